@@ -1,0 +1,3 @@
+from htsr_npu.cli import main
+
+main()

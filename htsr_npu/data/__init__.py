@@ -1,0 +1,1 @@
+"""Datasets in the columns that verl reads: questions, splits, simulation and import."""

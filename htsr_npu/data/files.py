@@ -1,0 +1,36 @@
+"""Look into dataset files before training, whoever made them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from htsr_npu.errors import HtsrError
+
+MAKE_DATA = "Make data with: htsr-npu data simulate --out data/pump --series 300"
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    if not path.is_file():
+        raise HtsrError(f"{path} does not exist. A data folder holds train.parquet and val.parquet.\n{MAKE_DATA}")
+    try:
+        with pq.ParquetFile(path) as parquet:
+            if missing := [name for name in columns if name not in parquet.schema_arrow.names]:
+                raise HtsrError(f"{path} has no column {missing[0]!r}. docs/data.md lists the columns.")
+            if not parquet.metadata.num_rows:
+                raise HtsrError(f"{path} has no rows.")
+            for batch in parquet.iter_batches(columns=list(columns)):
+                yield from batch.to_pylist()
+    except pa.ArrowException as error:
+        raise HtsrError(f"{path} is not a whole parquet file: {error}") from None
+
+
+def fingerprint(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

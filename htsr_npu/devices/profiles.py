@@ -1,0 +1,93 @@
+"""Device profiles: read them, check the hardware against one, and build its environment."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+from pydantic import BaseModel, ConfigDict
+
+from htsr_npu.devices.detect import Hardware, chosen_kind, detect, probe
+from htsr_npu.errors import HtsrError, UsageError
+
+
+class Profile(BaseModel):
+    """One entry of profiles.yaml, which explains the fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str
+    kind: str
+    title: str
+    script: str
+    backend: str
+    model: str
+    dtype: str
+    ranks_share_device: bool = False
+    source: list[Path] = []
+    toolkit_variable: str | None = None
+    env: dict[str, str] = {}
+    tunable_env: dict[str, str] = {}
+    unlisted_env: dict[str, str] = {}
+    unset: list[str] = []
+    model_settings: dict[str, str | bool] = {}
+    engine_settings: dict[str, str | bool] = {}
+    overrides: list[str] = []
+
+    def variables(self, environ: Mapping[str, str], ranks: int, renumbered: bool = False) -> dict[str, str]:
+        """The variables that this profile sets."""
+        threads = max(1, len(os.sched_getaffinity(0)) // ranks)
+        tuned = {name: environ.get(name, value.format(threads=threads)) for name, value in self.tunable_env.items()}
+        return tuned | self.env | ({} if renumbered else self.unlisted_env)
+
+    def with_toolkit(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """`environ` after the vendor's scripts have run. A toolkit that the user has sourced is left alone."""
+        if self.toolkit_variable is None or self.toolkit_variable in environ:
+            return dict(environ)
+        if missing := [script for script in self.source if not script.is_file()]:
+            raise HtsrError(
+                f"{missing[0]} is missing and {self.toolkit_variable} is not set.\n"
+                "Install the toolkit or, if it is elsewhere, source its set_env.sh scripts first."
+            )
+        # A sourced script inherits the arguments, and CANN's reject any that they do not know.
+        script = 'files=("$@"); set --; for file in "${files[@]}"; do source "$file" >&2 || exit; done; env -0'
+        done = subprocess.run(["bash", "-c", script, "bash", *self.source], env=environ, capture_output=True, timeout=120)
+        if done.returncode:
+            raise HtsrError(f"Sourcing {', '.join(map(str, self.source))} failed:\n{os.fsdecode(done.stderr).strip()}")
+        return dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if entry)
+
+
+def load_profile(name: str) -> Profile:
+    profiles = yaml.safe_load(Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8"))
+    if name not in profiles:
+        raise UsageError(f"There is no device profile {name!r}. Choose one of {', '.join(profiles)}.")
+    return Profile(name=name, **profiles[name])
+
+
+def profile_for(hardware: Hardware) -> Profile:
+    if not hardware.chips:
+        raise HtsrError(f"HTSR_DEVICE asks for {hardware.kind}, but there is {hardware}. Fix that, or unset it.")
+    if hardware.chips[0].family is None:
+        raise HtsrError(f"{hardware} is not supported: Ascend A2 and A3 are. HTSR_DEVICE=cpu trains on the CPU.")
+    return load_profile(hardware.chips[0].family)
+
+
+def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = os.environ) -> Hardware:
+    """The hardware for `ranks` ranks of `profile` on this node. Never another kind in its place."""
+    if (choice := chosen_kind(environ)) not in (None, profile.kind):
+        raise HtsrError(f"This script is for {profile.title}, but HTSR_DEVICE={choice}. Unset it, or change script.")
+    hardware = probe(profile.kind, environ)
+    if not hardware.chips or any(chip.family != profile.name for chip in hardware.chips):
+        present = detect({**environ, "HTSR_DEVICE": ""})
+        script = load_profile(present.chips[0].family or "cpu").script
+        raise HtsrError(
+            f"This script is for {profile.title}, but this machine has {hardware}.\n"
+            f"The script for this machine is {script}. DRY_RUN=1 shows any script's settings without running it."
+        )
+    if ranks > len(hardware.chips) and not profile.ranks_share_device:
+        raise HtsrError(
+            f"This run needs {ranks} devices on each node, but this one has {hardware}.\n"
+            f"Set DEVICES_PER_NODE={len(hardware.chips)}, or make more devices visible."
+        )
+    return hardware

@@ -1,0 +1,105 @@
+# Everything that differs between devices.
+#   kind, title     the hardware; script: the launch script to suggest for it
+#   backend         the collective backend that verl's platform uses
+#   model, dtype    the default model, and the type that it computes in
+#   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
+#   env             always set; tunable_env: set unless the user has; unset: removed
+#   unlisted_env    set only where the visible devices are 0, 1, 2, ...
+#   model_settings, engine_settings
+#                   verl's model and FSDP keys, for GRPO and the warm start alike
+#   overrides       other keys of main_ppo
+# {threads} is this process's cores over the number of ranks.
+
+cpu:
+  kind: cpu
+  title: a CPU
+  script: grpo_cpu
+  backend: gloo
+  model: HuggingFaceTB/SmolVLM-256M-Instruct
+  # Without AMX or AVX512-BF16, bfloat16 is emulated and several times slower.
+  dtype: float32
+  ranks_share_device: true
+  env:
+    VERL_PLATFORM: cpu
+  tunable_env:
+    OMP_NUM_THREADS: "{threads}"
+    RAY_worker_niceness: "0"
+    RAY_prestart_worker_first_driver: "0"
+    RAY_enable_worker_prestart: "0"
+  # Ray compares this list with the ranks that we declare as GPUs.
+  unset: [CUDA_VISIBLE_DEVICES]
+  model_settings:
+    override_config.attn_implementation: sdpa
+    use_remove_padding: false
+    enable_gradient_checkpointing: false
+  engine_settings:
+    use_torch_compile: false
+    mixed_precision.param_dtype: fp32
+  overrides:
+    - trainer.device=cpu
+    - actor_rollout_ref.actor.use_torch_compile=False
+    # verl places ranks only on the GPU and NPU resources, and reserves three CPUs for each.
+    - ++ray_kwargs.ray_init.num_gpus=${trainer.n_gpus_per_node}
+    - ray_kwargs.ray_init.num_cpus=32
+    - ++ray_kwargs.ray_init.object_store_memory=1000000000
+
+cuda:
+  kind: cuda
+  title: NVIDIA GPUs
+  script: grpo_h100
+  backend: nccl
+  model: &qwen Qwen/Qwen3-VL-8B-Instruct
+  dtype: bfloat16
+  env:
+    VERL_PLATFORM: nvidia
+  tunable_env:
+    # The order in which nvidia-smi lists them.
+    CUDA_DEVICE_ORDER: PCI_BUS_ID
+  # flash-attn has to be compiled. Our prompts are of nearly one length, so padding costs little.
+  model_settings:
+    override_config.attn_implementation: sdpa
+    use_remove_padding: false
+  overrides:
+    - trainer.device=cuda
+
+a2: &ascend
+  kind: npu
+  title: Ascend A2 NPUs (910B1 to 910B4)
+  script: grpo_a2
+  backend: hccl
+  model: *qwen
+  dtype: bfloat16
+  source:
+    - /usr/local/Ascend/ascend-toolkit/set_env.sh
+    - /usr/local/Ascend/nnal/atb/set_env.sh
+  toolkit_variable: ASCEND_HOME_PATH
+  env:
+    VERL_PLATFORM: huawei
+    # vLLM cannot wake up with weights in the NZ format.
+    VLLM_ASCEND_ENABLE_NZ: "0"
+  tunable_env:
+    HCCL_CONNECT_TIMEOUT: "1500"
+    # The trainer and vLLM share each die, so each needs ports of its own.
+    HCCL_HOST_SOCKET_PORT_RANGE: 60000-60050
+    HCCL_NPU_SOCKET_PORT_RANGE: 61000-61050
+    # Graph mode does not work with 2.
+    TASK_QUEUE_ENABLE: "1"
+  # With this set, verl takes Ray's device id for a local index.
+  unlisted_env:
+    RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES: "1"
+  # vLLM's sleep allocator rejects expandable segments, and its graph mode rejects blocking launches.
+  unset: [PYTORCH_NPU_ALLOC_CONF, ASCEND_LAUNCH_BLOCKING]
+  engine_settings:
+    use_torch_compile: false
+  overrides:
+    - trainer.device=npu
+    - actor_rollout_ref.actor.use_torch_compile=False
+    # vllm-ascend does not list LoRA for Qwen3-VL as supported, so vLLM gets merged weights.
+    - ++actor_rollout_ref.model.lora.merge=True
+    - ++actor_rollout_ref.rollout.engine_kwargs.vllm.mm_processor_cache_gb=0
+    - ++actor_rollout_ref.rollout.engine_kwargs.vllm.additional_config.weight_nz_mode=0
+
+a3:
+  <<: *ascend
+  title: Ascend A3 NPUs
+  script: grpo_a3

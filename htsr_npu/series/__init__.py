@@ -1,0 +1,1 @@
+"""Sensor series: the type, the simulator, the file reader and the plot."""

@@ -1,0 +1,1 @@
+"""What is asked and what an answer is: levels, the claim, prompts and the equipment catalogue."""

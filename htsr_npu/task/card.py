@@ -1,0 +1,37 @@
+"""How a model is asked. The card goes from the dataset to the run and on to the model folder."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.staging import replace_text
+
+CARD_FILE = "htsr.json"
+
+
+class PlotSettings(BaseModel):
+    width: int = 512
+    height: int = 512
+
+
+class Card(BaseModel):
+    """Data made elsewhere has no card, so the prompt and the plot may be unknown."""
+
+    format_version: int = Field(default=1, le=1)
+    prompt_template: str | None = None
+    causes: list[str] = []
+    channels: list[str] = []
+    plot: PlotSettings | None = None
+    max_pixels: int | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        path = folder / CARD_FILE
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.is_file() else cls()
+        except ValidationError as error:
+            raise HtsrError(f"{path} is damaged or from a newer htsr-npu: {error.errors()[0]['msg']}") from None
+
+    def write(self, folder: Path) -> None:
+        replace_text(folder / CARD_FILE, self.model_dump_json(indent=2) + "\n")

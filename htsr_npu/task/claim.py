@@ -1,0 +1,114 @@
+"""The structured claim that ends an answer, and the ground truth that it is scored against."""
+
+import json
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from htsr_npu.errors import HtsrError
+
+OPEN, CLOSE = "<answer>", "</answer>"
+MAX_CLAIM_CHARACTERS = 20_000
+MAX_EVENTS = 100
+MAX_STEP = 10**12
+
+Level = Literal["L1", "L2", "L3", "L4"]
+Verdict = Literal["normal", "fault"]
+Trend = Literal["rising", "falling", "oscillating", "spiking", "steady"]
+Urgency = Literal["none", "monitor", "schedule", "stop"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+URGENCIES: tuple[Urgency, ...] = get_args(Urgency)
+
+
+def canonical(name: Any) -> Any:
+    """Make `Seal leak` and `seal_leak` one name."""
+    return "_".join(name.casefold().replace("-", " ").split()) if isinstance(name, str) else name
+
+
+_canonical = BeforeValidator(canonical)
+Name = Annotated[str, _canonical]
+Step = Annotated[float, Field(ge=0, le=MAX_STEP)]
+
+
+class Event(BaseModel):
+    """A half-open interval of steps."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    start: Step
+    end: Step
+    cause: Name | None = None
+    channels: list[Name] | None = None
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> "Event":
+        if self.end <= self.start:
+            raise ValueError("an event must end after it starts")
+        return self
+
+
+class Claim(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    verdict: Annotated[Verdict, _canonical]
+    trends: dict[Name, Annotated[Trend, _canonical]] | None = None
+    events: Annotated[list[Event], Field(max_length=MAX_EVENTS)] | None = None
+    urgency: Annotated[Urgency, _canonical] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Claim":
+        if self.verdict == "normal" and self.events:
+            raise ValueError("a normal series has no events")
+        return self
+
+
+class Truth(Claim):
+    """A claim known to be right. A field that is None was not labelled, and is not scored."""
+
+    level: Level
+    length: Annotated[int, Field(gt=0, le=MAX_STEP)]
+
+    @field_validator("level", mode="before")
+    @classmethod
+    def _read_level(cls, level: Any) -> Any:
+        return f"L{level}" if type(level) is int else str(level).upper()
+
+    @model_validator(mode="after")
+    def _fits_the_series(self) -> "Truth":
+        if self.verdict == "fault" and self.events == []:
+            raise ValueError("a fault needs an event; leave `events` out if its time is not known")
+        if any(event.end > self.length for event in self.events or []):
+            raise ValueError(f"an event ends after the series' {self.length} steps")
+        return self
+
+
+def parse_claim(answer: str) -> Claim | None:
+    """Read a model's answer. None unless it holds exactly one well-formed claim."""
+    if answer.count(OPEN) != 1 or answer.count(CLOSE) != 1:
+        return None
+    body, closed, _ = answer.partition(OPEN)[2].partition(CLOSE)
+    if not closed or len(body) > MAX_CLAIM_CHARACTERS:
+        return None
+    try:
+        return Claim.model_validate(json.loads(body, object_pairs_hook=_without_repeats))
+    except (ValueError, RecursionError, OverflowError):
+        return None
+
+
+def parse_truth(ground_truth: str) -> Truth:
+    try:
+        return Truth.model_validate_json(ground_truth)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise HtsrError(f"malformed ground truth: {where + ': ' if where else ''}{first['msg']}") from None
+
+
+def format_claim(fields: dict[str, Any]) -> str:
+    return f"{OPEN}{json.dumps(fields, ensure_ascii=False)}{CLOSE}"
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len({canonical(key) for key, _ in pairs}) != len(pairs):
+        raise ValueError("a repeated key is two claims in one")
+    return dict(pairs)
