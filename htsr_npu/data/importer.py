@@ -97,7 +97,9 @@ def _split(sources: list[Windows], rng: np.random.Generator) -> dict[str, list[W
         first = next((span for each in sources[index] for span in each.spans), None)
         by_cause[(first.cause,) if first else ()].append(sources[index])
     normal_only = by_cause.pop((), [])
-    spares = [windows for turn in zip_longest(*(group[1:] for group in by_cause.values())) for windows in turn if windows]
+    spares = [
+        windows for turn in zip_longest(*(group[1:] for group in by_cause.values())) for windows in turn if windows
+    ]
     queue = spares + normal_only + [group[0] for group in by_cause.values()]
     held_out = 2 * max(1, round(len(sources) * HELD_OUT_SHARE))
     return {"train": queue[held_out:], "val": queue[0:held_out:2], "test": queue[1:held_out:2]}

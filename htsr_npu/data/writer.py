@@ -59,7 +59,9 @@ def write_dataset(
         manifest = {"format_version": FORMAT_VERSION, "seed": seed, "origin": origin, "splits": counts}
         (folder / "manifest.json").write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
         channels = list(writer.channels)
-        Card(prompt_template=asking.prompt.source, causes=asking.causes, channels=channels, plot=asking.plot).write(folder)
+        Card(prompt_template=asking.prompt.source, causes=asking.causes, channels=channels, plot=asking.plot).write(
+            folder
+        )
     return manifest
 
 

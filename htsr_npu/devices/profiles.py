@@ -24,6 +24,7 @@ class Profile(BaseModel):
     backend: str
     model: str
     dtype: str
+    warm_start_rate: float
     ranks_share_device: bool = False
     source: list[Path] = []
     toolkit_variable: str | None = None
@@ -52,7 +53,9 @@ class Profile(BaseModel):
             )
         # A sourced script inherits the arguments, and CANN's reject any that they do not know.
         script = 'files=("$@"); set --; for file in "${files[@]}"; do source "$file" >&2 || exit; done; env -0'
-        done = subprocess.run(["bash", "-c", script, "bash", *self.source], env=environ, capture_output=True, timeout=120)
+        done = subprocess.run(
+            ["bash", "-c", script, "bash", *self.source], env=environ, capture_output=True, timeout=120
+        )
         if done.returncode:
             raise HtsrError(f"Sourcing {', '.join(map(str, self.source))} failed:\n{os.fsdecode(done.stderr).strip()}")
         return dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if entry)

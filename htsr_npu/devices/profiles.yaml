@@ -2,6 +2,7 @@
 #   kind, title     the hardware; script: the launch script to suggest for it
 #   backend         the collective backend that verl's platform uses
 #   model, dtype    the default model, and the type that it computes in
+#   warm_start_rate the learning rate that suits that model
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
 #   env             always set; tunable_env: set unless the user has; unset: removed
 #   unlisted_env    set only where the visible devices are 0, 1, 2, ...
@@ -18,6 +19,7 @@ cpu:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   # Without AMX or AVX512-BF16, bfloat16 is emulated and several times slower.
   dtype: float32
+  warm_start_rate: 1.0e-3
   ranks_share_device: true
   env:
     VERL_PLATFORM: cpu
@@ -50,6 +52,7 @@ cuda:
   backend: nccl
   model: &qwen Qwen/Qwen3-VL-8B-Instruct
   dtype: bfloat16
+  warm_start_rate: 1.0e-4
   env:
     VERL_PLATFORM: nvidia
   tunable_env:
@@ -69,6 +72,7 @@ a2: &ascend
   backend: hccl
   model: *qwen
   dtype: bfloat16
+  warm_start_rate: 1.0e-4
   source:
     - /usr/local/Ascend/ascend-toolkit/set_env.sh
     - /usr/local/Ascend/nnal/atb/set_env.sh

@@ -23,7 +23,9 @@ class Chip:
 def parse_npu_smi(output: str) -> list[Chip]:
     """A die takes two rows: its name, then its bus id and memory. Process rows have no bus id."""
     has_physical_ids = "Phy-ID" in output
-    rows = [[cell.strip() for cell in line.strip().strip("|").split("|")] for line in output.splitlines() if "|" in line]
+    rows = [
+        [cell.strip() for cell in line.strip().strip("|").split("|")] for line in output.splitlines() if "|" in line
+    ]
     chips = []
     for above, row in zip(rows, rows[1:], strict=False):
         card = re.fullmatch(r"\d+\s+(\S+)", above[0])

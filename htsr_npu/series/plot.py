@@ -36,7 +36,9 @@ def draw(series: Series, settings: PlotSettings) -> bytes:
     # A user's matplotlibrc must not change what the model sees.
     with style.context("default"):
         figure = Figure(figsize=(width / DPI, settings.height / DPI), dpi=DPI)
-        axes = figure.add_axes((LEFT / width, BOTTOM / settings.height, 1 - (LEFT + RIGHT) / width, height / settings.height))
+        axes = figure.add_axes(
+            (LEFT / width, BOTTOM / settings.height, 1 - (LEFT + RIGHT) / width, height / settings.height)
+        )
         axes.set(xlim=(0, len(series)), ylim=(0, height), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(width // 50, steps=[1, 2, 5, 10], integer=True))
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)

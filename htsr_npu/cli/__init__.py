@@ -1,0 +1,38 @@
+"""The `htsr-npu` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli import data, launch, merge, warm_start
+from htsr_npu.errors import HtsrError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(data.app, name="data")
+app.command("warm-start")(warm_start.warm_start)
+app.command("launch")(launch.launch)
+app.command("merge")(merge.merge)
+app.command("run-script", hidden=True)(launch.run_script)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(metadata.version("htsr-npu"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Teach a vision-language model to read sensor plots, on an Ascend NPU, an NVIDIA GPU or a CPU."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="htsr-npu")
+    except (HtsrError, OSError, UnicodeError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))

@@ -1,0 +1,40 @@
+"""`htsr-npu warm-start`."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli.launch import Overrides
+from htsr_npu.cli.merge import merge
+
+
+def warm_start(
+    data: Annotated[Path, typer.Option(help="A dataset folder with worked answers.")],
+    out: Annotated[Path, typer.Option(help="The model folder to write, for use as MODEL_PATH.")],
+    model: Annotated[str | None, typer.Option(help="A folder or hub name. By default, the device's model.")] = None,
+    steps: Annotated[int, typer.Option(min=1, help="Each takes 4 answers a device.")] = 80,
+    max_pixels: Annotated[int, typer.Option(min=4096, envvar="MAX_PIXELS", help="A plot's pixel budget.")] = 512 * 512,
+    devices: Annotated[int | None, typer.Option(min=1, envvar="DEVICES_PER_NODE", help="By default, all.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Teach a model the answer format with a short supervised run, so that GRPO has rewards to compare."""
+    from htsr_npu.launcher import warm_start as launcher
+    from htsr_npu.runs.folder import RunFolder
+    from htsr_npu.staging import require_unused
+
+    require_unused(out)
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the output, where a failure leaves its log to read and its checkpoint to merge.
+    run = RunFolder(Path(tempfile.mkdtemp(prefix=f"{out.name}-run-", dir=out.parent)))
+    try:
+        launcher.warm_start(data, run, model, steps, max_pixels, devices, overrides or [])
+    finally:
+        if not any(run.path.iterdir()):
+            run.path.rmdir()
+    merge(run.path, out)
+    shutil.rmtree(run.checkpoints)
+    run.path.rename(out / "warm_start")

@@ -1,0 +1,38 @@
+"""The environment of a training process."""
+
+import os
+from collections.abc import Mapping
+
+from htsr_npu.devices import Profile
+from htsr_npu.runs.folder import RunFolder
+
+PLUGIN = "htsr_npu.verl_ext.plugin"
+# A user who wants any of these sets it otherwise.
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # The model is fetched before the run starts.
+    "HF_HUB_OFFLINE": "1",
+    "RAY_DEDUP_LOGS": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def run_variables(
+    profile: Profile, run: RunFolder, ranks: int, renumbered: bool = False, environ: Mapping[str, str] = os.environ
+) -> dict[str, str]:
+    """The variables that the launcher sets. None of them is a secret."""
+    modules = [PLUGIN, *filter(None, environ.get("VERL_USE_EXTERNAL_MODULES", "").split(","))]
+    return {
+        **{name: environ.get(name, value) for name, value in QUIET.items()},
+        **profile.variables(environ, ranks, renumbered),
+        "VERL_USE_EXTERNAL_MODULES": ",".join(dict.fromkeys(modules)),
+        "VERL_FILE_LOGGER_PATH": str(run.metrics),
+        "TENSORBOARD_DIR": str(run.path / "tensorboard"),
+    }
+
+
+def process_environment(profile: Profile, variables: Mapping[str, str]) -> dict[str, str]:
+    inherited = profile.with_toolkit(os.environ)
+    return {name: value for name, value in inherited.items() if name not in profile.unset} | dict(variables)

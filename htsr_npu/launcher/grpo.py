@@ -1,0 +1,164 @@
+"""From a launch script's settings to a supervised `verl.trainer.main_ppo`."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from htsr_npu.data.files import MAKE_DATA
+from htsr_npu.devices import Hardware, Profile, require_hardware
+from htsr_npu.errors import UsageError
+from htsr_npu.launcher import preflight
+from htsr_npu.launcher.environment import process_environment, run_variables
+from htsr_npu.launcher.overrides import compose_config, join, text, under
+from htsr_npu.launcher.progress import GrpoProgress, say
+from htsr_npu.launcher.record import installed_versions, open_run
+from htsr_npu.launcher.supervise import supervise
+from htsr_npu.models.hub import model_folder
+from htsr_npu.runs.folder import Device, RunFolder, RunRecord
+from htsr_npu.task.card import Card
+
+# Stands in for DATA_DIR in a dry run.
+NO_DATA = Path("/DATA_DIR")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`settings` are the script's arrays, and `trailing` the user's own overrides, which win."""
+
+    script: str
+    profile: Profile
+    settings: list[str]
+    trailing: list[str]
+    model: str
+    data: Path | None
+    run: RunFolder
+    nodes: int
+    ranks: int
+
+    def overrides(self, variables: dict[str, str]) -> list[str]:
+        data = self.data or NO_DATA
+        # Workers that Ray starts on other nodes inherit nothing from this process.
+        forwarded = {name: text(value) for name, value in variables.items()}
+        return join(
+            under("actor_rollout_ref.model", self.profile.model_settings),
+            under("actor_rollout_ref.actor.fsdp_config", self.profile.engine_settings),
+            under("actor_rollout_ref.ref.fsdp_config", self.profile.engine_settings),
+            self.profile.overrides,
+            [
+                f"actor_rollout_ref.rollout.dtype={self.profile.dtype}",
+                f"actor_rollout_ref.model.path={text(self.model)}",
+                f"data.train_files={text(data / 'train.parquet')}",
+                f"data.val_files={text(data / 'val.parquet')}",
+                f"trainer.nnodes={self.nodes}",
+                f"trainer.n_gpus_per_node={self.ranks}",
+                f"trainer.experiment_name={text(self.run.path.name)}",
+                f"trainer.default_local_dir={text(self.run.checkpoints)}",
+                f"trainer.validation_data_dir={text(self.run.path / 'validation')}",
+                f"hydra.run.dir={text(self.run.path)}",
+                "hydra.output_subdir=null",
+                "hydra/job_logging=stdout",
+                # On one node, never join a cluster that someone else has started on it.
+                f"++ray_kwargs.ray_init.address={'local' if self.nodes == 1 else 'auto'}",
+            ],
+            ["++ray_kwargs.ray_init.include_dashboard=False"] if self.nodes == 1 else [],
+            under("ray_kwargs.ray_init.runtime_env.env_vars", forwarded),
+            self.settings,
+            self.trailing,
+        )
+
+
+def dry_run(launch: Launch) -> None:
+    variables = run_variables(launch.profile, launch.run, launch.ranks)
+    print(*launch.overrides(variables), sep="\n")
+    for script in launch.profile.source:
+        say(f"source {script}")
+    for name in launch.profile.unset:
+        say(f"unset {name}")
+    for name, value in variables.items():
+        say(f"{name}={shlex.quote(value)}")
+
+
+def train(launch: Launch) -> None:
+    profile, run = launch.profile, launch.run
+    hardware = require_hardware(profile, 1)
+    if launch.data is None and not any(
+        override.lstrip("+").startswith("data.train_files=") for override in launch.trailing
+    ):
+        raise UsageError(f"DATA_DIR is not set. Set it to a folder with train.parquet and val.parquet.\n{MAKE_DATA}")
+
+    # Trailing overrides may change the model, the data or the ranks, so read them from the composed config.
+    config = compose_config("ppo_trainer", launch.overrides({}))
+    ranks = config.trainer.n_gpus_per_node
+    if ranks > len(hardware.chips):
+        require_hardware(profile, ranks)
+    preflight.check_run_folder(run)
+    ours = config.reward.custom_reward_function.path == preflight.OUR_REWARD
+    train_files, val_files = (
+        [preflight.check_data(path, scored_by_us=ours) for path in _paths(files)]
+        for files in (config.data.train_files, config.data.val_files)
+    )
+    rows = sum(file.rows for file in train_files)
+    preflight.check_settings(config, rows)
+    rollout = config.actor_rollout_ref.rollout.name
+    preflight.check_packages(*(["vllm"] if rollout == "vllm" else []))
+    variables = run_variables(profile, run, ranks, hardware.renumbered)
+    env = process_environment(profile, variables)
+    for name in sorted(os.environ.keys() & profile.unset):
+        say(f"note: {name} does not work with {profile.title}, and is unset for this run")
+    model = config.actor_rollout_ref.model.path
+    folder = model_folder(model)
+    preflight.check_model(folder, rollout)
+
+    steps, epochs = _duration(config, rows)
+    settled = [f"actor_rollout_ref.model.path={text(folder)}", f"trainer.total_epochs={epochs}"]
+    overrides = join(launch.overrides(variables), settled)
+    record = RunRecord(
+        script=launch.script,
+        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        seed=config.data.seed,
+        model=model,
+        model_path=str(folder),
+        dtype=config.actor_rollout_ref.rollout.dtype,
+        device=describe_device(profile, hardware, config.trainer.nnodes, ranks),
+        versions=installed_versions(),
+        data=train_files + val_files,
+        environment=variables,
+    )
+    data = Path(train_files[0].path).parent
+    open_run(run, record, compose_config("ppo_trainer", overrides), overrides, Card.read(data))
+
+    say(f"Training {model} on {hardware}: {rows} questions, {steps} steps. Starting Ray; the log is {run.log}")
+    warm_start = shlex.join(["htsr-npu", "warm-start", "--data", str(data), "--model", model, "--out", "models/warm"])
+    progress = GrpoProgress(steps, warm_start)
+    supervise([sys.executable, "-m", "verl.trainer.main_ppo", *overrides], env, run, progress)
+    if len(progress.validations) > 1:
+        print(f"Validation reward: {progress.validations[0]:.3f} before, {progress.validations[-1]:.3f} after")
+    if run.saved_steps():
+        say(
+            f"Done. For a model folder, run: {shlex.join(['htsr-npu', 'merge', str(run.path), '--out', 'models/trained'])}"
+        )
+
+
+def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int) -> Device:
+    name = hardware.chips[0].name
+    return Device(
+        profile=profile.name, kind=profile.kind, name=name, backend=profile.backend, nodes=nodes, ranks_per_node=ranks
+    )
+
+
+def _paths(files: str | list[str]) -> list[Path]:
+    return [Path(file).expanduser().absolute() for file in ([files] if isinstance(files, str) else files)]
+
+
+def _duration(config: DictConfig, rows: int) -> tuple[int, int]:
+    """Steps and epochs. verl stops at whichever ends first, and saves at the end only if that is the steps."""
+    if config.data.train_max_samples > 0:
+        rows = min(rows, config.data.train_max_samples)
+    per_epoch = rows // config.data.train_batch_size
+    steps = config.trainer.total_training_steps or per_epoch * config.trainer.total_epochs
+    return steps, -(-steps // per_epoch)

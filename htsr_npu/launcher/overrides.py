@@ -1,0 +1,63 @@
+"""Hydra overrides: write them, join them, and compose them against verl's config without importing verl."""
+
+import re
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from htsr_npu.errors import HtsrError, UsageError
+
+_OVERRIDE = re.compile(r"(~|\+{0,2})([\w.@/-]+)(=.*)?", re.DOTALL)
+
+
+def text(value: object) -> str:
+    """`value` as a string that Hydra takes literally."""
+    if "\n" in str(value):
+        raise UsageError(f"A path or setting cannot hold a line break: {str(value)!r}")
+    if re.fullmatch(r"/[\w/.-]*|[A-Za-z][\w.-]*/[\w/.-]+", str(value), re.ASCII):
+        return str(value)
+    no_interpolation = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", str(value))
+    return QuotedString(no_interpolation, Quote.single).with_quotes()
+
+
+def under(prefix: str, settings: Mapping[str, Any]) -> list[str]:
+    return [f"++{prefix}.{key}={value}" for key, value in settings.items()]
+
+
+def join(*layers: Iterable[str]) -> list[str]:
+    """One override a key: the last. Hydra rejects a repeated `+key`, and a bare key that an earlier layer added."""
+    joined: dict[str, str] = {}
+    for override in (override for layer in layers for override in layer):
+        parts = _OVERRIDE.fullmatch(override)
+        if parts is None or (parts[3] is None and parts[1] != "~"):
+            raise UsageError(f"{override!r} is not an override. Write key=value, such as trainer.total_epochs=2.")
+        sign, key, value = parts.groups(default="")
+        earlier = joined.pop(key, "")
+        if sign == "~" and earlier.startswith("+"):
+            continue
+        if sign != "~" and (earlier.startswith("+") or (earlier and sign)):
+            sign = "++"
+        joined[key] = sign + key + value
+    return list(joined.values())
+
+
+def compose_config(name: str, overrides: list[str]) -> DictConfig:
+    """The resolved config that verl's entry point `name` will see."""
+    spec = find_spec("verl")
+    if spec is None or spec.origin is None:
+        raise HtsrError("verl is not installed in this environment. docs/install.md has the command for each device.")
+    try:
+        with initialize_config_dir(str(Path(spec.origin).parent / "trainer" / "config"), version_base=None):
+            config = compose(name, overrides)
+        # On a copy: resolving in place would unescape a literal `${`, which the next read would take for a reference.
+        OmegaConf.to_container(config, resolve=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UsageError(f"verl does not accept these settings.\n{error}") from None
+    return config

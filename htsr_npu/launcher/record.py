@@ -1,0 +1,30 @@
+"""Put into the run folder all that is needed to tell how the run was started."""
+
+import platform
+from contextlib import suppress
+from importlib import metadata
+
+from omegaconf import DictConfig, OmegaConf
+
+from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.staging import replace_text
+from htsr_npu.task.card import Card
+
+PACKAGES = ("htsr-npu", "verl", "torch", "torch-npu", "transformers", "peft", "ray", "vllm", "vllm-ascend")
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def open_run(run: RunFolder, record: RunRecord, config: DictConfig, overrides: list[str], card: Card) -> None:
+    run.path.mkdir(parents=True, exist_ok=True)
+    replace_text(run.path / "config.yaml", OmegaConf.to_yaml(config, resolve=True))
+    replace_text(run.path / "overrides.txt", "".join(f"{override}\n" for override in overrides))
+    max_pixels = OmegaConf.select(config, "data.mm_processor_kwargs.max_pixels")
+    card.model_copy(update={"max_pixels": max_pixels}).write(run.path)
+    run.write_record(record)

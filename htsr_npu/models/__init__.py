@@ -1,0 +1,1 @@
+"""Fetch, load, sample from and merge models. `hub` needs no torch; the other modules do."""

@@ -1,0 +1,25 @@
+"""Load a model folder with transformers."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+
+def load_model(folder: Path | str, dtype: torch.dtype) -> Any:
+    config = AutoConfig.from_pretrained(folder)
+    auto = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    return auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").eval()
+
+
+def pixel_budget_settings(image_processor: Any, max_pixels: int) -> dict[str, Any]:
+    """The settings that hold this image processor to `max_pixels` a picture."""
+    if not hasattr(image_processor, "do_image_splitting"):
+        smallest = min(image_processor.size["shortest_edge"], max_pixels)
+        return {"size": {"shortest_edge": smallest, "longest_edge": max_pixels}}
+    # SmolVLM sees square tiles of a fixed size, and at least one.
+    tile = image_processor.max_image_size["longest_edge"]
+    tiles_across = max(1, math.isqrt(max_pixels) // tile)
+    return {"do_image_splitting": tiles_across > 1, "size": {"longest_edge": tiles_across * tile}}

@@ -1,0 +1,66 @@
+"""Write a whole model from a base model and a checkpoint's adapter, on the CPU."""
+
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from transformers import AutoProcessor
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.models.adapter import lora_updates
+from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.staging import staged_folder
+from htsr_npu.task.card import Card
+
+
+def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str) -> None:
+    """`shards` is the folder that holds verl's `model_world_size_*` files."""
+    meta = shards / "lora_train_meta.json"
+    alpha = json.loads(meta.read_bytes())["lora_alpha"] if meta.is_file() else 0
+    if not alpha:
+        raise HtsrError(f"{meta} is missing or gives no lora_alpha. Only a whole LoRA checkpoint can be merged.")
+    adapter = read_adapter(shards)
+    with staged_folder(out) as folder, torch.no_grad():
+        model = load_model(base, getattr(torch, dtype))
+        for weight, update in lora_updates(model, adapter, alpha):
+            weight.copy_(weight.float() + update)
+        model.save_pretrained(folder, max_shard_size="5GB")
+        processor = AutoProcessor.from_pretrained(base)
+        if card.max_pixels and hasattr(processor, "image_processor"):
+            settings = pixel_budget_settings(processor.image_processor, card.max_pixels)
+            processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
+            # vLLM, and transformers before 5, read this file and not the processor's own.
+            processor.image_processor.save_pretrained(folder)
+        processor.save_pretrained(folder)
+        card.write(folder)
+
+
+def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
+    """The LoRA tensors of an FSDP2 checkpoint, joined across ranks."""
+    first = next(shards.glob("model_world_size_*_rank_0.pt"), None)
+    if first is None:
+        raise HtsrError(f"{shards} holds no weights. Choose another --step.")
+    ranks = int(first.name.split("_")[3])
+    states = [_load_shard(shards / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
+    adapter = {name: _join([state[name] for state in states]) for name in states[0] if ".lora_" in name}
+    if not adapter:
+        raise HtsrError(f"{first} holds no LoRA weights. Only a LoRA checkpoint can be merged.")
+    return adapter
+
+
+def _load_shard(path: Path) -> dict[str, Any]:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+        raise HtsrError(f"{path} is missing or damaged. Choose another --step.\n{str(error)[:300]}") from None
+
+
+def _join(pieces: list[Any]) -> torch.Tensor:
+    if not isinstance(pieces[0], DTensor):
+        return pieces[0]
+    # With hybrid sharding, the first ranks hold one whole copy and the rest repeat it.
+    copy = pieces[: pieces[0].device_mesh.shape[-1]]
+    return torch.cat([piece._local_tensor for piece in copy], dim=pieces[0].placements[-1].dim)

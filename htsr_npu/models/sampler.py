@@ -1,0 +1,120 @@
+"""Sample answers with transformers: one prefill a prompt, then all answers decoded as one batch."""
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+from transformers import DynamicCache, TopKLogitsWarper, TopPLogitsWarper
+
+from htsr_npu.models.tower import TOWERS, Pictures, TowerCache
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """A prompt after its prefill. Multimodal positions make `next_position` differ from its length."""
+
+    layers: list[tuple[torch.Tensor, torch.Tensor]]
+    logits: torch.Tensor
+    next_position: int
+
+    def __len__(self) -> int:
+        return self.layers[0][0].shape[2]
+
+
+@dataclass
+class Answer:
+    """One answer to sample. A seed of its own makes it independent of what it is batched with."""
+
+    prefix: Prefix
+    seed: int
+    max_tokens: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    tokens: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+
+
+class Sampler:
+    def __init__(self, model: Any, stop_tokens: Collection[int], banned_tokens: Sequence[int] = ()) -> None:
+        self.model = model
+        self.stop_tokens, self.banned_tokens = set(stop_tokens), list(banned_tokens)
+        self.tower = TowerCache(model) if model.config.model_type in TOWERS else None
+
+    @torch.inference_mode()
+    def prefill(self, prompt: Sequence[int], pictures: Pictures) -> Prefix:
+        ids = torch.tensor([prompt], device=self.model.device)
+        inputs = {name: value.to(ids.device) for name, value in pictures.items()}
+        positions = torch.arange(len(prompt), device=ids.device)[None]
+        if "image_grid_thw" in inputs:
+            kinds = (ids == self.model.config.image_token_id).int()
+            positions, _ = self.model.model.get_rope_index(
+                ids, mm_token_type_ids=kinds, image_grid_thw=inputs["image_grid_thw"]
+            )
+        with self.tower.serving([pictures], [self.tower.key(pictures)]) if self.tower and pictures else nullcontext():
+            output = self.model(input_ids=ids, position_ids=positions, use_cache=True, logits_to_keep=1, **inputs)
+        layers = [(layer.keys, layer.values) for layer in output.past_key_values.layers]
+        return Prefix(layers, output.logits[0, -1], int(positions.max()) + 1)
+
+    @torch.inference_mode()
+    def decode(self, answers: Sequence[Answer]) -> None:
+        """Fill in each answer's tokens and their log-probabilities."""
+        device = self.model.device
+        live = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
+        cache, mask = _stack([answer.prefix for answer in answers])
+        logits = torch.stack([answer.prefix.logits for answer in answers])
+        while True:
+            going = [row for row, scores in enumerate(logits.float().cpu()) if self._extend(*live[row], scores)]
+            if not going:
+                return
+            if len(going) < len(live):
+                cache.batch_select_indices(torch.tensor(going, device=device))
+                live, mask = [live[row] for row in going], mask[going]
+            mask = pad(mask, (0, 1), value=1)
+            ids = torch.tensor([[answer.tokens[-1]] for answer, _ in live], device=device)
+            positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer, _ in live]
+            logits = self.model(
+                input_ids=ids,
+                attention_mask=mask,
+                position_ids=torch.tensor(positions, device=device),
+                past_key_values=cache,
+                use_cache=True,
+            ).logits[:, -1]
+
+    def _extend(self, answer: Answer, generator: torch.Generator, logits: torch.Tensor) -> bool:
+        """Append a token, and say whether the answer goes on."""
+        logits = logits[None] / (answer.temperature or 1.0)
+        # Before any token is ruled out, as the trainer computes it.
+        log_probs = logits.log_softmax(-1)[0]
+        logits[:, self.banned_tokens] = -torch.inf
+        if answer.temperature == 0:
+            token = int(logits.argmax())
+        else:
+            if answer.top_k > 0:
+                logits = TopKLogitsWarper(answer.top_k)(None, logits)
+            if answer.top_p < 1:
+                logits = TopPLogitsWarper(answer.top_p)(None, logits)
+            # One draw against the cumulative sum: torch.multinomial draws a number for every word.
+            cumulative = logits[0].softmax(-1).double().cumsum(0)
+            draw = torch.rand((), generator=generator, dtype=torch.float64) * cumulative[-1]
+            token = int(torch.searchsorted(cumulative, draw, right=True))
+        answer.tokens.append(token)
+        answer.log_probs.append(float(log_probs[token]))
+        return token not in self.stop_tokens and len(answer.tokens) < answer.max_tokens
+
+
+def _stack(prefixes: Sequence[Prefix]) -> tuple[Any, torch.Tensor]:
+    """One cache with a row for each prefix, padded on the left, and its attention mask."""
+    width = max(map(len, prefixes))
+    cache = DynamicCache()
+    for index in range(len(prefixes[0].layers)):
+        keys, values = (
+            torch.cat([pad(prefix.layers[index][side], (0, 0, width - len(prefix), 0)) for prefix in prefixes])
+            for side in (0, 1)
+        )
+        cache.update(keys, values, index)
+    mask = [[0] * (width - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
+    return cache, torch.tensor(mask, device=prefixes[0].logits.device)

@@ -1,0 +1,83 @@
+"""A CPU as one of verl's platforms, chosen with VERL_PLATFORM=cpu."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import psutil
+import torch
+from verl.plugin.platform.platform_base import PlatformBase
+from verl.plugin.platform.platform_manager import PlatformRegistry
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    """For the calls that manage a device's memory, streams or profiler."""
+
+
+class _CpuModule:
+    """`torch.cpu`, with the calls that verl expects of `torch.cuda`."""
+
+    empty_cache = ipc_collect = reset_peak_memory_stats = _nothing
+    manual_seed = manual_seed_all = staticmethod(torch.manual_seed)
+    get_rng_state = staticmethod(torch.get_rng_state)
+    set_rng_state = staticmethod(torch.set_rng_state)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch.cpu, name)
+
+    def get_device_name(self, *_: Any) -> str:
+        return "CPU"
+
+    def memory_allocated(self, *_: Any) -> int:
+        return psutil.Process().memory_info().rss
+
+    memory_reserved = max_memory_allocated = max_memory_reserved = memory_allocated
+
+    def mem_get_info(self, *_: Any) -> tuple[int, int]:
+        memory = psutil.virtual_memory()
+        return memory.available, memory.total
+
+
+@PlatformRegistry.register(platform="cpu")
+class CpuPlatform(PlatformBase):
+    device_name = vendor_name = "cpu"
+    device_module = _CpuModule()
+
+    set_device = synchronize = set_allocator_settings = empty_cache = _nothing
+    profiler_start = profiler_stop = cudart = _nothing
+    manual_seed = manual_seed_all = staticmethod(torch.manual_seed)
+
+    def is_available(self) -> bool:
+        return True
+
+    def is_platform_available(self, use_smi_check: bool = False) -> bool:
+        """Never detected, so that a broken accelerator cannot fall back to it."""
+        return False
+
+    def current_device(self) -> str:
+        """verl passes this to `Tensor.to`, where a number would mean a GPU."""
+        return "cpu"
+
+    def device_count(self) -> int:
+        return 1
+
+    def get_device_capability(self, device_index: int = 0) -> tuple[None, None]:
+        return None, None
+
+    def communication_backend_name(self) -> str:
+        return "gloo"
+
+    def visible_devices_envvar(self) -> str:
+        return "HTSR_CPU_VISIBLE_DEVICES"
+
+    def ray_resource_name(self) -> str:
+        """verl counts only GPU and NPU resources, so the CPU profile declares its ranks to Ray as GPUs."""
+        return "GPU"
+
+    def ray_noset_envvars(self) -> list[str]:
+        return []
+
+    def is_ipc_supported(self) -> bool:
+        return False
+
+    def nvtx_range(self, msg: str) -> AbstractContextManager[None]:
+        return nullcontext()

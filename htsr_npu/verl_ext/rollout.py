@@ -1,0 +1,62 @@
+"""The rollout named `transformers`: it needs no vLLM, so it runs on a CPU."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+import torch
+from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
+from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
+
+NAME = "transformers"
+
+
+def _server_name(rank: int) -> str:
+    return f"htsr_rollout_{rank}"
+
+
+class TransformersReplica(RolloutReplica):
+    """One server for each rank of the trainer."""
+
+    async def launch_servers(self) -> None:
+        from htsr_npu.verl_ext.rollout_server import RolloutServer
+
+        if self.world_size != 1:
+            raise ValueError(f"The {NAME} rollout needs actor_rollout_ref.rollout.tensor_model_parallel_size=1.")
+        name = _server_name(self.replica_rank)
+        actor = ray.remote(RolloutServer).options(name=name, num_cpus=0, max_concurrency=self.max_concurrency)
+        server = actor.remote(self.config, self.model_config)
+        await server.wake_up.remote()
+        self.servers, self._server_handle, self._server_address = [server], server, name
+
+
+class TransformersRollout(BaseRollout):
+    """The trainer's end: it sends weights to its rank's server."""
+
+    async def resume(self, tags: list[str]) -> None:
+        """The server never gives up its memory."""
+
+    async def release(self) -> None:
+        """The server never gives up its memory."""
+
+    async def update_weights(
+        self,
+        weights: Iterable[tuple[str, torch.Tensor]],
+        peft_config: dict[str, Any] | None = None,
+        base_sync_done: bool = True,
+        global_steps: int | None = None,
+        **_: Any,
+    ) -> None:
+        # Every rank drains the iterator, which gathers shards as it goes.
+        state = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights}
+        server = ray.get_actor(_server_name(int(os.environ["RANK"])))
+        if peft_config is None:
+            await server.load_weights.remote(state, global_steps)
+        elif base_sync_done:
+            await server.load_adapter.remote(state, peft_config["lora_alpha"], global_steps)
+        # What is left is the frozen base of an adapter, which the server has read from the model's folder.
+
+
+RolloutReplicaRegistry.register(NAME, lambda: TransformersReplica)
+_ROLLOUT_REGISTRY[(NAME, "async")] = f"{__name__}.{TransformersRollout.__name__}"

@@ -1,0 +1,144 @@
+"""The Ray actor that answers verl's requests, one for each answer, with one prefill for each group."""
+
+import asyncio
+import pickle
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import xxhash
+from cachetools import LRUCache
+from PIL.Image import Image
+from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.config import HFModelConfig
+from verl.workers.rollout.replica import TokenOutput
+from verl.workers.rollout.utils import get_vision_placeholder_token_ids
+
+from htsr_npu.models.adapter import lora_updates
+from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.models.sampler import Answer, Prefix, Sampler
+
+MAX_DECODE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class _Request:
+    key: bytes
+    prompt: list[int]
+    images: list[Image]
+    max_pixels: int | None
+    sampling: dict[str, Any]
+    done: "asyncio.Future[Answer]"
+
+
+class RolloutServer:
+    def __init__(self, config: Any, model_config: Any) -> None:
+        self.config = config
+        model_config = omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)
+        self.processor = model_config.processor
+        self.model = load_model(model_config.local_path, getattr(torch, config.dtype)).requires_grad_(False)
+        ends = self.model.generation_config.eos_token_id
+        stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        banned = get_vision_placeholder_token_ids(self.processor)
+        self.sampler = Sampler(self.model, [] if config.ignore_eos else stop_tokens, banned)
+        self.step: int | None = None
+        self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
+        # For the answers of a group that arrive after the others have started.
+        self._prefixes: LRUCache[bytes, Prefix] = LRUCache(MAX_DECODE_ROWS)
+        self._answers_to: Counter[bytes] = Counter()
+        self._waiting: list[_Request] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    async def _nothing(self, *_: Any, **__: Any) -> None:
+        """verl's calls to free and restore an accelerator's memory, and to profile."""
+
+    sleep = wake_up = clear_kv_cache = release_kv_cache = resume_kv_cache = _nothing
+    abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
+
+    async def load_adapter(self, adapter: dict[str, torch.Tensor], alpha: float, step: int | None) -> None:
+        """Fold the adapter in, which halves the matrix products of decoding."""
+        for weight, update in lora_updates(self.model, adapter, alpha):
+            if weight not in self._base_weights:
+                self._base_weights[weight] = weight.clone()
+            weight.copy_(self._base_weights[weight] + update)
+        self._start_step(step, tower_changed=self._touches_tower())
+
+    async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
+        # Not strict: a tied head is sent only once.
+        if unknown := self.model.load_state_dict(weights, strict=False).unexpected_keys:
+            raise ValueError(f"The trainer sent weights that the rollout's model lacks: {unknown[:3]}")
+        self._start_step(step, tower_changed=True)
+
+    def _touches_tower(self) -> bool:
+        modules = self.sampler.tower.tower.modules if self.sampler.tower else []
+        return any(weight in self._base_weights for module in modules for weight in module.parameters())
+
+    def _start_step(self, step: int | None, tower_changed: bool) -> None:
+        self.step = step
+        self._prefixes.clear()
+        self._answers_to.clear()
+        if tower_changed and self.sampler.tower:
+            self.sampler.tower.clear()
+
+    async def generate(
+        self,
+        prompt_ids: list[int],
+        sampling_params: dict[str, Any],
+        request_id: str,
+        image_data: list[Image] | None = None,
+        video_data: list[Any] | None = None,
+        mm_processor_kwargs: dict[str, Any] | None = None,
+    ) -> TokenOutput:
+        if video_data:
+            raise ValueError("The transformers rollout takes no video.")
+        prompt, images = list(prompt_ids), image_data or []
+        key = xxhash.xxh3_128_digest(pickle.dumps((prompt, [(image.size, image.tobytes()) for image in images])))
+        done = asyncio.get_running_loop().create_future()
+        max_pixels = (mm_processor_kwargs or {}).get("max_pixels")
+        self._waiting.append(_Request(key, prompt, images, max_pixels, sampling_params, done))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._serve())
+        answer = await done
+        return TokenOutput(
+            token_ids=answer.tokens,
+            log_probs=answer.log_probs if sampling_params.get("logprobs") else None,
+            stop_reason="completed",
+            extra_fields={"global_steps": self.step},
+        )
+
+    async def _serve(self) -> None:
+        """Requests that arrive during a prefill join the batch, so there is no need to wait on a timer."""
+        while self._waiting:
+            requests: list[_Request] = []
+            try:
+                answers = []
+                while self._waiting and len(requests) < MAX_DECODE_ROWS:
+                    requests.append(self._waiting.pop(0))
+                    answers.append(await asyncio.to_thread(self._begin, requests[-1]))
+                await asyncio.to_thread(self.sampler.decode, answers)
+            except Exception as error:
+                for request in requests:
+                    request.done.set_exception(error)
+            else:
+                for request, answer in zip(requests, answers, strict=True):
+                    request.done.set_result(answer)
+
+    def _begin(self, request: _Request) -> Answer:
+        if request.key not in self._prefixes:
+            self._prefixes[request.key] = self.sampler.prefill(request.prompt, self._pictures(request))
+        self._answers_to[request.key] += 1
+        identity = (self.config.seed, self.step, request.key, self._answers_to[request.key])
+        return Answer(
+            self._prefixes[request.key],
+            seed=xxhash.xxh32_intdigest(repr(identity).encode()),
+            max_tokens=request.sampling.get("max_tokens", self.config.response_length),
+            **{name: request.sampling[name] for name in ("temperature", "top_p", "top_k")},
+        )
+
+    def _pictures(self, request: _Request) -> dict[str, torch.Tensor]:
+        if not request.images:
+            return {}
+        image_processor = self.processor.image_processor
+        budget = pixel_budget_settings(image_processor, request.max_pixels) if request.max_pixels else {}
+        return dict(image_processor([request.images], return_tensors="pt", **budget))

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# GRPO for Qwen3-VL-8B on an Ascend A3 node: 8 cards of 2 dies, each with 64 GB.
+#
+#   DATA_DIR=data/pump bash launch/grpo_a3.sh [Hydra overrides]
+#
+# DRY_RUN=1 prints the settings. docs/training.md lists the other variables.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/lib/accelerator.sh"
+
+PROFILE=a3
+: "${DEVICES_PER_NODE:=16}"
+
+# The trainer leaves the die to vLLM while it samples.
+ACTOR+=(
+  actor_rollout_ref.actor.fsdp_config.param_offload=True
+  actor_rollout_ref.actor.fsdp_config.optimizer_offload=True
+)
+
+ROLLOUT+=(actor_rollout_ref.rollout.gpu_memory_utilization=0.5)
+
+launch "$@"

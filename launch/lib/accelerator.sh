@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Qwen3-VL-8B with vLLM, on any accelerator.
+
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+DATA+=(data.train_batch_size=64)
+
+ACTOR+=(
+  actor_rollout_ref.actor.optim.lr=1e-5
+  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=4
+)
+
+ROLLOUT+=(
+  actor_rollout_ref.rollout.name=vllm
+  # The 17 GB of weights fit on one device, and a replica on each needs no collectives.
+  actor_rollout_ref.rollout.tensor_model_parallel_size=1
+  actor_rollout_ref.rollout.gpu_memory_utilization=0.6
+  # Unset, it would be the model's whole context.
+  actor_rollout_ref.rollout.max_model_len=4096
+  actor_rollout_ref.rollout.layered_summon=True
+  # The default bucket is smaller than the float32 embedding.
+  actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes=4096
+)

@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Hands a script's arrays to Python, which holds the logic.
+
+source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
+
+launch() {
+  local recipe recipes setting settings=()
+  IFS=', ' read -ra recipes <<<"${RECIPE:-}"
+  for recipe in ${recipes[@]+"${recipes[@]}"}; do
+    load_recipe "$recipe"
+  done
+  for setting in "${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" \
+    "${ALGORITHM[@]}" "${TRAINER[@]}"; do
+    settings+=("--setting=$setting")
+  done
+  find_python
+  export DEVICES_PER_NODE
+  exec "$HTSR_PYTHON" -m htsr_npu run-script --script "$(basename "$0" .sh)" --profile "$PROFILE" "${settings[@]}" -- "$@"
+}
+
+# A recipe is a fragment that appends to the arrays: one of ours by name, or the user's own by path.
+load_recipe() {
+  local file=$LAUNCH_DIR/recipes/$1.sh
+  [[ $1 == */* ]] && file=$1
+  if [[ ! -f $file ]]; then
+    echo "error: RECIPE names '$1', but there is no $file." >&2
+    exit 2
+  fi
+  # shellcheck source=/dev/null
+  source "$file"
+}

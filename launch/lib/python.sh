@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Find the Python that has htsr-npu, or set one up.
+
+LAUNCH_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+REPOSITORY=$(dirname "$LAUNCH_DIR")
+
+# HTSR_PYTHON wins, then the active environment, then the repository's .venv.
+find_python() {
+  local candidate
+  [[ -n ${HTSR_PYTHON:-} ]] && return
+  for candidate in python3 "$REPOSITORY/.venv/bin/python"; do
+    if "$candidate" -c 'from importlib.metadata import version; version("htsr-npu")' 2>/dev/null; then
+      HTSR_PYTHON=$candidate
+      return
+    fi
+  done
+  echo "error: no Python here has htsr-npu. Activate its environment, or run: pip install -e '$REPOSITORY'" >&2
+  exit 1
+}
+
+# make_venv FOLDER UV_INSTALL_ARGUMENT...: does nothing if neither they nor our requirements have changed.
+make_venv() {
+  local venv=$1 stamp
+  shift
+  stamp=$({ echo "$*"; cat "$REPOSITORY/pyproject.toml" "$LAUNCH_DIR"/constraints/*; } | cksum)
+  grep -qxF "$stamp" "$venv/installed" 2>/dev/null && return
+  echo "Installing into $venv (about 6 GB)" >&2
+  [[ -x $venv/bin/python ]] || "$(supported_python)" -m venv "$venv"
+  [[ -x $venv/bin/uv ]] || "$venv/bin/python" -m pip install --quiet --disable-pip-version-check uv
+  # Without compiled bytecode, each of Ray's processes may compile torch anew.
+  (cd "$REPOSITORY" && "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode "$@")
+  echo "$stamp" >>"$venv/installed"
+}
+
+supported_python() {
+  local candidate
+  for candidate in python3 python3.12 python3.11 python3.10; do
+    if "$candidate" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  echo "error: htsr-npu needs Python 3.10, 3.11 or 3.12, and none is on PATH." >&2
+  return 1
+}
