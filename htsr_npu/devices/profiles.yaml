@@ -25,6 +25,7 @@ cpu:
     VERL_PLATFORM: cpu
   tunable_env:
     OMP_NUM_THREADS: "{threads}"
+    TQ_NUM_THREADS: "1"
     RAY_worker_niceness: "0"
     RAY_prestart_worker_first_driver: "0"
     RAY_enable_worker_prestart: "0"

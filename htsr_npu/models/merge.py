@@ -1,6 +1,7 @@
 """Write a whole model from a base model and a checkpoint's adapter, on the CPU."""
 
 import json
+import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
 
 
 def _load_shard(path: Path) -> dict[str, Any]:
+    # It warns that the shards' process group is gone, which is as it should be.
+    logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
     try:
         return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:

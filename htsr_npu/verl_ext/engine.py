@@ -50,6 +50,7 @@ class GroupEngine(FSDPEngineWithLMHead):
 
     def train_batch(self, data: TensorDict, loss_function: Callable[..., Any]) -> Any:
         output = super().train_batch(data, loss_function)
-        if self.tower is not None and self.is_mp_src_rank_with_outputs():
+        # Only GRPO's rows have a uid. The SFT trainer cannot log a metric that is gathered from the ranks.
+        if self.tower is not None and "uid" in data and self.is_mp_src_rank_with_outputs():
             output["metrics"]["plots_encoded"] = [self.tower.encoded]
         return output

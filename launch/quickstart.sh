@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# From a fresh clone to a trained model, on a CPU: install, simulate, warm-start, GRPO, merge.
+#
+#   bash launch/quickstart.sh [Hydra overrides for GRPO]
+#
+# Everything goes into RUN_DIR (runs/quickstart). Run it again after a failure: finished stages are kept.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
+
+out=${RUN_DIR:-runs/quickstart}
+data=${DATA_DIR:-$out/data}
+export HTSR_DEVICE=cpu
+
+htsr() { "$HTSR_PYTHON" -m htsr_npu "$@"; }
+stage() { printf '\n== %s (%d min so far)\n' "$1" $((SECONDS / 60)) >&2; }
+
+stage "1/5 Install"
+# From a wheel there is no repository to install, and `htsr-npu launch` has set HTSR_PYTHON.
+if [[ -z ${HTSR_PYTHON:-} ]]; then
+  make_venv "$REPOSITORY/.venv" --constraints launch/constraints/cpu.txt --editable '.[cpu]'
+  export HTSR_PYTHON=$REPOSITORY/.venv/bin/python
+fi
+
+stage "2/5 Simulate a pump"
+[[ -n ${DATA_DIR:-} || -d $data ]] || htsr data simulate --out "$data" --series 80 --seed 0
+
+stage "3/5 Warm start"
+[[ -d $out/warm ]] ||
+  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-64}" ${MODEL_PATH:+--model "$MODEL_PATH"}
+
+stage "4/5 GRPO"
+if [[ ! -f $out/result.txt ]]; then
+  [[ ! -d $out/grpo ]] || mv "$out/grpo" "$out/grpo-unfinished-$(date +%s)"
+  DATA_DIR=$data MODEL_PATH=$out/warm RUN_DIR=$out/grpo \
+    bash "$LAUNCH_DIR/grpo_cpu.sh" trainer.total_training_steps=5 "$@" >"$out/result.partial"
+  mv "$out/result.partial" "$out/result.txt"
+fi
+
+stage "5/5 Merge"
+[[ -d $out/model ]] || htsr merge "$out/grpo" --out "$out/model"
+
+stage "Done: the model is in $out/model"
+cat "$out/result.txt"
