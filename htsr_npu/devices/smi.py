@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 NVIDIA_QUERY = ("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
 
@@ -27,7 +28,7 @@ def parse_npu_smi(output: str) -> list[Chip]:
         [cell.strip() for cell in line.strip().strip("|").split("|")] for line in output.splitlines() if "|" in line
     ]
     chips = []
-    for above, row in zip(rows, rows[1:], strict=False):
+    for above, row in pairwise(rows):
         card = re.fullmatch(r"\d+\s+(\S+)", above[0])
         if card and len(row) >= 3 and _BUS_ID.fullmatch(row[1]):
             totals = re.findall(r"/\s*(\d+)", row[-1])

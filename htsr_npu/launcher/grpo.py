@@ -139,9 +139,7 @@ def train(launch: Launch) -> None:
     if len(progress.validations) > 1:
         print(f"Validation reward: {progress.validations[0]:.3f} before, {progress.validations[-1]:.3f} after")
     if run.saved_steps():
-        say(
-            f"Done. For a model folder, run: {shlex.join(['htsr-npu', 'merge', str(run.path), '--out', 'models/trained'])}"
-        )
+        say(f"Done. For a model folder, run: htsr-npu merge {shlex.quote(str(run.path))} --out models/trained")
 
 
 def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int) -> Device:

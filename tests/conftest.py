@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import harness
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+# For the tests that import verl themselves.
+os.environ.update(VERL_PLATFORM="cpu", VERL_USE_EXTERNAL_MODULES="htsr_npu.verl_ext.plugin")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("launch"):
+            item.add_marker(pytest.mark.timeout(2 * harness.LAUNCH_SECONDS))
+    items.sort(key=lambda item: item.get_closest_marker("launch") is not None)
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("HTSR_TEST_DATA")
+    if folder and Path(folder).is_dir():
+        return Path(folder)
+    stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return stop("HTSR_TEST_DATA does not name the folder of public test data")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    import tiny_model
+
+    folder = tmp_path_factory.mktemp("models") / "tiny 模型, v1"
+    tiny_model.build(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    from htsr_npu.models.hub import model_folder
+
+    return model_folder("HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def verdict_task(tmp_path_factory):
+    return harness.write_verdict_task(tmp_path_factory.mktemp("data") / "泵 data, [v1]=it's")
+
+
+@pytest.fixture(scope="session")
+def pump(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "pump"
+    harness.htsr("data", "simulate", "--out", folder, "--series", 12, "--seed", 3)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory, tiny_model, verdict_task):
+    """One real run that several tests look at: its folder, and what it printed."""
+    folder = tmp_path_factory.mktemp("runs") / "运行 one, [a]"
+    result = harness.train(
+        *harness.TINY_SIZES,
+        "data.train_batch_size=4",
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=8",
+        "trainer.total_training_steps=17",
+        "trainer.save_freq=2",
+        DATA_DIR=verdict_task,
+        MODEL_PATH=tiny_model,
+        RUN_DIR=folder,
+        SEED=7,
+        MAX_PIXELS=6144,
+    )
+    return folder, result

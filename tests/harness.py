@@ -1,0 +1,109 @@
+"""Run the product as a user does, and read what it leaves."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from htsr_npu.runs.metrics import REWARD, read_metrics
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPTS = {"grpo_a3": 16, "grpo_a2": 8, "grpo_h100": 8, "grpo_a800": 2, "grpo_cpu": 1}
+HTSR = [sys.executable, "-m", "htsr_npu"]
+LOOPBACK = [sys.executable, str(ROOT / "tests" / "loopback.py")]
+LAUNCH_SECONDS = 600
+USER_VARIABLES = ("DATA_DIR", "MODEL_PATH", "MODEL_HUB", "RUN_DIR", "RECIPE", "DRY_RUN", "NNODES", "DEVICES_PER_NODE")
+TINY_SIZES = ["data.max_response_length=3", "actor_rollout_ref.actor.optim.lr=5e-3"]
+
+
+@contextmanager
+def started(command, cwd=None, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name not in (*USER_VARIABLES, "HTSR_DEVICE")}
+    env = inherited | {"HTSR_PYTHON": sys.executable} | {name: str(value) for name, value in variables.items()}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(map(str, command)), env=env, cwd=cwd, **pipes) as process:
+        try:
+            yield process
+        finally:
+            # Not a kill, which would leave the launcher no time to end Ray.
+            process.terminate()
+
+
+def run(command, timeout=LAUNCH_SECONDS, expect=0, **variables):
+    with started(command, **variables) as process:
+        stdout, stderr = process.communicate(timeout=timeout)
+    assert process.returncode == expect, stderr
+    assert "Traceback" not in stderr
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def htsr(*arguments, **options):
+    return run([*HTSR, *arguments], **options)
+
+
+def script(name):
+    return ["bash", ROOT / "launch" / f"{name}.sh"]
+
+
+def train(*overrides, **options):
+    return run([*LOOPBACK, *script("grpo_cpu"), *overrides], **options)
+
+
+def dry_run(name, *overrides, **variables):
+    return run([*script(name), *overrides], DRY_RUN=1, **variables).stdout.splitlines()
+
+
+def steps_of(folder):
+    return [data for _, data in read_metrics(folder / "metrics.jsonl") if REWARD in data]
+
+
+def picture(seed, size=(96, 64)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
+
+
+def write_verdict_task(folder, plots=8, **columns):
+    """Data made elsewhere: verl's columns and no manifest. Every answer is `fault`, which a tiny model can learn."""
+    folder.mkdir(parents=True)
+    rows = []
+    for index in range(plots):
+        png = io.BytesIO()
+        picture(index, (96 + 32 * (index % 2), 64)).save(png, "PNG")
+        truth = json.dumps({"level": "L1", "length": 100, "verdict": "fault"})
+        row = {
+            "data_source": "htsr",
+            "prompt": [{"role": "user", "content": f"<image>Is it well{'?' * (1 + index % 3)}"}],
+            "images": [{"bytes": png.getvalue()}],
+            "reward_model": {"style": "rule", "ground_truth": truth},
+            "extra_info": {"index": index, "answer": '<answer>{"verdict": "fault"}</answer>'},
+        }
+        rows.append(row | columns)
+    for split in ("train", "val"):
+        pq.write_table(pa.Table.from_pylist(rows), folder / f"{split}.parquet")
+    return folder
+
+
+def changed_weights(base, trained):
+    from safetensors.torch import load_file
+
+    before, after = (load_file(folder / "model.safetensors") for folder in (base, trained))
+    return {name for name, weight in before.items() if not weight.to(after[name].dtype).equal(after[name])}
+
+
+def assert_trained(folder, base, merged):
+    """verl exits 0 after many a failure, so look at the rewards and the weights."""
+    steps = steps_of(folder)
+    assert any(step["reward/groups_with_spread"] > 0 and step["actor/grad_norm"] > 0 for step in steps)
+    assert max(step["critic/score/max"] for step in steps) == 1
+    htsr("merge", folder, "--out", merged)
+    changed = changed_weights(base, merged)
+    assert len(changed) == 2 * 7, "every linear layer of the two decoder blocks"
+    assert all("language_model" in name for name in changed)
+    return steps

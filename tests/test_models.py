@@ -1,0 +1,107 @@
+"""The tower cache and the sampler against plain transformers, on both families of model."""
+
+import asyncio
+
+import pytest
+import torch
+from transformers import AutoProcessor
+
+from harness import picture
+from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.models.sampler import Answer, Sampler
+from htsr_npu.models.tower import TowerCache
+
+
+@pytest.fixture(scope="module", params=["tiny_model", "smolvlm"])
+def family(request):
+    folder = request.getfixturevalue(request.param)
+    model, processor = load_model(folder, torch.float32), AutoProcessor.from_pretrained(folder)
+    if request.param == "smolvlm":
+        # Two blocks of the tower show as much as twelve.
+        del model.model.vision_model.encoder.layers[2:]
+
+    def encode(text, *images):
+        content = [*({"type": "image"} for _ in images), {"type": "text", "text": text}]
+        prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        budget = pixel_budget_settings(processor.image_processor, 128 * 128)
+        return dict(processor(text=[prompt], images=[list(images)], return_tensors="pt", **budget))
+
+    return model.requires_grad_(False), encode
+
+
+def pictures_of(inputs):
+    return {name: value for name, value in inputs.items() if name.startswith(("pixel", "image"))}
+
+
+def test_cached_features_give_the_same_logits(family):
+    model, encode = family
+    cache = TowerCache(model)
+    one, two = encode("A", picture(1)), encode("B", picture(2), picture(3, (64, 128)))
+    for inputs, encoded in [(one, 1), (two, 2), (one, 2), (two, 2)]:
+        pictures = pictures_of(inputs)
+        with cache.serving([pictures], [cache.key(pictures)]):
+            cached = model(**inputs).logits
+        torch.testing.assert_close(cached, model(**inputs).logits, atol=1e-4, rtol=1e-4)
+        assert cache.encoded == encoded
+
+
+def test_a_batch_with_repeats_encodes_each_picture_once(family):
+    model, encode = family
+    cache = TowerCache(model)
+    rows = [encode("A", picture(seed)) for seed in (1, 2, 1)]
+    batch = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+    pictures = [pictures_of(row) for row in rows]
+    for must_run, encoded in [(False, 2), (False, 2), (True, 3)]:
+        with cache.serving(pictures, [cache.key(each) for each in pictures], must_run=must_run):
+            cached = model(**batch).logits
+        assert cache.encoded == encoded
+    torch.testing.assert_close(cached, model(**batch).logits, atol=1e-3, rtol=1e-4)
+
+
+def test_greedy_answers_of_unequal_length_match_generate(family):
+    model, encode = family
+    prompts = [encode("What?", picture(1)), encode("And what are these two?", picture(2), picture(3))]
+    sampler = Sampler(model, stop_tokens=[])
+    answers = [
+        Answer(sampler.prefill(inputs["input_ids"][0].tolist(), pictures_of(inputs)), 0, length, temperature=0)
+        for inputs, length in zip(prompts, (6, 3), strict=True)
+    ]
+    sampler.decode(answers)
+    for inputs, answer in zip(prompts, answers, strict=True):
+        options = {"do_sample": False, "eos_token_id": None, "output_logits": True, "return_dict_in_generate": True}
+        expected = model.generate(**inputs, max_new_tokens=answer.max_tokens, **options)
+        assert answer.tokens == expected.sequences[0, -answer.max_tokens :].tolist()
+        assert answer.log_probs == pytest.approx(
+            [float(row.log_softmax(-1).max()) for row in expected.logits], abs=1e-3
+        )
+
+
+def test_sampling_follows_the_distribution_and_the_limits(tiny_model):
+    sampler = Sampler(load_model(tiny_model, torch.float32), stop_tokens=[])
+    prefix = sampler.prefill([1, 2, 3], {})
+    scores, tokens = (prefix.logits / 0.5).topk(4)
+    sampler.banned_tokens, sampler.stop_tokens = [int(tokens[0])], set(tokens.tolist())
+    answers = [Answer(prefix, seed, 5, temperature=0.5, top_k=3) for seed in range(2000)]
+    sampler.decode(answers)
+    shares = [sum(answer.tokens == [token] for answer in answers) / 2000 for token in tokens[1:].tolist()]
+    assert sum(shares) == pytest.approx(1)
+    assert shares == pytest.approx(scores[1:].softmax(0).tolist(), abs=0.04)
+
+
+def test_the_rollout_server_prefills_once_for_a_group(tiny_model):
+    from omegaconf import OmegaConf
+
+    from htsr_npu.verl_ext.rollout_server import RolloutServer
+
+    config = OmegaConf.create({"dtype": "float32", "ignore_eos": True, "seed": 1, "response_length": 5})
+    model = {"path": str(tiny_model), "override_config": {"attn_implementation": "sdpa"}}
+    server = RolloutServer(config, OmegaConf.create(model))
+    widths = []
+    server.model.register_forward_pre_hook(lambda _, __, kw: widths.append(kw["input_ids"].shape), with_kwargs=True)
+
+    async def group():
+        sampling = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "logprobs": True}
+        return await asyncio.gather(*(server.generate([5, 6, 7], sampling, str(index)) for index in range(8)))
+
+    assert len({tuple(output.token_ids) for output in asyncio.run(group())}) == 8
+    assert widths == [(1, 3)] + [(8, 1)] * 4

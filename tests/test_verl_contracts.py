@@ -1,0 +1,86 @@
+"""The private names of verl that we use or replace."""
+
+import inspect
+
+import pytest
+
+from htsr_npu.devices import load_profile
+
+
+def parameters(function):
+    return list(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize(("device", "vendor"), [("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei")])
+def test_our_engine_is_chosen_on_every_device(device, vendor, monkeypatch):
+    from verl.workers.engine import EngineRegistry
+
+    from htsr_npu.verl_ext.engine import GroupEngine
+
+    monkeypatch.setenv("VERL_ENGINE_DEVICE", device)
+    monkeypatch.setenv("VERL_ENGINE_VENDOR", vendor)
+    assert EngineRegistry.get_engine_cls("language_model", "fsdp2") is GroupEngine
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda", "a2", "a3"])
+def test_a_profile_agrees_with_verls_platform(name):
+    from verl.plugin.platform.platform_manager import PlatformRegistry
+
+    profile = load_profile(name)
+    platform = PlatformRegistry.get(profile.env["VERL_PLATFORM"])()
+    assert (platform.device_name, platform.communication_backend_name()) == (profile.kind, profile.backend)
+
+
+def test_the_trainers_hooks():
+    from verl.single_controller.base import WorkerGroup
+    from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
+    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+
+    assert parameters(PPOTrainer._balance_batch)[:3] == ["self", "batch", "metrics"]
+    assert parameters(PPOTrainer._compute_advantage) == ["self", "batch", "metrics"]
+    assert "self.poll_interval" in inspect.getsource(ReplayBuffer._wait_for_next_poll)
+    assert "self._dispatch_info" in inspect.getsource(WorkerGroup.__init__)
+
+
+def test_the_agent_loops_keys_and_error_message():
+    from verl.trainer.ppo.v1 import agent_loop_tq
+
+    from htsr_npu.launcher.supervise import SWALLOWED_ERROR
+
+    source = inspect.getsource(agent_loop_tq)
+    assert SWALLOWED_ERROR in source
+    assert 'f"{uid}_{session_id}_{i}"' in source
+
+
+def test_the_datasets_hooks():
+    from verl.utils.dataset.rl_dataset import RLHFDataset
+
+    assert parameters(RLHFDataset._build_messages) == ["self", "example", "key"]
+    assert "self._read_files_and_tokenize()" in inspect.getsource(RLHFDataset.__init__)
+
+
+def test_the_rollout_is_registered():
+    from verl.workers.rollout.base import get_rollout_class
+
+    from htsr_npu.verl_ext.rollout import TransformersRollout
+
+    assert get_rollout_class("transformers") is TransformersRollout
+
+
+def test_the_replacements_reach_their_callers():
+    from verl.workers import engine_workers
+    from verl.workers.config import model
+
+    from htsr_npu.verl_ext import compat
+
+    assert model.hf_processor is compat._processor
+    assert engine_workers.initialize_global_process_group_ray.keywords == {"backend": "cpu:gloo"}
+
+
+def test_groups_are_dealt_evenly():
+    from htsr_npu.verl_ext.trainer import deal
+
+    costs = [9, 8, 7, 3, 2, 1]
+    order = deal(costs, 3)
+    assert sorted(order) == list(range(6))
+    assert [costs[a] + costs[b] for a, b in zip(order[::2], order[1::2], strict=True)] == [10, 10, 10]
