@@ -34,7 +34,7 @@ def check_data(path: Path, *, scored_by_us: bool) -> DataFile:
         rows += 1
         try:
             if scored_by_us:
-                check_ground_truth(row["data_source"], (row["reward_model"] or {}).get("ground_truth"))
+                check_ground_truth(row["data_source"], (row["reward_model"] or {}).get("ground_truth", ""))
         except HtsrError as error:
             raise HtsrError(f"{path}, row {index}: {error}.\ndocs/reward.md describes the ground truth.") from None
     return DataFile(path=str(path), rows=rows, sha256=fingerprint(path))
