@@ -61,10 +61,7 @@ def learned(tmp_path_factory, tiny_model, verdict_task):
     """One real run that several tests look at: its folder, and what it printed."""
     folder = tmp_path_factory.mktemp("runs") / "运行 one, [a]"
     result = harness.train(
-        *harness.TINY_SIZES,
-        "data.train_batch_size=4",
-        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=8",
-        "trainer.total_training_steps=17",
+        *harness.LEARNING,
         "trainer.save_freq=2",
         DATA_DIR=verdict_task,
         MODEL_PATH=tiny_model,

@@ -22,6 +22,14 @@ LOOPBACK = [sys.executable, str(ROOT / "tests" / "loopback.py")]
 LAUNCH_SECONDS = 600
 USER_VARIABLES = ("DATA_DIR", "MODEL_PATH", "MODEL_HUB", "RUN_DIR", "RECIPE", "DRY_RUN", "NNODES", "DEVICES_PER_NODE")
 TINY_SIZES = ["data.max_response_length=3", "actor_rollout_ref.actor.optim.lr=5e-3"]
+LEARNING = [
+    "data.max_response_length=1",
+    "data.train_batch_size=4",
+    "actor_rollout_ref.rollout.n=16",
+    "actor_rollout_ref.actor.optim.lr=3e-3",
+    "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=16",
+    "trainer.total_training_steps=17",
+]
 
 
 @contextmanager

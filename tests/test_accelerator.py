@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import HTSR, LOOPBACK, TINY_SIZES, assert_trained, changed_weights, run, script
+from harness import HTSR, LEARNING, LOOPBACK, assert_trained, changed_weights, run, script
 from htsr_npu.devices import detect, profile_for
 from htsr_npu.runs.metrics import read_metrics
 
@@ -29,10 +29,9 @@ def test_warm_start(tiny_model, verdict_task, tmp_path):
 def test_the_devices_own_script_raises_the_reward(tiny_model, verdict_task, tmp_path):
     """With the transformers rollout, so that it needs no vLLM."""
     folder = tmp_path / "run"
-    sizes = [*TINY_SIZES, "data.train_batch_size=4", "trainer.total_training_steps=17"]
     rollout = ["actor_rollout_ref.rollout.name=transformers", "actor_rollout_ref.rollout.dtype=float32"]
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": folder, "DEVICES_PER_NODE": 1}
-    run([*LOOPBACK, *script(profile_for(HARDWARE).script), *sizes, *rollout], **variables)
+    run([*LOOPBACK, *script(profile_for(HARDWARE).script), *LEARNING, *rollout], **variables)
     steps = assert_trained(folder, tiny_model, tmp_path / "merged")
     rewards = [step["critic/score/mean"] for step in steps]
     gap = max(step["training/rollout_probs_diff_mean"] for step in steps)

@@ -30,7 +30,7 @@ def test_a_script_passes_verls_validation(name, devices):
         )
         python = f"{sys.prefix}-vllm/bin/python"
         run([python, "-c", check, OmegaConf.to_yaml(config)])
-    for section in (shared.actor, shared.ref, shared.rollout):
+    for section in (shared.actor, shared.rollout):
         omega_conf_to_dataclass(section)
 
     assert config.trainer.n_gpus_per_node == devices

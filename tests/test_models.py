@@ -9,7 +9,7 @@ from transformers import AutoProcessor
 from harness import picture
 from htsr_npu.models.loading import load_model, pixel_budget_settings
 from htsr_npu.models.sampler import Answer, Sampler
-from htsr_npu.models.tower import TowerCache
+from htsr_npu.models.tower import TowerCache, pictures_of
 
 
 @pytest.fixture(scope="module", params=["tiny_model", "smolvlm"])
@@ -27,10 +27,6 @@ def family(request):
         return dict(processor(text=[prompt], images=[list(images)], return_tensors="pt", **budget))
 
     return model.requires_grad_(False), encode
-
-
-def pictures_of(inputs):
-    return {name: value for name, value in inputs.items() if name.startswith(("pixel", "image"))}
 
 
 def test_cached_features_give_the_same_logits(family):

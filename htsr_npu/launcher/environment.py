@@ -20,13 +20,20 @@ QUIET = {
 
 
 def run_variables(
-    profile: Profile, run: RunFolder, ranks: int, renumbered: bool = False, environ: Mapping[str, str] = os.environ
+    profile: Profile,
+    run: RunFolder,
+    nodes: int,
+    ranks: int,
+    renumbered: bool = False,
+    environ: Mapping[str, str] = os.environ,
 ) -> dict[str, str]:
     """The variables that the launcher sets. None of them is a secret."""
     modules = [PLUGIN, *filter(None, environ.get("VERL_USE_EXTERNAL_MODULES", "").split(","))]
     return {
         **{name: environ.get(name, value) for name, value in QUIET.items()},
         **profile.variables(environ, ranks, renumbered),
+        # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
+        **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else {}),
         "VERL_USE_EXTERNAL_MODULES": ",".join(dict.fromkeys(modules)),
         "VERL_FILE_LOGGER_PATH": str(run.metrics),
         "TENSORBOARD_DIR": str(run.path / "tensorboard"),

@@ -73,7 +73,7 @@ class Launch:
 
 
 def dry_run(launch: Launch) -> None:
-    variables = run_variables(launch.profile, launch.run, launch.ranks)
+    variables = run_variables(launch.profile, launch.run, launch.nodes, launch.ranks)
     print(*launch.overrides(variables), sep="\n")
     for script in launch.profile.source:
         say(f"source {script}")
@@ -106,7 +106,7 @@ def train(launch: Launch) -> None:
     preflight.check_settings(config, rows)
     rollout = config.actor_rollout_ref.rollout.name
     preflight.check_packages(*(["vllm"] if rollout == "vllm" else []))
-    variables = run_variables(profile, run, ranks, hardware.renumbered)
+    variables = run_variables(profile, run, config.trainer.nnodes, ranks, hardware.renumbered)
     env = process_environment(profile, variables)
     for name in sorted(os.environ.keys() & profile.unset):
         say(f"note: {name} does not work with {profile.title}, and is unset for this run")

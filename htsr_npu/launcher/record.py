@@ -25,6 +25,6 @@ def open_run(run: RunFolder, record: RunRecord, config: DictConfig, overrides: l
     run.path.mkdir(parents=True, exist_ok=True)
     replace_text(run.path / "config.yaml", OmegaConf.to_yaml(config, resolve=True))
     replace_text(run.path / "overrides.txt", "".join(f"{override}\n" for override in overrides))
-    max_pixels = OmegaConf.select(config, "data.mm_processor_kwargs.max_pixels")
-    card.model_copy(update={"max_pixels": max_pixels}).write(run.path)
+    budget = {key: OmegaConf.select(config, f"data.mm_processor_kwargs.{key}") for key in ("min_pixels", "max_pixels")}
+    card.model_copy(update=budget).write(run.path)
     run.write_record(record)

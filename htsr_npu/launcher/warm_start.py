@@ -58,7 +58,7 @@ def warm_start(
             raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
     train_file = preflight.check_data(path, scored_by_us=False)
     preflight.check_packages()
-    variables = run_variables(profile, run, ranks, hardware.renumbered)
+    variables = run_variables(profile, run, 1, ranks, hardware.renumbered)
     env = process_environment(profile, variables)
     model = model or profile.model
     folder = model_folder(model)

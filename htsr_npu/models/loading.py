@@ -14,10 +14,10 @@ def load_model(folder: Path | str, dtype: torch.dtype) -> Any:
     return auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").eval()
 
 
-def pixel_budget_settings(image_processor: Any, max_pixels: int) -> dict[str, Any]:
+def pixel_budget_settings(image_processor: Any, max_pixels: int, min_pixels: int | None = None) -> dict[str, Any]:
     """The settings that hold this image processor to `max_pixels` a picture."""
     if not hasattr(image_processor, "do_image_splitting"):
-        smallest = min(image_processor.size["shortest_edge"], max_pixels)
+        smallest = min_pixels or min(image_processor.size["shortest_edge"], max_pixels)
         return {"size": {"shortest_edge": smallest, "longest_edge": max_pixels}}
     # SmolVLM sees square tiles of a fixed size, and at least one.
     tile = image_processor.max_image_size["longest_edge"]

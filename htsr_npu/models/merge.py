@@ -31,7 +31,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
         model.save_pretrained(folder, max_shard_size="5GB")
         processor = AutoProcessor.from_pretrained(base)
         if card.max_pixels and hasattr(processor, "image_processor"):
-            settings = pixel_budget_settings(processor.image_processor, card.max_pixels)
+            settings = pixel_budget_settings(processor.image_processor, card.max_pixels, card.min_pixels)
             processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
             # vLLM, and transformers before 5, read this file and not the processor's own.
             processor.image_processor.save_pretrained(folder)

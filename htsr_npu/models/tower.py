@@ -18,6 +18,11 @@ Pictures = Mapping[str, torch.Tensor]
 Features = tuple[torch.Tensor, ...]
 
 
+def pictures_of(inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The part of a processor's output that is about the pictures."""
+    return {name: inputs[name] for name in ("pixel_values", "pixel_attention_mask", "image_grid_thw") if name in inputs}
+
+
 class Tower:
     """Where one family of models calls its tower, and in what form."""
 
@@ -86,10 +91,9 @@ class TowerCache:
     @staticmethod
     def key(pictures: Pictures) -> bytes:
         digest = xxhash.xxh3_128()
-        for name in ("pixel_values", "pixel_attention_mask", "image_grid_thw"):
-            if name in pictures:
-                digest.update(str(pictures[name].shape).encode())
-                digest.update(pictures[name].cpu().contiguous().view(torch.uint8).numpy())
+        for tensor in pictures_of(pictures).values():
+            digest.update(str(tensor.shape).encode())
+            digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy())
         return digest.digest()
 
     def knows(self, keys: Sequence[bytes]) -> bool:

@@ -23,6 +23,7 @@ class Card(BaseModel):
     causes: list[str] = []
     channels: list[str] = []
     plot: PlotSettings | None = None
+    min_pixels: int | None = None
     max_pixels: int | None = None
 
     @classmethod

@@ -16,8 +16,9 @@ from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
 from htsr_npu.models.adapter import lora_updates
-from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.models.loading import load_model
 from htsr_npu.models.sampler import Answer, Prefix, Sampler
+from htsr_npu.models.tower import pictures_of
 
 MAX_DECODE_ROWS = 64
 
@@ -27,7 +28,7 @@ class _Request:
     key: bytes
     prompt: list[int]
     images: list[Image]
-    max_pixels: int | None
+    processing: dict[str, Any]
     sampling: dict[str, Any]
     done: "asyncio.Future[Answer]"
 
@@ -95,8 +96,7 @@ class RolloutServer:
         prompt, images = list(prompt_ids), image_data or []
         key = xxhash.xxh3_128_digest(pickle.dumps((prompt, [(image.size, image.tobytes()) for image in images])))
         done = asyncio.get_running_loop().create_future()
-        max_pixels = (mm_processor_kwargs or {}).get("max_pixels")
-        self._waiting.append(_Request(key, prompt, images, max_pixels, sampling_params, done))
+        self._waiting.append(_Request(key, prompt, images, mm_processor_kwargs or {}, sampling_params, done))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._serve())
         answer = await done
@@ -139,6 +139,5 @@ class RolloutServer:
     def _pictures(self, request: _Request) -> dict[str, torch.Tensor]:
         if not request.images:
             return {}
-        image_processor = self.processor.image_processor
-        budget = pixel_budget_settings(image_processor, request.max_pixels) if request.max_pixels else {}
-        return dict(image_processor([request.images], return_tensors="pt", **budget))
+        # As verl gets the trainer's pixels, so that both see the same picture.
+        return pictures_of(self.processor(images=request.images, text=[""], return_tensors="pt", **request.processing))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from htsr_npu.models.tower import pictures_of
 from htsr_npu.verl_ext.dataset import PromptDataset
 
 
@@ -14,13 +15,11 @@ class WorkedAnswers(PromptDataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         messages = self.messages(index)
         prompt_text = self.prompt_text(messages)
-        inputs = dict(self.encode(messages, prompt_text))
-        prompt = inputs.pop("input_ids")[0]
+        inputs = self.encode(messages, prompt_text)
+        prompt = inputs["input_ids"][0]
         answer = self._answer_tokens(messages, prompt_text, self.dataframe[index]["extra_info"]["answer"])
         ids = torch.cat([prompt, torch.tensor(answer)])
-        pictures = {
-            name: value for name, value in inputs.items() if name not in ("attention_mask", "mm_token_type_ids")
-        }
+        pictures = pictures_of(inputs)
         return {
             "input_ids": ids,
             "position_ids": self._positions(ids, pictures),
