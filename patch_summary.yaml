@@ -1,2 +1,205 @@
+# The index of patches/. docs/patches.md is generated from it: python -m htsr_npu.patching.table
+#
+#   diffs         the diff for each range of the package's versions; rc, dev and local suffixes are ignored
+#   partners      other packages that must be installed, in these versions
+#   fixed_in      the first release without the fault
+#   fixed_by      text whose presence in the file shows that someone else has fixed it
+#   required_for  the kind of run that cannot do without it; for any other, its absence is a warning
+#   checked       `run` if the tests execute the changed code, `source` if they only read it
 format_version: 1
-patches: []
+patches:
+  - id: easyr1-lora-import
+    package: easyr1
+    diffs: {"==0.3.3": easyr1/0.3.3/lora-import.diff}
+    <<: &lora-import
+      partners: {vllm: ">=0.13"}
+      symptom: "ModuleNotFoundError: vllm.lora.models"
+      cause: vLLM 0.13 moved LoRAModel to vllm.lora.lora_model.
+      functions: [module imports]
+      upstream: https://github.com/vllm-project/vllm/blob/v0.13.0/vllm/lora/lora_model.py
+      fixed_by: vllm.lora.lora_model
+      required_for: any
+      checked: run
+    drop_when: EasyR1 imports from the new module.
+  - id: easyr1-lora-signature
+    package: easyr1
+    diffs: {"==0.3.3": easyr1/0.3.3/lora-signature.diff}
+    <<: &lora-signature
+      partners: {vllm: ">=0.12"}
+      symptom: AttributeError on lora_extra_vocab_size when an adapter is loaded
+      cause: vLLM 0.12 replaced four embedding arguments of from_lora_tensors with model_vocab_size.
+      functions: [VLLMHijack.hijack]
+      upstream: https://github.com/vllm-project/vllm/blob/v0.12.0/vllm/lora/models.py
+      fixed_by: model_vocab_size
+      required_for: adapter
+      checked: run
+    drop_when: EasyR1 passes model_vocab_size.
+  - id: easyr1-tp-group
+    package: easyr1
+    diffs: {">=0.3.0,<=0.3.3": easyr1/0.3.0-0.3.3/tp-group.diff}
+    <<: &tp-group
+      partners: {vllm: ">=0.12"}
+      symptom: AttributeError on get_tensor_model_parallel_group
+      cause: vLLM 0.12 removed that alias of get_tp_group.
+      upstream: https://github.com/vllm-project/vllm/blob/v0.12.0/vllm/distributed/parallel_state.py
+      fixed_by: get_tp_group
+      checked: source
+    functions: [FSDPVLLMShardingManager.__init__]
+    required_for: any
+    drop_when: EasyR1 calls get_tp_group.
+  - id: easyr1-mm-cache-flag
+    package: easyr1
+    diffs:
+      "==0.3.0": easyr1/0.3.0/mm-cache-flag.diff
+      ">=0.3.1,<=0.3.3": easyr1/0.3.1-0.3.3/mm-cache-flag.diff
+    partners: {vllm: ">=0.13"}
+    symptom: TypeError on disable_mm_preprocessor_cache when vLLM starts
+    cause: vLLM 0.13 removed the flag in favour of mm_processor_cache_gb=0.
+    functions: [vLLMRollout.__init__]
+    upstream: https://github.com/verl-project/verl/issues/5959
+    fixed_by: mm_processor_cache_gb
+    required_for: any
+    checked: source
+    drop_when: EasyR1 passes mm_processor_cache_gb.
+
+  - id: verl-lora-import
+    package: verl
+    diffs: {">=0.6.0,<=0.6.1": verl/0.6.0-0.6.1/lora-import.diff}
+    <<: [*lora-import, &old-verl {fixed_in: 0.7.0, drop_when: verl 0.6 is no longer a target.}]
+  - id: verl-lora-signature
+    package: verl
+    diffs: {">=0.6.0,<=0.6.1": verl/0.6.0-0.6.1/lora-signature.diff}
+    <<: [*lora-signature, *old-verl]
+  - id: verl-tp-group
+    package: verl
+    diffs: {">=0.6.0,<=0.6.1": verl/0.6.0-0.6.1/tp-group.diff}
+    <<: [*tp-group, *old-verl]
+    functions: [FSDPVLLMShardingManager.preprocess_data]
+
+  - id: vllm-qwen3-next-operators
+    package: vllm
+    diffs: {"==0.13.*": vllm/0.13/qwen3-next-operators.diff}
+    partners: {vllm-ascend: ""}
+    symptom: Qwen3-Next calls CUDA kernels on an NPU
+    cause: The model binds three operators at import, before vllm-ascend replaces them.
+    functions: [Qwen3NextGatedDeltaNet._forward_core]
+    upstream: https://github.com/vllm-project/vllm/blob/v0.13.0/vllm/model_executor/models/qwen3_next.py
+    checked: source
+    drop_when: vLLM 0.13 is no longer a target. vllm-ascend 0.13.0 itself already replaces the whole method.
+  - id: vllm-ascend-sampler-stream
+    package: vllm-ascend
+    diffs: {">=0.12,<0.26": vllm-ascend/0.12-0.25/sampler-stream.diff}
+    symptom: Rare tokens outside the vocabulary, with a log-probability of -inf
+    cause: Noise made on a side stream is not recorded on the stream that reads it, so its memory can be reused.
+    functions: [random_sample]
+    upstream: https://github.com/vllm-project/vllm-ascend/pull/13394
+    fixed_in: 0.26.0
+    fixed_by: q.record_stream(
+    required_for: npu
+    checked: run
+    drop_when: The Ascend stack moves to vllm-ascend 0.26.
+
+  - id: verl-lora-mapper
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/lora-mapper.diff}
+    partners: {vllm: ">=0.29"}
+    symptom: AttributeError on get_unstacked_mapper at the first adapter load
+    cause: vLLM 0.29 renamed it to get_rename_mapper.
+    functions: [VLLMHijack.hijack]
+    upstream: https://github.com/unslothai/unsloth-zoo/pull/1197
+    fixed_by: get_rename_mapper
+    required_for: adapter
+    checked: run
+    drop_when: verl calls get_rename_mapper.
+  - id: verl-npu-card
+    package: verl
+    diffs:
+      "==0.7.1": verl/0.7.1/npu-card.diff
+      ">=0.8.0,<=0.9.1": verl/0.8.0-0.9.1/npu-card.diff
+    symptom: The rollout fails to start in a container, where npu-smi exits with 215
+    cause: verl asks npu-smi about card 1, which the container may not have.
+    functions: [get_npu_versions]
+    upstream: https://github.com/verl-project/verl/issues/6773
+    required_for: npu-without-card-1
+    checked: run
+    drop_when: verl asks about a card that it has seen.
+  - id: verl-adapter-copy
+    package: verl
+    diffs: {">=0.7.1,<=0.8.0": verl/0.7.1-0.8.0/adapter-copy.diff}
+    symptom: An illegal memory access after the first step, with an adapter
+    cause: vLLM is given views of a transfer buffer that is then freed. The adapter must also fit in one bucket.
+    functions: [vLLMColocateWorkerExtension._update_weights]
+    upstream: https://github.com/verl-project/verl/issues/6454
+    fixed_in: 0.9.0
+    fixed_by: ".clone() for name, tensor in weights}"
+    required_for: adapter
+    checked: run
+    drop_when: verl before 0.9 is no longer a target.
+  - id: verl-trl-value-head
+    package: verl
+    diffs:
+      ">=0.6.0,<=0.7.1": verl/0.6.0-0.7.1/trl-value-head.diff
+      ">=0.8.0,<=0.9.1": verl/0.8.0-0.9.1/trl-value-head.diff
+    symptom: ImportError on AutoModelForCausalLMWithValueHead when any model is built
+    cause: verl imports the class whenever TRL is installed, and newer TRL has dropped it.
+    functions: [apply_monkey_patch]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/models/transformers/monkey_patch.py
+    required_for: trl-without-value-head
+    checked: run
+    drop_when: verl no longer needs the class.
+
+  - id: verl-metrics-append
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/metrics-append.diff}
+    symptom: A resumed run erases the earlier metrics
+    cause: The file logger opens its file for writing, not appending.
+    functions: [FileLogger.__init__]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/tracking.py
+    checked: run
+    drop_when: verl's file logger appends.
+  - id: verl-checkpoint-order
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/checkpoint-order.diff}
+    symptom: With max_actor_ckpt_to_keep=1, a kill during a save leaves nothing that resumes
+    cause: The old checkpoint is deleted before the tracker file moves to the new one.
+    <<: &save-checkpoint
+      functions: [PPOTrainer._save_checkpoint]
+      upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/trainer/ppo/v1/trainer_base.py
+      checked: run
+    drop_when: verl deletes after moving the tracker.
+  - id: verl-tracker-rename
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/tracker-rename.diff}
+    symptom: ValueError on resume, from an empty latest_checkpointed_iteration.txt
+    cause: The tracker file is truncated and then written.
+    <<: *save-checkpoint
+    drop_when: verl replaces the tracker by rename.
+  - id: verl-weight-load-hang
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/weight-load-hang.diff}
+    symptom: The trainer hangs after vLLM fails to load weights, and a BufferError hides why
+    cause: The receiver never answers the sender, and closes shared memory that is still in use.
+    functions: [BucketedWeightSender.async_send_weights, BucketedWeightReceiver.receive_weights]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/workers/rollout/vllm_rollout/bucketed_weight_transfer.py
+    checked: run
+    drop_when: verl's receiver reports its errors.
+  - id: verl-separate-logging
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/separate-logging.diff}
+    symptom: TypeError on flush when the separate trainer starts with hybrid_engine=False
+    cause: An argument of print is passed to logger.info.
+    functions: [PPOTrainerSeparateAsync._setup]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/trainer/ppo/v1/trainer_separate_async.py
+    required_for: separate-rollout
+    checked: run
+    drop_when: verl drops the argument.
+  - id: verl-value-head-attention
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/value-head-attention.diff}
+    symptom: A critic cannot be built without flash-attn
+    cause: The value head ignores attn_implementation and asks for flash_attention_2.
+    functions: [load_valuehead_model]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/model.py
+    required_for: critic-without-flash-attention
+    checked: run
+    drop_when: verl passes the configured kernel on.
