@@ -17,7 +17,7 @@ stage() { printf '\n== %s (%d min so far)\n' "$1" $((SECONDS / 60)) >&2; }
 stage "1/5 Install"
 # From a wheel there is no repository to install, and `htsr-npu launch` has set HTSR_PYTHON.
 if [[ -z ${HTSR_PYTHON:-} ]]; then
-  make_venv "$REPOSITORY/.venv" --constraints launch/constraints/cpu.txt --editable '.[cpu]'
+  bash "$LAUNCH_DIR/install.sh" cpu
   export HTSR_PYTHON=$REPOSITORY/.venv/bin/python
 fi
 

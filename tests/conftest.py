@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import harness
+from htsr_npu.data.verdicts import write_verdict_task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -30,10 +31,10 @@ def test_data():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    import tiny_model
+    from htsr_npu.models.tiny import build_tiny_model
 
     folder = tmp_path_factory.mktemp("models") / "tiny 模型, v1"
-    tiny_model.build(folder)
+    build_tiny_model(folder)
     return folder
 
 
@@ -46,7 +47,7 @@ def smolvlm():
 
 @pytest.fixture(scope="session")
 def verdict_task(tmp_path_factory):
-    return harness.write_verdict_task(tmp_path_factory.mktemp("data") / "泵 data, [v1]=it's")
+    return write_verdict_task(tmp_path_factory.mktemp("data") / "泵 data, [v1]=it's")
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +71,8 @@ def learned(tmp_path_factory, tiny_model, verdict_task):
         MAX_PIXELS=6144,
     )
     return folder, result
+
+
+@pytest.fixture(scope="session")
+def easyr1(test_data):
+    return test_data.parent / "sources" / "EasyR1"

@@ -1,17 +1,10 @@
 """Run the product as a user does, and read what it leaves."""
 
-import io
-import json
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from PIL import Image
 
 from htsr_npu.runs.metrics import REWARD, read_metrics
 
@@ -71,31 +64,6 @@ def dry_run(name, *overrides, **variables):
 
 def steps_of(folder):
     return [data for _, data in read_metrics(folder / "metrics.jsonl") if REWARD in data]
-
-
-def picture(seed, size=(96, 64)):
-    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
-
-
-def write_verdict_task(folder, plots=8, **columns):
-    """Data made elsewhere: verl's columns and no manifest. Every answer is `fault`, which a tiny model can learn."""
-    folder.mkdir(parents=True)
-    rows = []
-    for index in range(plots):
-        png = io.BytesIO()
-        picture(index, (96 + 32 * (index % 2), 64)).save(png, "PNG")
-        truth = json.dumps({"level": "L1", "length": 100, "verdict": "fault"})
-        row = {
-            "data_source": "htsr",
-            "prompt": [{"role": "user", "content": f"<image>Is it well{'?' * (1 + index % 3)}"}],
-            "images": [{"bytes": png.getvalue()}],
-            "reward_model": {"style": "rule", "ground_truth": truth},
-            "extra_info": {"index": index, "answer": '<answer>{"verdict": "fault"}</answer>'},
-        }
-        rows.append(row | columns)
-    for split in ("train", "val"):
-        pq.write_table(pa.Table.from_pylist(rows), folder / f"{split}.parquet")
-    return folder
 
 
 def changed_weights(base, trained):

@@ -29,6 +29,8 @@ def test_an_installed_copy_trains(source, tiny_model, verdict_task, tmp_path):
     (bundled,) = venv.glob("lib/*/site-packages/htsr_npu/bundled")
     assert {path.name for path in bundled.iterdir()} == {"launch", "patches", "patch_summary.yaml"}
 
+    assert "needed" in run([venv / "bin" / "htsr-npu", "apply-patches", "--check"], expect=1).stdout
+
     command = [*LOOPBACK, venv / "bin" / "htsr-npu", "launch", "grpo_cpu", *TINY_SIZES, "data.train_batch_size=4"]
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": "run", "PYTHONDONTWRITEBYTECODE": ""}
     run(command, cwd=tmp_path, RECIPE="smoke", **variables)

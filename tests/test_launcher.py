@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from harness import SCRIPTS, dry_run, htsr, run, script, write_verdict_task
-from htsr_npu.launcher.overrides import compose_config, join, text
+from harness import SCRIPTS, dry_run, htsr, run, script
+from htsr_npu.data.verdicts import write_verdict_task
+from htsr_npu.launcher.overrides import join, text
 from htsr_npu.runs.folder import RunFolder
+from htsr_npu.verl_config import compose_config
 from smi_samples import a2, machine
 
 
@@ -83,10 +85,10 @@ def test_joining_overrides():
         ([], {"RECIPE": "nothing"}, 2, "RECIPE names 'nothing'"),
         ([], {"DEVICES_PER_NODE": "all"}, 2, "DEVICES_PER_NODE"),
         ([], {"HTSR_DEVICE": "npu"}, 1, "HTSR_DEVICE=npu"),
-        (["trainer.total_epoch=1"], {}, 2, "total_epoch"),
+        (["trainer.total_epoch=1"], {}, 1, "The nearest key is trainer.total_epochs"),
         (["--fast"], {}, 2, "key=value"),
         (["data.train_batch_size=64"], {}, 1, "8 questions, fewer than one batch of 64"),
-        (["custom_reward_function.path=mine.py"], {}, 2, "Use reward.custom_reward_function.path"),
+        (["custom_reward_function.path=mine.py"], {}, 1, "Use reward.custom_reward_function.path"),
     ],
 )
 def test_a_mistake_is_named_before_anything_starts(verdict_task, tmp_path, overrides, variables, status, message):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoProcessor
 
-from harness import picture
+from htsr_npu.data.verdicts import picture
 from htsr_npu.models.loading import load_model, pixel_budget_settings
 from htsr_npu.models.sampler import Answer, Sampler
 from htsr_npu.models.tower import TowerCache, pictures_of

@@ -16,15 +16,14 @@ from harness import (
     assert_trained,
     changed_weights,
     htsr,
-    picture,
     run,
     script,
     started,
     steps_of,
     train,
-    write_verdict_task,
 )
 from htsr_npu.data.files import fingerprint
+from htsr_npu.data.verdicts import picture, write_verdict_task
 from htsr_npu.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.launch
@@ -166,8 +165,9 @@ def test_ctrl_c_ends_our_processes_and_no_others(tiny_model, verdict_task, tmp_p
             bystander.wait(0.1)
 
 
-def test_an_overlong_prompt_is_an_error_before_training(tiny_model, pump, tmp_path):
-    result = train("data.max_prompt_length=600", DATA_DIR=pump, MODEL_PATH=tiny_model, RUN_DIR=tmp_path, expect=1)
+def test_the_trainer_refuses_an_overlong_prompt_that_doctor_let_through(tiny_model, pump, tmp_path):
+    variables = {"DATA_DIR": pump, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path, "HTSR_WAIVE": "prompt-length"}
+    result = train("data.max_prompt_length=600", expect=1, **variables)
     assert "tokens, and data.max_prompt_length is 600" in result.stderr
     assert steps_of(tmp_path) == []
 

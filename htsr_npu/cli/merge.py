@@ -29,7 +29,7 @@ def merge(
     folder = RunFolder(run)
     record, shards = folder.record(), folder.shards(step)
     require_unused(out)
-    check_packages()
+    check_packages("torch", "transformers")
     base_folder = model_folder(base or (record.model_path if Path(record.model_path).is_dir() else record.model))
     typer.echo(f"Folding {shards} into {base_folder}", err=True)
 

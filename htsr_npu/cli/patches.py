@@ -7,13 +7,17 @@ from typing import Annotated
 
 import typer
 
-SiteOption = Annotated[Path | None, typer.Option(help="A folder that holds the packages. By default, this environment.")]
+SiteOption = Annotated[
+    Path | None, typer.Option(help="A folder that holds the packages. By default, this environment.")
+]
 _say = partial(typer.echo, err=True)
 
 
 def apply_patches(
     site: SiteOption = None,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if any is needed or in conflict.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; exit 1 if any is needed or in conflict.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each patch's state as JSON.")] = False,
 ) -> None:
     """Fix known faults in the installed verl, EasyR1, vLLM and vllm-ascend."""

@@ -13,7 +13,7 @@ from htsr_npu.errors import HtsrError
 MAKE_DATA = "Make data with: htsr-npu data simulate --out data/pump --series 300"
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
     if not path.is_file():
         raise HtsrError(f"{path} does not exist. A data folder holds train.parquet and val.parquet.\n{MAKE_DATA}")
     try:
@@ -22,10 +22,20 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
                 raise HtsrError(f"{path} has no column {missing[0]!r}. docs/data.md lists the columns.")
             if not parquet.metadata.num_rows:
                 raise HtsrError(f"{path} has no rows.")
-            for batch in parquet.iter_batches(columns=list(columns)):
+            present = [name for name in optional if name in parquet.schema_arrow.names]
+            for batch in parquet.iter_batches(256, columns=[*columns, *present]):
                 yield from batch.to_pylist()
     except pa.ArrowException as error:
         raise HtsrError(f"{path} is not a whole parquet file: {error}") from None
+
+
+def paths_in(files: str | Sequence[str]) -> list[Path]:
+    """verl takes one file or a list of them."""
+    return [Path(file).expanduser().absolute() for file in ([files] if isinstance(files, str) else files)]
+
+
+def count_rows(path: Path) -> int:
+    return pq.read_metadata(path).num_rows
 
 
 def fingerprint(path: Path) -> str:

@@ -25,6 +25,7 @@ class Profile(BaseModel):
     model: str
     dtype: str
     warm_start_rate: float
+    memory_gib: int = 0
     ranks_share_device: bool = False
     source: list[Path] = []
     toolkit_variable: str | None = None
@@ -76,10 +77,16 @@ def profile_for(hardware: Hardware) -> Profile:
     return load_profile(hardware.chips[0].family)
 
 
+def default_profile(hardware: Hardware) -> Profile:
+    """The hardware's profile or, where it is absent or not supported, the usual one of its kind."""
+    family = hardware.chips[0].family if hardware.chips else None
+    return load_profile(family or {"npu": "a3"}.get(hardware.kind, hardware.kind))
+
+
 def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = os.environ) -> Hardware:
     """The hardware for `ranks` ranks of `profile` on this node. Never another kind in its place."""
     if (choice := chosen_kind(environ)) not in (None, profile.kind):
-        raise HtsrError(f"This script is for {profile.title}, but HTSR_DEVICE={choice}. Unset it, or change script.")
+        raise HtsrError(f"This script is for {profile.title}, but HTSR_DEVICE={choice}.\nUnset it, or change script.")
     hardware = probe(profile.kind, environ)
     if not hardware.chips or any(chip.family != profile.name for chip in hardware.chips):
         present = detect({**environ, "HTSR_DEVICE": ""})

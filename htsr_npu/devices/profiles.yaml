@@ -1,6 +1,7 @@
 # Everything that differs between devices.
 #   kind, title     the hardware; script: the launch script to suggest for it
 #   backend         the collective backend that verl's platform uses
+#   memory_gib      a device's memory, for doctor's estimates where there is no device to ask
 #   model, dtype    the default model, and the type that it computes in
 #   warm_start_rate the learning rate that suits that model
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
@@ -51,6 +52,7 @@ cuda:
   title: NVIDIA GPUs
   script: grpo_h100
   backend: nccl
+  memory_gib: 80
   model: &qwen Qwen/Qwen3-VL-8B-Instruct
   dtype: bfloat16
   warm_start_rate: 1.0e-4
@@ -71,6 +73,7 @@ a2: &ascend
   title: Ascend A2 NPUs (910B1 to 910B4)
   script: grpo_a2
   backend: hccl
+  memory_gib: 64
   model: *qwen
   dtype: bfloat16
   warm_start_rate: 1.0e-4

@@ -1,26 +1,31 @@
 """From a launch script's settings to a supervised `verl.trainer.main_ppo`."""
 
+import math
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from htsr_npu.data.files import MAKE_DATA
+from htsr_npu.data.files import MAKE_DATA, paths_in
 from htsr_npu.devices import Hardware, Profile, require_hardware
+from htsr_npu.devices.detect import probe
+from htsr_npu.doctor import Finding, Situation, examine
 from htsr_npu.errors import UsageError
 from htsr_npu.launcher import preflight
 from htsr_npu.launcher.environment import process_environment, run_variables
-from htsr_npu.launcher.overrides import compose_config, join, text, under
+from htsr_npu.launcher.overrides import join, text, under
 from htsr_npu.launcher.progress import GrpoProgress, say
-from htsr_npu.launcher.record import installed_versions, open_run
+from htsr_npu.launcher.record import describe_file, installed_versions, open_run
 from htsr_npu.launcher.supervise import supervise
-from htsr_npu.models.hub import model_folder
+from htsr_npu.models.hub import local_folder, model_folder
 from htsr_npu.runs.folder import Device, RunFolder, RunRecord
 from htsr_npu.task.card import Card
+from htsr_npu.verl_config import compose_config
 
 # Stands in for DATA_DIR in a dry run.
 NO_DATA = Path("/DATA_DIR")
@@ -71,6 +76,16 @@ class Launch:
             self.trailing,
         )
 
+    @property
+    def has_data(self) -> bool:
+        return self.data is not None or any(each.lstrip("+").startswith("data.train_files=") for each in self.trailing)
+
+    def examine(self, waived: Sequence[str] = (), environment_only: bool = False) -> list[Finding]:
+        renumbered = probe(self.profile.kind, os.environ).renumbered
+        overrides = self.overrides(run_variables(self.profile, self.run, self.nodes, self.ranks, renumbered))
+        waived = [*waived, *os.environ.get("HTSR_WAIVE", "").replace(",", " ").split()]
+        return examine(Situation(self.profile, overrides, self.has_data), waived, environment_only)
+
 
 def dry_run(launch: Launch) -> None:
     variables = run_variables(launch.profile, launch.run, launch.nodes, launch.ranks)
@@ -83,36 +98,28 @@ def dry_run(launch: Launch) -> None:
         say(f"{name}={shlex.quote(value)}")
 
 
-def train(launch: Launch) -> None:
+def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> None:
     profile, run = launch.profile, launch.run
     hardware = require_hardware(profile, 1)
-    if launch.data is None and not any(
-        override.lstrip("+").startswith("data.train_files=") for override in launch.trailing
-    ):
+    if not launch.has_data:
         raise UsageError(f"DATA_DIR is not set. Set it to a folder with train.parquet and val.parquet.\n{MAKE_DATA}")
+    preflight.check_run_folder(run)
+    findings = launch.examine()
+    preflight.act_on(findings, quiet)
 
     # Trailing overrides may change the model, the data or the ranks, so read them from the composed config.
     config = compose_config("ppo_trainer", launch.overrides({}))
-    ranks = config.trainer.n_gpus_per_node
-    if ranks > len(hardware.chips):
-        require_hardware(profile, ranks)
-    preflight.check_run_folder(run)
-    ours = config.reward.custom_reward_function.path == preflight.OUR_REWARD
-    train_files, val_files = (
-        [preflight.check_data(path, scored_by_us=ours) for path in _paths(files)]
-        for files in (config.data.train_files, config.data.val_files)
-    )
-    rows = sum(file.rows for file in train_files)
-    preflight.check_settings(config, rows)
-    rollout = config.actor_rollout_ref.rollout.name
-    preflight.check_packages(*(["vllm"] if rollout == "vllm" else []))
+    ranks, model = config.trainer.n_gpus_per_node, config.actor_rollout_ref.model.path
     variables = run_variables(profile, run, config.trainer.nnodes, ranks, hardware.renumbered)
     env = process_environment(profile, variables)
-    for name in sorted(os.environ.keys() & profile.unset):
-        say(f"note: {name} does not work with {profile.title}, and is unset for this run")
-    model = config.actor_rollout_ref.model.path
-    folder = model_folder(model)
-    preflight.check_model(folder, rollout)
+    if (folder := local_folder(model)) is None:
+        folder = model_folder(model)
+        # Some checks need the model's own config and tokenizer.
+        preflight.act_on([finding for finding in launch.examine() if finding not in findings], quiet)
+    train_files, val_files = (
+        list(map(describe_file, paths_in(config.data[key]))) for key in ("train_files", "val_files")
+    )
+    rows = sum(file.rows for file in train_files)
 
     steps, epochs = _duration(config, rows)
     settled = [f"actor_rollout_ref.model.path={text(folder)}", f"trainer.total_epochs={epochs}"]
@@ -132,10 +139,14 @@ def train(launch: Launch) -> None:
     data = Path(train_files[0].path).parent
     open_run(run, record, compose_config("ppo_trainer", overrides), overrides, Card.read(data))
 
+    command = [sys.executable, "-m", "verl.trainer.main_ppo", *overrides]
+    if quiet:
+        supervise(command, env, run, lambda *_: None, seconds)
+        return
     say(f"Training {model} on {hardware}: {rows} questions, {steps} steps. Starting Ray; the log is {run.log}")
     warm_start = shlex.join(["htsr-npu", "warm-start", "--data", str(data), "--model", model, "--out", "models/warm"])
     progress = GrpoProgress(steps, warm_start)
-    supervise([sys.executable, "-m", "verl.trainer.main_ppo", *overrides], env, run, progress)
+    supervise(command, env, run, progress, seconds)
     if len(progress.validations) > 1:
         print(f"Validation reward: {progress.validations[0]:.3f} before, {progress.validations[-1]:.3f} after")
     if run.saved_steps():
@@ -149,14 +160,10 @@ def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int
     )
 
 
-def _paths(files: str | list[str]) -> list[Path]:
-    return [Path(file).expanduser().absolute() for file in ([files] if isinstance(files, str) else files)]
-
-
 def _duration(config: DictConfig, rows: int) -> tuple[int, int]:
     """Steps and epochs. verl stops at whichever ends first, and saves at the end only if that is the steps."""
     if config.data.train_max_samples > 0:
         rows = min(rows, config.data.train_max_samples)
-    per_epoch = rows // config.data.train_batch_size
+    per_epoch = max(1, rows // config.data.train_batch_size)
     steps = config.trainer.total_training_steps or per_epoch * config.trainer.total_epochs
     return steps, -(-steps // per_epoch)

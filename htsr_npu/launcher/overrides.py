@@ -1,18 +1,12 @@
-"""Hydra overrides: write them, join them, and compose them against verl's config without importing verl."""
+"""Hydra overrides: write them and join them."""
 
 import re
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.errors import UsageError
 
 _OVERRIDE = re.compile(r"(~|\+{0,2})([\w.@/-]+)(=.*)?", re.DOTALL)
 
@@ -46,18 +40,3 @@ def join(*layers: Iterable[str]) -> list[str]:
             sign = "++"
         joined[key] = sign + key + value
     return list(joined.values())
-
-
-def compose_config(name: str, overrides: list[str]) -> DictConfig:
-    """The resolved config that verl's entry point `name` will see."""
-    spec = find_spec("verl")
-    if spec is None or spec.origin is None:
-        raise HtsrError("verl is not installed in this environment. docs/install.md has the command for each device.")
-    try:
-        with initialize_config_dir(str(Path(spec.origin).parent / "trainer" / "config"), version_base=None):
-            config = compose(name, overrides)
-        # On a copy: resolving in place would unescape a literal `${`, which the next read would take for a reference.
-        OmegaConf.to_container(config, resolve=True)
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UsageError(f"verl does not accept these settings.\n{error}") from None
-    return config

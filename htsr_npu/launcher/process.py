@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,12 @@ class Stopped(HtsrError):
     def __init__(self, number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}. Checkpoints saved so far are kept.")
         self.exit_code = 128 + number
+
+
+def torchrun(ranks: int) -> list[str]:
+    """The start of a command that runs on each rank of this node, meeting on loopback."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *meeting]
 
 
 @contextmanager

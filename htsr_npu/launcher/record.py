@@ -3,10 +3,12 @@
 import platform
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.data.files import count_rows, fingerprint
+from htsr_npu.runs.folder import DataFile, RunFolder, RunRecord
 from htsr_npu.staging import replace_text
 from htsr_npu.task.card import Card
 
@@ -19,6 +21,10 @@ def installed_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def describe_file(path: Path) -> DataFile:
+    return DataFile(path=str(path), rows=count_rows(path), sha256=fingerprint(path))
 
 
 def open_run(run: RunFolder, record: RunRecord, config: DictConfig, overrides: list[str], card: Card) -> None:

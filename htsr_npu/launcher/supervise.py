@@ -1,9 +1,11 @@
 """Follow a training process through its log and metrics until it ends."""
 
+import math
 import os
 import re
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,10 +24,15 @@ _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?\w*(?:Error|Exception)(?:\(\w+\))?: \S.*
 
 
 def supervise(
-    command: Sequence[str], env: Mapping[str, str], run: RunFolder, on_metrics: Callable[[int, dict[str, Any]], None]
+    command: Sequence[str],
+    env: Mapping[str, str],
+    run: RunFolder,
+    on_metrics: Callable[[int, dict[str, Any]], None],
+    seconds: float = math.inf,
 ) -> None:
     """Return if the process succeeds. Its output goes to the run's log and, with VERBOSE=1, to the terminal."""
     metrics = MetricsReader(run.metrics)
+    deadline = time.monotonic() + seconds
     recent: deque[str] = deque(maxlen=300)
     with process_tree(command, env, run.log) as child, run.log.open(encoding="utf-8", errors="replace") as log:
         unfinished, swallowed = "", False
@@ -38,6 +45,8 @@ def supervise(
             recent.extend(_DECORATION.sub("", line) for line in lines)
             for step, data in metrics.new_entries():
                 on_metrics(step, data)
+            if time.monotonic() > deadline:
+                raise _failure(f"It did not finish in {seconds:.0f} s", recent, run)
             # One poll later than the message, so that its traceback has arrived.
             if swallowed:
                 raise _failure("A reward or rollout raised an error", recent, run)

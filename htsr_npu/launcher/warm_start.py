@@ -1,6 +1,5 @@
 """A short supervised LoRA run on a dataset's worked answers, with verl's SFT trainer."""
 
-import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,15 @@ from htsr_npu.errors import HtsrError
 from htsr_npu.launcher import preflight
 from htsr_npu.launcher.environment import process_environment, run_variables
 from htsr_npu.launcher.grpo import describe_device
-from htsr_npu.launcher.overrides import compose_config, join, text, under
+from htsr_npu.launcher.overrides import join, text, under
+from htsr_npu.launcher.process import torchrun
 from htsr_npu.launcher.progress import number, say
-from htsr_npu.launcher.record import installed_versions, open_run
+from htsr_npu.launcher.record import describe_file, installed_versions, open_run
 from htsr_npu.launcher.supervise import supervise
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.task.card import Card
+from htsr_npu.verl_config import compose_config
 
 ANSWERS_PER_RANK = 4
 SETTINGS = [
@@ -56,7 +57,7 @@ def warm_start(
     for index, row in enumerate(read_rows(path, ["extra_info"])):
         if not (row["extra_info"] or {}).get("answer"):
             raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
-    train_file = preflight.check_data(path, scored_by_us=False)
+    train_file = describe_file(path)
     preflight.check_packages()
     variables = run_variables(profile, run, 1, ranks, hardware.renumbered)
     env = process_environment(profile, variables)
@@ -106,6 +107,4 @@ def warm_start(
             say(f"step {step}/{steps}  loss {number(values['train/loss'])}")
 
     say(f"Warming up {model} on {hardware}: {steps} steps. The log is {run.log}")
-    torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--rdzv-backend=c10d"]
-    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    supervise([sys.executable, *torchrun, *loopback, "-m", "verl.trainer.sft_trainer", *overrides], env, run, report)
+    supervise([*torchrun(ranks), "-m", "verl.trainer.sft_trainer", *overrides], env, run, report)

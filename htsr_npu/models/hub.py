@@ -21,18 +21,47 @@ REMEDY = (
 
 def model_folder(model: str) -> Path:
     """A folder, or a model that was fetched before, is used without any network."""
+    return local_folder(model) or _whole(
+        _from_modelscope(model) if _hub() == "modelscope" else _from_hugging_face(model)
+    )
+
+
+def local_folder(model: str) -> Path | None:
+    """None for a hub's model that has not been fetched."""
     path = Path(model).expanduser()
-    if not path.is_dir():
-        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*/[\w.-]+", model, re.ASCII):
-            raise HtsrError(f"The model {model} is neither a folder nor a hub name such as Qwen/Qwen3-VL-8B-Instruct.")
-        hubs = {"huggingface": _from_hugging_face, "modelscope": _from_modelscope}
-        hub = os.environ.get("MODEL_HUB", "").lower() or "huggingface"
-        if hub not in hubs:
-            raise UsageError(f"MODEL_HUB is {hub!r}. Set it to {' or '.join(hubs)}.")
-        path = hubs[hub](model)
-    if missing := _missing_file(path):
-        raise HtsrError(f"{path} is not a whole model: it has no {missing}. `htsr-npu merge` makes one from a run.")
-    return path.absolute()
+    if path.is_dir():
+        return _whole(path)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*/[\w.-]+", model, re.ASCII):
+        raise HtsrError(f"The model {model} is neither a folder nor a hub name such as Qwen/Qwen3-VL-8B-Instruct.")
+    cached = _modelscope_folder(model) if _hub() == "modelscope" else _hugging_face_folder(model)
+    return cached if cached and not _missing_file(cached) else None
+
+
+def _hub() -> str:
+    hub = os.environ.get("MODEL_HUB", "").lower() or "huggingface"
+    if hub not in ("huggingface", "modelscope"):
+        raise UsageError(f"MODEL_HUB is {hub!r}. Set it to huggingface or modelscope.")
+    return hub
+
+
+def _whole(folder: Path) -> Path:
+    if missing := _missing_file(folder):
+        raise HtsrError(f"{folder} is not a whole model: it has no {missing}. `htsr-npu merge` makes one from a run.")
+    return folder.absolute()
+
+
+def _hugging_face_folder(name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError as error:
+        raise HtsrError(f"The model {name} is neither a folder nor a hub name: {error}") from None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _modelscope_folder(name: str) -> Path:
+    return Path(os.environ.get("MODELSCOPE_CACHE", "~/.cache/modelscope")).expanduser() / "htsr-npu" / name
 
 
 def _missing_file(folder: Path) -> str | None:
@@ -43,11 +72,8 @@ def _missing_file(folder: Path) -> str | None:
 
 
 def _from_hugging_face(name: str) -> Path:
-    from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import constants, snapshot_download
 
-    config = try_to_load_from_cache(name, "config.json")
-    if isinstance(config, str) and not _missing_file(Path(config).parent):
-        return Path(config).parent
     if constants.HF_HUB_OFFLINE:
         raise HtsrError(f"{name} is not a folder and not in the cache, and HF_HUB_OFFLINE is set.\n{REMEDY}")
     _require_reachable(name, constants.ENDPOINT)
@@ -63,14 +89,10 @@ def _from_modelscope(name: str) -> Path:
     except ImportError:
         raise HtsrError("MODEL_HUB=modelscope needs its client: pip install modelscope") from None
 
-    cache = Path(os.environ.get("MODELSCOPE_CACHE", "~/.cache/modelscope")).expanduser()
-    folder = cache / "htsr-npu" / name
-    if not _missing_file(folder):
-        return folder
     endpoint = os.environ.get("MODELSCOPE_ENDPOINT", "https://www.modelscope.cn")
     _require_reachable(name, endpoint)
     try:
-        return Path(snapshot_download(name, local_dir=str(folder), ignore_patterns=UNUSED_FILES))
+        return Path(snapshot_download(name, local_dir=str(_modelscope_folder(name)), ignore_patterns=UNUSED_FILES))
     except Exception as error:
         raise _not_fetched(name, endpoint, error) from None
 

@@ -62,14 +62,16 @@ class Journal:
                 f"{self.path} is damaged or from a newer htsr-npu. Reinstall the patched packages, and delete it."
             ) from None
         self.files, self._unfinished = (
-            {site / name: change for name, change in changes.items()} for changes in (contents.files, contents.unfinished)
+            {site / name: change for name, change in changes.items()}
+            for changes in (contents.files, contents.unfinished)
         )
 
     def commit(self, new: Mapping[Path, Content], files: dict[Path, Change]) -> None:
         """Give the files in `new` their contents, and make `files` the record."""
         try:
             self._unfinished = {
-                file: Change(before=Content.of(file), after_sha256=sha256(content.data)) for file, content in new.items()
+                file: Change(before=Content.of(file), after_sha256=sha256(content.data))
+                for file, content in new.items()
             }
             self._save()
             for file, content in new.items():
@@ -107,10 +109,16 @@ class Journal:
             return
         # Relative where they can be, so that an environment can be moved or copied.
         files, unfinished = (
-            {str(file.relative_to(self.site) if file.is_relative_to(self.site) else file): c for file, c in each.items()}
+            {
+                str(file.relative_to(self.site) if file.is_relative_to(self.site) else file): c
+                for file, c in each.items()
+            }
             for each in (self.files, self._unfinished)
         )
-        _stage(self.path, Content(data=_Contents(files=files, unfinished=unfinished).model_dump_json().encode(), mode=0o644))
+        _stage(
+            self.path,
+            Content(data=_Contents(files=files, unfinished=unfinished).model_dump_json().encode(), mode=0o644),
+        )
         _staged(self.path).replace(self.path)
 
 

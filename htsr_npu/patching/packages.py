@@ -59,7 +59,7 @@ class Site:
     def _find(self, name: str) -> Package | None:
         module = MODULES.get(name, name.replace("-", "_"))
         installed = next(iter(metadata.distributions(name=name, path=list(map(str, self._paths)))), None)
-        origin = json.loads(installed and installed.read_text("direct_url.json") or "{}")
+        origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
         editable = [Path(unquote(urlparse(origin["url"]).path))] if origin.get("dir_info", {}).get("editable") else []
         for path in (*self._paths, *editable):
             if (path / module / "__init__.py").is_file():

@@ -4,18 +4,20 @@
 source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 
 launch() {
-  local recipe recipes setting settings=()
+  local recipe recipes settings
   IFS=', ' read -ra recipes <<<"${RECIPE:-}"
   for recipe in ${recipes[@]+"${recipes[@]}"}; do
     load_recipe "$recipe"
   done
-  for setting in "${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" \
-    "${ALGORITHM[@]}" "${TRAINER[@]}"; do
-    settings+=("--setting=$setting")
-  done
+  settings=("${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" "${ALGORITHM[@]}" "${TRAINER[@]}")
+  # doctor and selftest read a script's settings this way.
+  if [[ -n ${HTSR_DESCRIBE:-} ]]; then
+    printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${settings[@]}"
+    return
+  fi
   find_python
-  export DEVICES_PER_NODE
-  exec "$HTSR_PYTHON" -m htsr_npu run-script --script "$(basename "$0" .sh)" --profile "$PROFILE" "${settings[@]}" -- "$@"
+  exec "$HTSR_PYTHON" -m htsr_npu run-script --script "$(basename "$0" .sh)" --profile "$PROFILE" \
+    --ranks "$DEVICES_PER_NODE" "${settings[@]/#/--setting=}" -- "$@"
 }
 
 # A recipe is a fragment that appends to the arrays: one of ours by name, or the user's own by path.

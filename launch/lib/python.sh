@@ -14,11 +14,19 @@ find_python() {
       return
     fi
   done
-  echo "error: no Python here has htsr-npu. Activate its environment, or run: pip install -e '$REPOSITORY'" >&2
+  echo "error: no Python here has htsr-npu. Activate its environment, or run: bash '$LAUNCH_DIR/install.sh' ascend|cuda|cpu" >&2
   exit 1
 }
 
-# make_venv FOLDER UV_INSTALL_ARGUMENT...: does nothing if neither they nor our requirements have changed.
+install_stack() {
+  local python
+  python=$(supported_python)
+  "$python" -c 'import sys; sys.path.insert(0, sys.argv.pop(1)); from htsr_npu.stacks.install import main; main()' \
+    "$REPOSITORY" "$@"
+}
+
+# make_venv FOLDER UV_INSTALL_ARGUMENT...: for the tests' and benchmarks' other environments.
+# It does nothing if neither they nor our requirements have changed.
 make_venv() {
   local venv=$1 stamp
   shift

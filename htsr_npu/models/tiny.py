@@ -1,6 +1,6 @@
 """A random model of the Qwen3-VL architecture, with a tokenizer and a processor, small enough to train in seconds."""
 
-import sys
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -34,7 +34,7 @@ CHAT_TEMPLATE = (
 CLAIMS = [f'<answer>{{"verdict": "{verdict}"}}{" " * n}</answer>' for verdict in ("normal", "fault") for n in range(12)]
 
 
-def build(folder):
+def build_tiny_model(folder: Path, head_size: int = 32) -> None:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -47,30 +47,30 @@ def build(folder):
     config = Qwen3VLConfig(
         text_config={
             "vocab_size": len(tokenizer),
-            "hidden_size": 64,
+            "hidden_size": 2 * head_size,
             "intermediate_size": 128,
             "num_hidden_layers": 2,
             "num_attention_heads": 2,
             "num_key_value_heads": 1,
-            "head_dim": 32,
+            "head_dim": head_size,
             "max_position_embeddings": 4096,
-            "initializer_range": 0.1,
+            "initializer_range": 0.8 / (2 * head_size) ** 0.5,
             "rope_parameters": {
                 "rope_type": "default",
                 "rope_theta": 10000.0,
-                "mrope_section": [6, 5, 5],
+                "mrope_section": [6 * head_size // 32, 5 * head_size // 32, 5 * head_size // 32],
                 "mrope_interleaved": True,
             },
         },
         vision_config={
             "depth": 2,
-            "hidden_size": 64,
+            "hidden_size": 2 * head_size,
             "intermediate_size": 64,
             "num_heads": 2,
-            "out_hidden_size": 64,
+            "out_hidden_size": 2 * head_size,
             "num_position_embeddings": 64,
             "deepstack_visual_indexes": [0],
-            "initializer_range": 0.1,
+            "initializer_range": 0.8 / (2 * head_size) ** 0.5,
         },
         image_token_id=token("<|image_pad|>"),
         video_token_id=token("<|video_pad|>"),
@@ -85,7 +85,3 @@ def build(folder):
     # The sizes of the released Qwen3-VL processor.
     images = Qwen2VLImageProcessor(patch_size=16, size={"shortest_edge": 65536, "longest_edge": 16777216})
     Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), chat_template=CHAT_TEMPLATE).save_pretrained(folder)
-
-
-if __name__ == "__main__":
-    build(sys.argv[1])

@@ -1,0 +1,56 @@
+"""`htsr-npu doctor`."""
+
+import json
+import os
+from dataclasses import asdict
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli.launch import Overrides
+from htsr_npu.errors import UsageError
+
+
+class Kind(str, Enum):
+    npu = "npu"
+    cuda = "cuda"
+    cpu = "cpu"
+
+
+DeviceOption = Annotated[Kind | None, typer.Option(case_sensitive=False, help="By default, this machine's.")]
+
+
+def doctor(
+    device: DeviceOption = None,
+    script: Annotated[str | None, typer.Option(help="A launch script. By default, the device's.")] = None,
+    waive: Annotated[
+        list[str] | None, typer.Option(help="A finding's id. HTSR_WAIVE takes several, with commas.")
+    ] = None,
+    environment_only: Annotated[bool, typer.Option("--environment-only", help="Leave out settings and data.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check the environment, the settings and the data, without starting anything. Exits 1 on an error."""
+    from dataclasses import replace
+
+    from htsr_npu.devices import default_profile, detect
+    from htsr_npu.launcher.scripts import read_script
+
+    if device or script:
+        # The command line says which device is meant, whatever the variable does.
+        os.environ.pop("HTSR_DEVICE", None)
+    hardware = detect({**os.environ, "HTSR_DEVICE": device.value} if device else os.environ)
+    launch = read_script(script or default_profile(hardware).script, overrides or [])
+    if device and launch.profile.kind != device.value:
+        raise UsageError(f"{script} is for {launch.profile.title}, not for --device {device.value}.")
+    if not script and not os.environ.get("DEVICES_PER_NODE") and hardware.chips:
+        launch = replace(launch, ranks=min(launch.ranks, len(hardware.chips)))
+
+    findings = launch.examine(waive or [], environment_only)
+    if as_json:
+        print(json.dumps({"findings": [asdict(finding) for finding in findings]}, ensure_ascii=False))
+    else:
+        print(*sorted(findings, key=lambda finding: ["ok", "warning", "error"].index(finding.level)), sep="\n")
+    if any(finding.level == "error" for finding in findings):
+        raise typer.Exit(1)

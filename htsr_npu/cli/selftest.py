@@ -1,0 +1,31 @@
+"""`htsr-npu selftest`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli.doctor import DeviceOption
+
+
+def selftest(
+    device: DeviceOption = None,
+    devices: Annotated[int | None, typer.Option(min=1, help="How many to use. By default, two if there are.")] = None,
+    out: Annotated[Path, typer.Option(help="The report, to attach to a bug report.")] = Path("htsr-selftest.json"),
+    as_json: Annotated[bool, typer.Option("--json", help="Also print the report.")] = False,
+) -> None:
+    """Train a tiny model on this machine's hardware, and check each stage. Takes minutes, and no download."""
+    from htsr_npu.selftest import run_selftest
+    from htsr_npu.staging import replace_text
+
+    if device:
+        os.environ["HTSR_DEVICE"] = device.value
+    out.parent.mkdir(parents=True, exist_ok=True)
+    report = run_selftest(devices)
+    replace_text(out, report.to_json())
+    typer.echo(f"{report.summary()} Wrote {out}", err=as_json)
+    if as_json:
+        print(report.to_json())
+    if not report.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,38 @@
+"""Checks of an environment and a run's settings. None imports torch, verl or vLLM, which may be broken."""
+
+from collections.abc import Collection
+
+from htsr_npu.doctor import capacity, data, rollout, settings, sizes, software
+from htsr_npu.doctor.finding import Finding
+from htsr_npu.doctor.situation import Situation
+
+__all__ = ["Finding", "Situation", "examine"]
+
+ENVIRONMENT_CHECKS = (
+    software.hardware,
+    software.host,
+    software.versions,
+    software.modules,
+    software.patches,
+    software.variables,
+)
+RUN_CHECKS = (
+    settings.keys,
+    settings.ignored,
+    settings.training,
+    settings.ascend,
+    rollout.engine,
+    rollout.adapter,
+    sizes.divisions,
+    data.files,
+    capacity.device_memory,
+    capacity.host_memory,
+    capacity.disk,
+    capacity.shared_memory,
+)
+
+
+def examine(situation: Situation, waived: Collection[str] = (), environment_only: bool = False) -> list[Finding]:
+    checks = ENVIRONMENT_CHECKS + (() if environment_only else RUN_CHECKS)
+    findings = [finding for check in checks for finding in check(situation)]
+    return [finding.waived() if finding.id in waived else finding for finding in findings]

@@ -1,0 +1,137 @@
+"""Estimates of memory and disk. docs/doctor.md gives the method. None has been measured on an accelerator."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+
+from htsr_npu.doctor.finding import Finding, Findings, error, ok, warning
+from htsr_npu.doctor.shape import Shape
+from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
+from htsr_npu.stacks import host
+
+GIB = 1 << 30
+PROCESS_BYTES = 0.6 * GIB
+SHARED_PROCESSES = 6
+SHARED_MEMORY = Path("/dev/shm")
+SMALLEST_SHARED_MEMORY = GIB
+
+
+def _trained(run: Situation, shape: Shape) -> int:
+    adapters = run.lora_rank * shape.layers * (11 * shape.width + 3 * shape.feed_forward)
+    return adapters or shape.parameters
+
+
+def _state(run: Situation, shape: Shape) -> float:
+    """Over all ranks: float32 weights and, for those that are trained, a gradient and two moments."""
+    return 4 * shape.parameters + 12 * _trained(run, shape)
+
+
+def _activations(run: Situation, shape: Shape, width: int) -> float:
+    length = run.get("data.max_prompt_length", 0) + run.get("data.max_response_length", 0)
+    tokens = length * run.get(f"{ACTOR}.ppo_micro_batch_size_per_gpu", 1)
+    if run.get(f"{ACTOR}.use_dynamic_bsz"):
+        tokens = run.get(f"{ACTOR}.ppo_max_token_len_per_gpu", tokens)
+    layer = 10 * shape.width + 4 * shape.feed_forward
+    checkpointed = run.get(f"{MODEL}.enable_gradient_checkpointing", True)
+    kept = shape.layers * shape.width + layer if checkpointed else shape.layers * layer
+    return tokens * (width * kept + 10 * shape.vocabulary)
+
+
+def _bucket(run: Situation) -> int:
+    return run.get(f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes", 2048) << 20
+
+
+def _compare(id: str, what: str, needed: float, available: float, remedy: str) -> Finding:
+    message = f"{what} needs an estimated {needed / GIB:.1f} of {available / GIB:.0f} GiB"
+    return ok(id, message) if needed <= available else warning(id, f"{message}.", remedy)
+
+
+def device_memory(run: Situation) -> Findings:
+    if (shape := run.shape) is None or run.profile.ranks_share_device:
+        return
+    total = min(
+        (chip.memory_mib << 20 for chip in run.hardware.chips if chip.memory_mib), default=run.profile.memory_gib * GIB
+    )
+    state = _state(run, shape) / max(1, run.world)
+    needed = state + 2 * shape.vocabulary * shape.width + _activations(run, shape, 2)
+    yield _compare(
+        "memory-training",
+        "Training on a device",
+        needed,
+        total,
+        f"Lower {ACTOR}.ppo_micro_batch_size_per_gpu, or use more devices.",
+    )
+    if not run.uses_vllm:
+        return
+    share = run.get(f"{ROLLOUT}.gpu_memory_utilization", 0.5) * total
+    cache = 4 * shape.layers * shape.kv_heads * shape.head_size * run.get(f"{ROLLOUT}.max_model_len", 0)
+    needed = (2 * shape.parameters + cache) / max(1, run.tensor_parallel) + 2 * GIB
+    yield _compare(
+        "memory-vllm",
+        "vLLM, within its share,",
+        needed,
+        share,
+        f"Raise {ROLLOUT}.gpu_memory_utilization or tensor_model_parallel_size.",
+    )
+    resident = 0 if run.get(f"{ACTOR}.fsdp_config.param_offload") else state
+    yield _compare(
+        "memory-sampling",
+        "Sampling on a device",
+        share + resident + _bucket(run),
+        total,
+        f"Set {ACTOR}.fsdp_config.param_offload=True, or lower vLLM's share.",
+    )
+
+
+def host_memory(run: Situation) -> Findings:
+    if (shape := run.shape) is None or not run.hardware.chips:
+        return
+    needed = PROCESS_BYTES * (SHARED_PROCESSES + 2 * run.ranks)
+    if run.profile.ranks_share_device:
+        needed += _state(run, shape) + run.ranks * (8 * shape.parameters + _activations(run, shape, 4))
+    else:
+        # The first rank loads the whole model, and a sleeping vLLM keeps its weights on the host.
+        needed += _state(run, shape) + 2 * shape.parameters * run.ranks / max(1, run.tensor_parallel)
+    remedy = "Use fewer ranks on a node, a smaller micro-batch or more tensor parallelism."
+    yield _compare("memory-host", "The host", needed, psutil.virtual_memory().total, remedy)
+
+
+def disk(run: Situation) -> Findings:
+    folder = Path(run.get("trainer.default_local_dir", ".")).absolute()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if (shape := run.shape) is None:
+        return
+    whole = 0 if run.lora_rank and run.get(f"{ACTOR}.checkpoint.save_lora_only") else 4 * shape.parameters
+    size, free = whole + 12 * _trained(run, shape), shutil.disk_usage(existing).free
+    message = f"A checkpoint takes about {size / GIB:.2f} GiB, and {existing} has {free / GIB:.1f} free"
+    if free > 5 * size + GIB:
+        yield ok("disk", message)
+    else:
+        level = error if free < size and run.get("trainer.save_freq", -1) > 0 else warning
+        yield level("disk", f"{message}.", "Make room, or set RUN_DIR to another disk.")
+
+
+def shared_memory(run: Situation) -> Findings:
+    through_host = run.profile.kind == "cpu"
+    if run.stack.ipc_driver and run.hardware.chips:
+        through_host = host.older(host.driver_version(run.stack.kind), run.stack.ipc_driver)
+    through_host = through_host and run.uses_vllm
+    if (
+        run.uses_vllm
+        and not run.sends_adapter
+        and run.shape
+        and 4 * run.shape.vocabulary * run.shape.width > _bucket(run)
+    ):
+        megabytes = 1 << (4 * run.shape.vocabulary * run.shape.width >> 20).bit_length()
+        remedy = f"Set {ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes={megabytes}"
+        yield (error if through_host else warning)(
+            "weight-bucket", "The float32 embedding does not fit in a transfer bucket.", remedy
+        )
+    free = shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else 0
+    needed = _bucket(run) * run.ranks if through_host else SMALLEST_SHARED_MEMORY
+    if free < needed:
+        message = f"{SHARED_MEMORY} has {free / GIB:.1f} GiB free, and the run needs {needed / GIB:.0f}."
+        yield (error if through_host else warning)(
+            "shared-memory", message, "Start the container with --ipc=host or a larger --shm-size."
+        )

@@ -1,0 +1,123 @@
+"""Compose overrides against verl's config, setting aside those that verl would reject or never read."""
+
+import ast
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.patching.packages import Package
+from htsr_npu.verl_config import compose_config
+
+# Sections whose keys verl passes on without looking at them.
+PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue")
+
+
+@dataclass
+class Composition:
+    """Unless `whole`, verl's config could not be read and `config` holds the overrides alone."""
+
+    config: DictConfig
+    whole: bool
+    unknown: dict[str, str] = field(default_factory=dict)
+    problem: str = ""
+
+
+def compose_leniently(verl: Package | None, overrides: list[str]) -> Composition:
+    unknown: dict[str, str] = {}
+    try:
+        if verl is None:
+            return Composition(_alone(overrides), whole=False)
+        configs = verl.folder / "trainer" / "config"
+        keys = {override: re.split("=", override.lstrip("+~"))[0] for override in overrides}
+        groups = [each for each, key in keys.items() if re.search("[@/]", key) or (configs / key).is_dir()]
+        base = OmegaConf.to_container(compose_config("ppo_trainer", groups, verl.folder))
+        for override, key in keys.items():
+            if override not in groups and (remedy := _remedy(verl.folder, base, key, override.startswith("+"))):
+                unknown[key] = remedy
+        known = [override for override, key in keys.items() if key not in unknown]
+        return Composition(compose_config("ppo_trainer", known, verl.folder), True, unknown)
+    except HtsrError as error:
+        return Composition(_alone(overrides), False, unknown, str(error))
+
+
+def _alone(overrides: list[str]) -> DictConfig:
+    config, parser = OmegaConf.create(), OverridesParser.create()
+    for text in overrides:
+        try:
+            (override,) = parser.parse_overrides([text])
+        except HydraException:
+            continue
+        if not override.is_delete() and not override.is_sweep_override():
+            OmegaConf.update(config, override.key_or_group, override.value())
+    return config
+
+
+def _remedy(verl: Path, base: Any, key: str, added: bool) -> str | None:
+    """None for a key that verl will read."""
+    if key.startswith(PASSED_ON):
+        return None
+    section, parts = base, key.split(".")
+    while parts and isinstance(section, dict) and parts[0] in section:
+        section = section[parts.pop(0)]
+    if not parts or isinstance(section, list):
+        return None
+    if not section or _is_read(verl, section, parts[0]):
+        return None if added else f"verl reads it, but its config file lacks it. Write +{key}"
+    candidates = list(_keys(base))
+    same_name = [each for each in candidates if each.endswith(f".{key.rpartition('.')[2]}")]
+    nearest = difflib.get_close_matches(key, candidates, n=1, cutoff=0.9) or difflib.get_close_matches(
+        key, same_name or candidates, n=1, cutoff=0
+    )
+    return f"The nearest key is {nearest[0]}"
+
+
+def _keys(section: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in section.items():
+        yield f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")
+
+
+def _is_read(verl: Path, section: Any, name: str) -> bool:
+    if not isinstance(section, dict):
+        return False
+    if target := section.get("_target_"):
+        return name in _fields(verl, target.rpartition(".")[2])
+    return name in _names_looked_up(verl)
+
+
+def _fields(verl: Path, class_name: str) -> set[str]:
+    definition = _config_classes(verl).get(class_name)
+    if definition is None:
+        return set()
+    inherited = [_fields(verl, base.id) for base in definition.bases if isinstance(base, ast.Name)]
+    return annotated_names(definition).union(*inherited)
+
+
+def annotated_names(definition: ast.ClassDef) -> set[str]:
+    return {ast.unparse(line.target) for line in definition.body if isinstance(line, ast.AnnAssign)}
+
+
+def classes_in(*files: Path) -> dict[str, ast.ClassDef]:
+    modules = (ast.parse(file.read_bytes()) for file in files)
+    return {node.name: node for module in modules for node in module.body if isinstance(node, ast.ClassDef)}
+
+
+@cache
+def _config_classes(verl: Path) -> dict[str, ast.ClassDef]:
+    return classes_in(*verl.glob("*/config/*.py"), *verl.glob("utils/*/config.py"))
+
+
+@cache
+def _names_looked_up(verl: Path) -> set[str]:
+    sources = (file.read_text(errors="replace") for file in verl.rglob("*.py"))
+    return {name for source in sources for name in re.findall(r"""\.get\(\s*["'](\w+)["']""", source)}

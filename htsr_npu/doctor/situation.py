@@ -1,0 +1,91 @@
+"""All that the checks look at."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from htsr_npu.devices import Hardware, Profile
+from htsr_npu.devices.detect import probe
+from htsr_npu.doctor.composition import Composition, compose_leniently
+from htsr_npu.doctor.shape import Shape
+from htsr_npu.errors import HtsrError
+from htsr_npu.models.hub import local_folder
+from htsr_npu.patching import Site
+from htsr_npu.patching.packages import Package
+from htsr_npu.stacks.catalogue import Stack, stack_for
+
+MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
+
+
+@dataclass
+class Situation:
+    profile: Profile
+    overrides: list[str]
+    has_data: bool = True
+    site: Site = field(default_factory=Site)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = OmegaConf.select(self.composition.config, key, throw_on_resolution_failure=False)
+        return default if value is None else value
+
+    def package(self, name: str) -> Package | None:
+        return self.site.find(name)
+
+    @cached_property
+    def composition(self) -> Composition:
+        verl = self.package("verl")
+        return compose_leniently(verl if verl and verl.within(self.stack.accepts["verl"]) else None, self.overrides)
+
+    @cached_property
+    def stack(self) -> Stack:
+        return stack_for(self.profile.kind)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return probe(self.profile.kind, os.environ)
+
+    @cached_property
+    def model_folder(self) -> Path | None:
+        try:
+            return local_folder(self.get(f"{MODEL}.path", ""))
+        except HtsrError:
+            return None
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        return Shape.of(self.get(f"{MODEL}.path", ""), self.model_folder)
+
+    @property
+    def ranks(self) -> int:
+        return self.get("trainer.n_gpus_per_node", 1)
+
+    @property
+    def world(self) -> int:
+        return self.ranks * self.get("trainer.nnodes", 1)
+
+    @property
+    def uses_vllm(self) -> bool:
+        return self.get(f"{ROLLOUT}.name") == "vllm"
+
+    @property
+    def lora_rank(self) -> int:
+        return self.get(f"{MODEL}.lora_rank", 0)
+
+    @property
+    def sends_adapter(self) -> bool:
+        """vLLM gets the adapter itself, and not merged weights."""
+        return self.uses_vllm and self.lora_rank > 0 and not self.get(f"{MODEL}.lora.merge")
+
+    @property
+    def tensor_parallel(self) -> int:
+        return self.get(f"{ROLLOUT}.tensor_model_parallel_size", 2)
+
+    def variable(self, name: str) -> str | None:
+        """An environment variable as Ray's workers get it."""
+        inherited = None if name in self.profile.unset else os.environ.get(name)
+        value = self.get(f"ray_kwargs.ray_init.runtime_env.env_vars.{name}", inherited)
+        return None if value is None else str(value)

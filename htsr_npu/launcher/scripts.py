@@ -1,0 +1,47 @@
+"""Read a launch script's settings without running it."""
+
+import os
+import subprocess
+from datetime import datetime
+from pathlib import Path
+
+from htsr_npu.devices import load_profile
+from htsr_npu.errors import UsageError
+from htsr_npu.launcher.grpo import Launch
+from htsr_npu.resources import script_path
+from htsr_npu.runs.folder import RunFolder
+
+
+def launch_of(script: str, profile: str, settings: list[str], ranks: str, trailing: list[str]) -> Launch:
+    """Add what the user's environment says to a script's settings."""
+    device, env = load_profile(profile), os.environ
+    run = env.get("RUN_DIR") or f"runs/{script}-{datetime.now():%Y%m%d-%H%M%S}"
+    return Launch(
+        script,
+        device,
+        settings,
+        trailing,
+        model=env.get("MODEL_PATH") or device.model,
+        data=Path(env["DATA_DIR"]).expanduser().absolute() if env.get("DATA_DIR") else None,
+        run=RunFolder(Path(run).expanduser().absolute()),
+        nodes=_count("NNODES", env.get("NNODES") or "1"),
+        ranks=_count("DEVICES_PER_NODE", ranks),
+    )
+
+
+def read_script(name: str, trailing: list[str], recipes: bool = True) -> Launch:
+    path = script_path(name)
+    if 'launch "$@"' not in path.read_text(encoding="utf-8"):
+        raise UsageError(f"{path} is not a training script: it does not end in launch.")
+    env = os.environ | {"HTSR_DESCRIBE": "1"} | ({} if recipes else {"RECIPE": ""})
+    done = subprocess.run(["bash", path], env=env, capture_output=True, text=True, timeout=60)
+    if done.returncode:
+        raise UsageError(done.stderr.strip().removeprefix("error: "))
+    profile, ranks, *settings = done.stdout.split("\0")[:-1]
+    return launch_of(path.stem, profile, settings, ranks, trailing)
+
+
+def _count(name: str, value: str) -> int:
+    if not value.isdecimal() or int(value) < 1:
+        raise UsageError(f"{name} is {value!r}. Give a whole number above 0.")
+    return int(value)

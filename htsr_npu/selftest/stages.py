@@ -1,0 +1,172 @@
+"""The stages, and what each has to show."""
+
+import platform
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from htsr_npu.data.verdicts import write_verdict_task
+from htsr_npu.devices import detect, profile_for, require_hardware
+from htsr_npu.errors import HtsrError
+from htsr_npu.launcher import grpo
+from htsr_npu.launcher.environment import process_environment, run_variables
+from htsr_npu.launcher.overrides import text
+from htsr_npu.launcher.process import Stopped, torchrun
+from htsr_npu.launcher.progress import say
+from htsr_npu.launcher.record import installed_versions
+from htsr_npu.launcher.scripts import read_script
+from htsr_npu.launcher.supervise import supervise
+from htsr_npu.patching import Site, survey
+from htsr_npu.runs import metrics
+from htsr_npu.runs.folder import RunFolder
+from htsr_npu.selftest.report import Report, redact
+
+DEVICE_STAGES = ("arithmetic", "collective", "forward-backward")
+TRAINING_STAGES = ("generation", "weight-sync", "grpo", "save", "resume")
+STEPS, RESUME_FROM = 4, 2
+PROCESS_SECONDS = 1200
+# How far the policy has moved from the first one, and how far it is from the sampler's.
+MOVED, SAMPLER_GAP = "actor/kl_loss", "rollout_corr/k3_kl"
+SMALLEST_MOVE, LARGEST_GAP_SHARE = 0.01, 0.1
+LARGEST_FIRST_GAP = 0.01
+
+
+def run_selftest(ranks: int | None = None) -> Report:
+    hardware = detect()
+    profile = profile_for(hardware)
+    ranks = ranks or min(2, len(hardware.chips))
+    require_hardware(profile, ranks)
+    site = Site()
+    report = Report(
+        {
+            "device": {"profile": profile.name, "hardware": str(hardware), "ranks": ranks, "cpu": platform.machine()},
+            "versions": installed_versions(),
+            "patches": {status.patch.id: status.state for status in survey(site) if status.target},
+        }
+    )
+    with tempfile.TemporaryDirectory(prefix="htsr-selftest-") as name:
+        folder = Path(name)
+        script = read_script(profile.script, [], recipes=False)
+        launch = replace(script, model=str(folder / "model"), data=None, run=RunFolder(folder), nodes=1, ranks=ranks)
+        settings = _sizes(ranks)
+        if "actor_rollout_ref.rollout.name=vllm" in launch.settings and site.find("vllm") is None:
+            report.add("vllm", None, "vLLM is not installed, so the stages below sample with transformers")
+            settings += ["actor_rollout_ref.rollout.name=transformers", "actor_rollout_ref.rollout.dtype=float32"]
+        launch = replace(launch, trailing=settings)
+        findings = [finding for finding in launch.examine(environment_only=True) if finding.level != "ok"]
+        report.about["findings"] = [{key: redact(value) for key, value in asdict(each).items()} for each in findings]
+
+        if absent := [name for name in ("torch", "transformers") if site.find(name) is None]:
+            _not_run(report, f"{absent[0]} is not installed")
+        elif not _device_stages(report, launch, hardware.renumbered):
+            _not_run(report, "an earlier stage failed")
+        elif absent := [name for name in ("verl", "ray") if site.find(name) is None]:
+            _not_run(report, f"{absent[0]} is not installed")
+        else:
+            _training_stages(report, replace(launch, data=write_verdict_task(folder / "data", plots=8 * ranks)))
+            _not_run(report, "an earlier stage failed")
+    return report
+
+
+def _sizes(ranks: int) -> list[str]:
+    return [
+        f"data.train_batch_size={4 * ranks}",
+        "data.max_response_length=3",
+        "data.dataloader_num_workers=0",
+        "actor_rollout_ref.actor.optim.lr=2e-3",
+        "actor_rollout_ref.rollout.agent.num_workers=1",
+        "actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes=64",
+        f"trainer.total_training_steps={STEPS}",
+        f"trainer.save_freq={RESUME_FROM}",
+        "trainer.val_before_train=False",
+        "trainer.test_freq=-1",
+    ]
+
+
+def _not_run(report: Report, reason: str) -> None:
+    done = {stage.name for stage in report.stages}
+    for name in (*DEVICE_STAGES, *TRAINING_STAGES):
+        if name not in done:
+            report.add(name, None, reason)
+
+
+def _device_stages(report: Report, launch: grpo.Launch, renumbered: bool) -> bool:
+    """These also make the model. Return whether they all ran."""
+    profile, run = launch.profile, launch.run
+    probe = ["-m", "htsr_npu.models.probe", profile.kind, profile.backend, profile.dtype, str(run.path)]
+    remaining = list(DEVICE_STAGES)
+
+    def record(_: int, stage: dict[str, Any]) -> None:
+        report.add(remaining.pop(0), stage["passed"], stage["detail"])
+
+    try:
+        env = process_environment(profile, run_variables(profile, run, 1, launch.ranks, renumbered))
+        supervise([*torchrun(launch.ranks), *probe], env, run, record, PROCESS_SECONDS)
+    except Stopped:
+        raise
+    except HtsrError as error:
+        report.add(remaining[0] if remaining else TRAINING_STAGES[0], False, _cause(error))
+        return False
+    return True
+
+
+def _training_stages(report: Report, launch: grpo.Launch) -> None:
+    first = RunFolder(launch.run.path / "first")
+    steps, failure = _train(replace(launch, run=first))
+    if not steps:
+        report.add("generation", False, failure)
+        return
+    # verl writes null for a value that is not finite, and nan fails every comparison.
+    gap = steps[1].get(SAMPLER_GAP, float("nan"))
+    detail = f"{steps[1]['response_length/mean']:.1f} tokens an answer, at a KL of {gap:.1e} from the trainer"
+    report.add("generation", gap < LARGEST_FIRST_GAP, detail)
+    if failure:
+        report.add("grpo", False, failure)
+        return
+
+    moved, gap = steps[STEPS][MOVED], steps[STEPS][SAMPLER_GAP]
+    detail = f"the policy has moved by a KL of {moved:.2g}, and the sampler is {gap:.2g} from it"
+    report.add("weight-sync", gap < LARGEST_GAP_SHARE * moved if moved > SMALLEST_MOVE else None, detail)
+    norms = [step[metrics.GRADIENT_NORM] for step in steps.values()]
+    spread = max(step[metrics.SPREAD] for step in steps.values())
+    detail = (
+        f"gradient norms {', '.join(f'{norm:.2g}' for norm in norms)}; rewards differ in up to {spread:.0%} of groups"
+    )
+    report.add("grpo", all(norm >= 0 for norm in norms) and spread > 0 and moved > SMALLEST_MOVE, detail)
+    report.add("save", first.saved_steps() == [RESUME_FROM, STEPS], f"saved steps {first.saved_steps()}")
+    if RESUME_FROM not in first.saved_steps():
+        return
+
+    checkpoint = text(first.checkpoints / f"global_step_{RESUME_FROM}")
+    resume = [*launch.trailing, "trainer.resume_mode=resume_path", f"trainer.resume_from_path={checkpoint}"]
+    resumed, failure = _train(replace(launch, run=RunFolder(launch.run.path / "resumed"), trailing=resume))
+    if failure or list(resumed) != list(range(RESUME_FROM + 1, STEPS + 1)):
+        report.add("resume", False, failure or f"went on with steps {list(resumed)}")
+        return
+    # Without its weights the policy would be the first one again, at a KL of 0.
+    before, after = steps[RESUME_FROM + 1][MOVED], resumed[RESUME_FROM + 1][MOVED]
+    detail = f"step {RESUME_FROM + 1} has a KL of {after:.3g} after resuming, and had {before:.3g}"
+    report.add("resume", before / 3 < after < before * 3, detail)
+
+
+def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str]:
+    """Each step's metrics, and why the run failed if it did."""
+    failure = ""
+    say(f"{'':<8} starting verl, which takes a minute or two")
+    try:
+        grpo.train(launch, quiet=True, seconds=PROCESS_SECONDS)
+    except Stopped:
+        raise
+    except HtsrError as error:
+        failure = _cause(error)
+    entries = metrics.read_metrics(launch.run.metrics)
+    steps = {
+        step: {name: float("nan") if value is None else value for name, value in data.items()} for step, data in entries
+    }
+    return steps, failure
+
+
+def _cause(error: HtsrError) -> str:
+    """The log goes with the temporary folder."""
+    return str(error).partition("\nThe full log")[0]
