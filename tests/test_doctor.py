@@ -67,7 +67,7 @@ def test_our_scripts_give_no_finding_about_settings(name):
         ("grpo_cpu", ["trainer.save_freq=-1"], "no-checkpoints", "warning"),
         ("grpo_cpu", ["reward_model.enable=True"], "moved-reward-key", "error"),
         ("grpo_cpu", [f"{VARIABLE}.MINE=0"], "ray-variable", "error"),
-        ("grpo_cpu", ["data.train_batch_size=many"], "sizes", "error"),
+        ("grpo_cpu", ["data.train_batch_size=0"], "sizes", "error"),
         ("grpo_cpu", ["data.max_prompt_length=long"], "config", "error"),
         ("grpo_h100", [f"{ACTOR}.use_torch_compile=False"], "torch-compile", "warning"),
         ("grpo_h100", ["data.image_patch_size=14"], "patch-size", "warning"),

@@ -13,7 +13,6 @@ import re
 import subprocess
 import sys
 from contextlib import nullcontext
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -230,7 +229,9 @@ def test_verls_own_faults(tmp_path):
     for patched in before_and_after(site):
         folder = tmp_path / str(patched)
         folder.mkdir()
-        result = run([sys.executable, Path(__file__).parent / "faults/verl_faults.py", folder], PYTHONPATH=site)
+        command = [sys.executable, ROOT / "tests/faults/verl_faults.py", folder]
+        env = os.environ | {"PYTHONPATH": str(site)}
+        result = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, timeout=300, check=True)
         found[patched] = json.loads(result.stdout.splitlines()[-1])
     assert {name: (found[False][name], after) for name, after in found[True].items()} == {
         "steps logged over a resume": ([2], [1, 2]),

@@ -44,9 +44,22 @@ def compose_leniently(verl: Package | None, overrides: list[str]) -> Composition
             if override not in groups and (remedy := _remedy(verl.folder, base, key, override.startswith("+"))):
                 unknown[key] = remedy
         known = [override for override, key in keys.items() if key not in unknown]
-        return Composition(compose_config("ppo_trainer", known, verl.folder), True, unknown)
+        config = compose_config("ppo_trainer", known, verl.folder)
+        mistyped = _restore_numbers(config, OmegaConf.create(base), [keys[override] for override in known])
+        return Composition(config, True, unknown, "; ".join(mistyped))
     except HtsrError as error:
         return Composition(_alone(overrides), False, unknown, str(error))
+
+
+def _restore_numbers(config: DictConfig, base: Any, keys: list[str]) -> list[str]:
+    """Hydra takes a word where verl wants a number. Name each, and put the default back for the other checks."""
+    mistyped = []
+    for key in keys:
+        default, value = (OmegaConf.select(each, key, throw_on_resolution_failure=False) for each in (base, config))
+        if type(default) in (int, float) and isinstance(value, str):
+            mistyped.append(f"{key} is {value!r}, and verl needs a number")
+            OmegaConf.update(config, key, default)
+    return mistyped
 
 
 def _alone(overrides: list[str]) -> DictConfig:
@@ -73,11 +86,11 @@ def _remedy(verl: Path, base: Any, key: str, added: bool) -> str | None:
     if not section or _is_read(verl, section, parts[0]):
         return None if added else f"verl reads it, but its config file lacks it. Write +{key}"
     candidates = list(_keys(base))
+    nearest = next((each for each in candidates if each.endswith(f".{key}")), None)
     same_name = [each for each in candidates if each.endswith(f".{key.rpartition('.')[2]}")]
-    nearest = difflib.get_close_matches(key, candidates, n=1, cutoff=0.9) or difflib.get_close_matches(
-        key, same_name or candidates, n=1, cutoff=0
-    )
-    return f"The nearest key is {nearest[0]}"
+    close = difflib.get_close_matches(key, candidates, n=1, cutoff=0.9)
+    nearest = nearest or (close or difflib.get_close_matches(key, same_name or candidates, n=1, cutoff=0))[0]
+    return f"The nearest key is {nearest}"
 
 
 def _keys(section: Any, prefix: str = "") -> Iterator[str]:

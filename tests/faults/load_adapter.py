@@ -1,12 +1,16 @@
 """Load a real adapter into the vLLM on PYTHONPATH, through each given file's replacement of vLLM's loader."""
 
 import importlib.util
+import inspect
 import json
 import sys
 from importlib import metadata
 from types import SimpleNamespace
 
 import torch
+
+# Pinning needs a GPU.
+torch.Tensor.pin_memory = lambda tensor: tensor
 
 
 def load(file):
@@ -28,7 +32,9 @@ def load(file):
     )
     manager._lora_model_cls = worker_manager.LoRAModel
     manager.lora_config, manager.vocab_size = LoRAConfig(lora_dtype=torch.float32), 100
-    manager.embedding_modules, manager.embedding_padding_modules = {}, []
+    manager.embedding_modules = {}
+    if "embedding_padding_modules" in inspect.signature(worker_manager.WorkerLoRAManager).parameters:
+        manager.embedding_padding_modules = []
     layer = "base_model.model.model.layers.0.q_proj"
     request = module.TensorLoRARequest(
         lora_name="adapter",
