@@ -30,7 +30,7 @@ class Status:
 
 def survey(site: Site) -> list[Status]:
     names = {name for patch in load_patches() for name in (patch.package, *patch.partners)}
-    packages = {name: package for name in names if (package := site.find(name))}
+    packages: dict[str, Package] = {name: package for name in names if (package := site.find(name))}
     return [_status(patch, packages) for patch in load_patches()]
 
 

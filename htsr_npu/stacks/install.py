@@ -45,9 +45,7 @@ def check_host(stack: Stack) -> list[str]:
     driver = host.driver_version(stack.kind)
     if not driver:
         tool = "nvidia-smi" if stack.kind == "cuda" else "npu-smi"
-        raise HtsrError(
-            f"{tool} finds no driver. Install it, pass the devices into the container, or use --no-host-check."
-        )
+        raise HtsrError(f"{tool} finds no driver. Install it, give the container the devices, or use --no-host-check.")
     if stack.cann:
         if not (cann := host.cann_version()):
             raise HtsrError(f"{host.cann_file()} is missing. Install CANN {stack.cann}, or source its set_env.sh.")
