@@ -40,3 +40,10 @@ def test_the_devices_own_script_raises_the_reward(tiny_model, verdict_task, tmp_
     assert gap < 0.01
     assert steps[-1]["actor/plots_encoded"] == 8
     assert json.loads((folder / "run.json").read_text())["device"]["kind"] == HARDWARE.kind
+
+
+def test_selftest(tmp_path):
+    result = run([*LOOPBACK, *HTSR, "selftest", "--out", tmp_path / "report.json"])
+    print(result.stderr)
+    stages = json.loads((tmp_path / "report.json").read_text())["stages"]
+    assert {stage["result"] for stage in stages if stage["name"] != "vllm"} == {"passed"}

@@ -165,6 +165,7 @@ def test_ctrl_c_ends_our_processes_and_no_others(tiny_model, verdict_task, tmp_p
             bystander.wait(0.1)
 
 
+@pytest.mark.slow
 def test_the_trainer_refuses_an_overlong_prompt_that_doctor_let_through(tiny_model, pump, tmp_path):
     variables = {"DATA_DIR": pump, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path, "HTSR_WAIVE": "prompt-length"}
     result = train("data.max_prompt_length=600", expect=1, **variables)

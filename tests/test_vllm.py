@@ -55,7 +55,7 @@ def vllm_environment(tmp_path_factory):
     "name",
     [
         "grpo_a3",
-        "grpo_h100",
+        pytest.param("grpo_h100", marks=pytest.mark.slow),
         pytest.param("grpo_a2", marks=pytest.mark.slow),
         pytest.param("grpo_a800", marks=pytest.mark.slow),
     ],
