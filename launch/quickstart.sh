@@ -4,15 +4,19 @@
 #   bash launch/quickstart.sh [Hydra overrides for GRPO]
 #
 # Everything goes into RUN_DIR (runs/quickstart). Run it again after a failure: finished stages are kept.
+# DATA_DIR replaces the simulated data, and WARM_STEPS sets the length of the warm start.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
+grpo_steps=trainer.total_training_steps=5
 export HTSR_DEVICE=cpu
 
 htsr() { "$HTSR_PYTHON" -m htsr_npu "$@"; }
 stage() { printf '\n== %s (%d min so far)\n' "$1" $((SECONDS / 60)) >&2; }
+
+[[ ${DRY_RUN:-0} == 0 ]] || exec bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@"
 
 stage "1/5 Install"
 # From a wheel there is no repository to install, and `htsr-npu launch` has set HTSR_PYTHON.
@@ -32,7 +36,7 @@ stage "4/5 GRPO"
 if [[ ! -f $out/result.txt ]]; then
   [[ ! -d $out/grpo ]] || mv "$out/grpo" "$out/grpo-unfinished-$(date +%s)"
   DATA_DIR=$data MODEL_PATH=$out/warm RUN_DIR=$out/grpo \
-    bash "$LAUNCH_DIR/grpo_cpu.sh" trainer.total_training_steps=5 "$@" >"$out/result.partial"
+    bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@" >"$out/result.partial"
   mv "$out/result.partial" "$out/result.txt"
 fi
 

@@ -1,5 +1,7 @@
 """A file as people save it reads as the clean one does, or is refused with the cause."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,6 +18,9 @@ CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
 FORMS = {
     "clean": CLEAN,
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "negatives in brackets": re.sub(r",-([\d.]+)", r",(\1)", CLEAN),
+    "trailing minus": re.sub(r",-([\d.]+)", r",\1-", CLEAN),
+    "full-width digits": CLEAN.replace(".25", ".\uff12\uff15"),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", " , "),
     "windows lines": CLEAN.replace("\n", "\r\n"),

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from harness import SCRIPTS, dry_run, htsr, run, script
+from harness import ROOT, SCRIPTS, dry_run, htsr, run, script
 from htsr_npu.data.verdicts import write_verdict_task
 from htsr_npu.launcher.overrides import join, text
 from htsr_npu.runs.folder import RunFolder
@@ -82,6 +82,7 @@ def test_joining_overrides():
         ([], {"DATA_DIR": ""}, 2, "htsr-npu data simulate --out"),
         ([], {"DATA_DIR": "/no/such"}, 1, "/no/such/train.parquet does not exist"),
         ([], {"MODEL_PATH": "/no/such"}, 1, "neither a folder nor a hub name"),
+        ([], {"MODEL_PATH": "launch/warm", "cwd": ROOT}, 1, "There is no warm in"),
         ([], {"RECIPE": "nothing"}, 2, "RECIPE names 'nothing'"),
         ([], {"DEVICES_PER_NODE": "all"}, 2, "DEVICES_PER_NODE"),
         ([], {"HTSR_DEVICE": "npu"}, 1, "HTSR_DEVICE=npu"),

@@ -24,6 +24,7 @@ RUN_CHECKS = (
     rollout.engine,
     rollout.adapter,
     sizes.divisions,
+    data.model,
     data.files,
     capacity.device_memory,
     capacity.host_memory,

@@ -1,4 +1,4 @@
-"""The data's columns, ground truths, images and prompt lengths."""
+"""The model's folder, and the data's columns, ground truths, images and prompt lengths."""
 
 import io
 from collections.abc import Callable
@@ -10,8 +10,9 @@ from PIL import Image
 
 from htsr_npu.data.files import MAKE_DATA, paths_in, read_rows
 from htsr_npu.doctor.finding import Findings, error, ok
-from htsr_npu.doctor.situation import Situation
+from htsr_npu.doctor.situation import MODEL, Situation
 from htsr_npu.errors import HtsrError
+from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import check_ground_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
@@ -19,6 +20,14 @@ OUR_REWARD = "pkg://htsr_npu.rewards"
 # Pictures are most of a file. The trainer measures every prompt before it loads the model.
 ROWS_WITH_PICTURES = 1000
 TEMPLATE_TOKENS_A_MESSAGE = 5
+
+
+def model(run: Situation) -> Findings:
+    name = run.get(f"{MODEL}.path", "")
+    try:
+        yield ok("model", str(local_folder(name) or f"{name} will be fetched"))
+    except HtsrError as problem:
+        yield error("model", str(problem), "Set MODEL_PATH to a model's folder or a hub name.")
 
 
 def files(run: Situation) -> Findings:

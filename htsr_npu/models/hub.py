@@ -34,7 +34,14 @@ def local_folder(model: str) -> Path | None:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*/[\w.-]+", model, re.ASCII):
         raise HtsrError(f"The model {model} is neither a folder nor a hub name such as Qwen/Qwen3-VL-8B-Instruct.")
     cached = _modelscope_folder(model) if _hub() == "modelscope" else _hugging_face_folder(model)
-    return cached if cached and not _missing_file(cached) else None
+    if cached and not _missing_file(cached):
+        return cached
+    # A mistyped models/warm has the form of a hub name, and must not be sent to a hub.
+    if path.parent.is_dir():
+        raise HtsrError(
+            f"There is no {path.name} in {path.parent.absolute()}. For the hub's model, run from elsewhere."
+        )
+    return None
 
 
 def _hub() -> str:

@@ -52,7 +52,9 @@ def read_table(path: Path) -> Table:
 
 def as_numbers(column: "pd.Series[str]") -> "pd.Series[float]":
     """NaN for a cell that is no finite number. A comma is a decimal mark unless the column also has points."""
-    text = column.str.replace("\u2212", "-").str.replace(r"\s", "", regex=True)
+    text = column.str.normalize("NFKC").str.replace("\u2212", "-").str.replace(r"\s", "", regex=True)
+    # Spreadsheets and ERP exports write a negative as (0.6) or 0.6-.
+    text = text.str.replace(r"^\(([\d.,]+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
     if text.str.contains(",", regex=False).any():
         if text.str.contains(r"\.\d*,").any():
             text = text.str.replace(".", "", regex=False).str.replace(",", ".")

@@ -59,8 +59,8 @@ def check_host(stack: Stack) -> list[str]:
         raise HtsrError(f"Driver {driver} is older than CUDA 12. Upgrade it to {stack.driver} or later.")
     if not os.environ.get("VLLM_WHEEL"):
         raise HtsrError(
-            f"Driver {driver} supports CUDA 12, and the published vLLM is built for 13. Upgrade it to {stack.driver}, or "
-            f"set VLLM_WHEEL to the +{stack.cuda12_backend} wheel on the release page of vllm{stack.pins['vllm']}."
+            f"Driver {driver} supports CUDA 12, and the published vLLM is built for 13. Upgrade it to {stack.driver}, "
+            f"or set VLLM_WHEEL to the +{stack.cuda12_backend} wheel on the release page of vllm{stack.pins['vllm']}."
         )
     wheel = os.environ["VLLM_WHEEL"]
     return [f"--torch-backend={stack.cuda12_backend}", wheel if "://" in wheel else str(Path(wheel).resolve())]
