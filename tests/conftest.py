@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,23 @@ def learned(tmp_path_factory, tiny_model, verdict_task):
 @pytest.fixture(scope="session")
 def easyr1(test_data):
     return test_data.parent / "sources" / "EasyR1"
+
+
+@pytest.fixture(scope="session")
+def vllm_environment(tmp_path_factory):
+    python = harness.ROOT / ".venv-vllm" / "bin" / "python"
+    assert python.exists(), "tests/run.sh makes the vLLM environment"
+    # verl looks for a distribution that is named vllm.
+    site = tmp_path_factory.mktemp("site")
+    info = site / "vllm-0.24.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.24.0+cpu\n")
+    (info / "entry_points.txt").write_text("[vllm.general_plugins]\nreloadable = reloadable_weights:register\n")
+    shutil.copy(harness.ROOT / "tests" / "vllm_cpu" / "reloadable_weights.py", site)
+    return {
+        "HTSR_PYTHON": python,
+        "PYTHONPATH": site,
+        "VLLM_CPU_KVCACHE_SPACE": 1,
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "TORCHDYNAMO_DISABLE": 1,
+    }

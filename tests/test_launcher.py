@@ -17,7 +17,7 @@ from smi_samples import a2, machine
 
 
 @pytest.mark.parametrize(("name", "devices"), SCRIPTS.items())
-def test_a_script_passes_verls_validation(name, devices):
+def test_a_script_passes_verls_validation(name, devices, vllm_environment):
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 
     config = compose_config("ppo_trainer", dry_run(name))
@@ -30,8 +30,7 @@ def test_a_script_passes_verls_validation(name, devices):
             "import sys, omegaconf; from verl.utils.config import validate_config;"
             "validate_config(omegaconf.OmegaConf.create(sys.argv[1]), True, False)"
         )
-        python = f"{sys.prefix}-vllm/bin/python"
-        run([python, "-c", check, OmegaConf.to_yaml(config)])
+        run([vllm_environment["HTSR_PYTHON"], "-c", check, OmegaConf.to_yaml(config)], **vllm_environment)
     for section in (shared.actor, shared.rollout):
         omega_conf_to_dataclass(section)
 

@@ -1,10 +1,8 @@
 """The accelerator scripts' own settings train the tiny model with real vLLM, built for a CPU."""
 
-import shutil
-
 import pytest
 
-from harness import ROOT, TINY_SIZES, assert_trained, dry_run, htsr, train
+from harness import TINY_SIZES, assert_trained, dry_run, htsr, train
 
 pytestmark = pytest.mark.launch
 
@@ -29,26 +27,6 @@ SIZES = [
     "trainer.total_training_steps=4",
     "actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes=16",
 ]
-
-
-@pytest.fixture(scope="module")
-def vllm_environment(tmp_path_factory):
-    python = ROOT / ".venv-vllm" / "bin" / "python"
-    assert python.exists(), "tests/run.sh makes the vLLM environment"
-    # verl looks for a distribution that is named vllm.
-    site = tmp_path_factory.mktemp("site")
-    info = site / "vllm-0.24.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.24.0+cpu\n")
-    (info / "entry_points.txt").write_text("[vllm.general_plugins]\nreloadable = reloadable_weights:register\n")
-    shutil.copy(ROOT / "tests" / "vllm_cpu" / "reloadable_weights.py", site)
-    return {
-        "HTSR_PYTHON": python,
-        "PYTHONPATH": site,
-        "VLLM_CPU_KVCACHE_SPACE": 1,
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "TORCHDYNAMO_DISABLE": 1,
-    }
 
 
 @pytest.mark.parametrize(
