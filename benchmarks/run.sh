@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Time the standard step with htsr-npu and with TRL. Arguments go to standard_step.py.
+# Time the standard step with htsr-npu, stock verl and TRL. Arguments go to standard_step.py.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source launch/lib/python.sh

@@ -1,12 +1,12 @@
-"""Time the standard step through our launcher, then with TRL, on the same plots and machine."""
+"""Time the standard step with htsr-npu, stock verl and TRL in turn, on the same plots and machine."""
 
 import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,24 @@ import pyarrow.parquet as pq
 
 import step_task as task
 from htsr_npu.models.hub import model_folder
-from htsr_npu.runs.metrics import SPREAD, STEP_SECONDS, read_metrics
+from htsr_npu.runs.metrics import SHARED, SPREAD, STEP_SECONDS, read_metrics
 from htsr_npu.series.plot import draw
 from htsr_npu.series.simulator import simulate
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.catalogue import load_machine
+from watch import peak_gib
 
 HERE = Path(__file__).resolve().parent
-LOOPBACK = [sys.executable, str(HERE.parent / "tests" / "loopback.py")]
-TARGET = 1.5
-TIMEOUT_SECONDS = 2 * 3600
+TARGET = 4
+STACKS = ("htsr-npu", "verl", "trl")
+PHASES = ("gen", "old_log_prob", "ref", "adv", "update_actor", "update_weights")
+# verl cannot sample on a CPU, so it keeps our rollout, with its one prefill a group.
+VERL_AT_ITS_BEST = [
+    "actor_rollout_ref.rollout.agent.default_agent_loop=single_turn_agent",
+    # This saves its old-log-probability pass.
+    "algorithm.rollout_correction.bypass_mode=True",
+    "actor_rollout_ref.actor.fsdp_config.reshard_after_forward=False",
+]
 
 
 def write_data(folder: Path, steps: int) -> None:
@@ -44,7 +52,7 @@ def write_data(folder: Path, steps: int) -> None:
         pq.write_table(pa.Table.from_pylist(rows), folder / f"{split}.parquet")
 
 
-def time_ours(folder: Path, model: Path, dtype: str) -> dict[str, Any]:
+def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str, Any]:
     overrides = [
         f"data.train_batch_size={task.PLOTS}",
         f"data.max_response_length={task.ANSWER_TOKENS}",
@@ -62,48 +70,61 @@ def time_ours(folder: Path, model: Path, dtype: str) -> dict[str, Any]:
         "trainer.test_freq=-1",
         "trainer.save_freq=-1",
     ]
-    env = os.environ | {"DATA_DIR": str(folder), "MODEL_PATH": str(model), "RUN_DIR": str(folder / "run")}
-    command = [*LOOPBACK, sys.executable, "-m", "htsr_npu", "launch", "grpo_cpu", *overrides]
-    subprocess.run(command, env=env, check=True, timeout=TIMEOUT_SECONDS)
-    steps = [data for _, data in read_metrics(folder / "run" / "metrics.jsonl")]
-    if any(step[SPREAD] < 1 for step in steps):
-        sys.exit("A group had no spread, so this was not the standard step.")
-    phases = {name: round(value, 1) for name, value in steps[-1].items() if name.startswith("timing_s/")}
+    run = folder / f"run-{int(ours)}"
+    command = [sys.executable, "-m", "htsr_npu", "launch", "grpo_cpu", *overrides, *([] if ours else VERL_AT_ITS_BEST)]
+    launched = time.time()
+    peak = peak_gib(command, DATA_DIR=folder, MODEL_PATH=model, RUN_DIR=run, HTSR_GROUP_ENGINE=int(ours))
+    steps = [data for _, data in read_metrics(run / "metrics.jsonl")]
+    if any(step[SPREAD] < 1 or step.get(SHARED, 0) != ours for step in steps):
+        sys.exit("A group had no spread, or the wrong engine ran, so this was not the standard step.")
+    seconds = [step[STEP_SECONDS] for step in steps]
     return {
-        "seconds": [step[STEP_SECONDS] for step in steps],
+        "seconds": seconds,
+        "phases": {name: statistics.median(step[f"timing_s/{name}"] for step in steps[1:]) for name in PHASES},
         "tokens": steps[-1]["perf/total_num_tokens"],
-        "last_step": phases,
+        "tokens_generated": steps[-1]["response_length/mean"] * task.PLOTS * task.ANSWERS,
+        "peak_gib": peak,
+        # All the time until the last step was logged that no step took.
+        "start_up": (run / "metrics.jsonl").stat().st_mtime - launched - sum(seconds),
     }
 
 
 def time_trl(folder: Path, model: Path, dtype: str, steps: int, python: str) -> dict[str, Any]:
-    result = folder / "trl.json"
-    command = [*LOOPBACK, python, HERE / "trl_step.py", model, folder / "train.parquet", result, dtype, str(steps)]
-    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    subprocess.run(command, env=env, stdout=sys.stderr, check=True, timeout=TIMEOUT_SECONDS)
-    return json.loads(result.read_text())
+    path = folder / "trl.json"
+    command = [python, HERE / "trl_step.py", model, folder / "train.parquet", path, dtype, steps]
+    launched = time.time()
+    peak = peak_gib(command, HF_HUB_OFFLINE=1, HF_HUB_DISABLE_TELEMETRY=1)
+    result = json.loads(path.read_text())
+    return result | {"peak_gib": peak, "start_up": path.stat().st_mtime - launched - sum(result["seconds"])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trl-python", required=True)
-    parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
-    parser.add_argument("--steps", type=int, default=4, help="the first is not counted, unless it is the only one")
+    parser.add_argument("--trl-python")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("--stacks", nargs="+", choices=STACKS, default=STACKS)
     arguments = parser.parse_args()
-    model = model_folder(os.environ.get("MODEL_PATH", task.MODEL))
+    model, steps = model_folder(os.environ.get("MODEL_PATH", task.MODEL)), arguments.steps + 1
+    results = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_data(folder, arguments.steps)
-        results = {
-            "htsr-npu": time_ours(folder, model, arguments.dtype),
-            "trl": time_trl(folder, model, arguments.dtype, arguments.steps, arguments.trl_python),
-        }
-    ours, trl = (statistics.median(each["seconds"][1:] or each["seconds"]) for each in results.values())
-    print(json.dumps({"dtype": arguments.dtype, **results, "speed_up": round(trl / ours, 2)}, indent=2))
+        write_data(folder, steps)
+        for stack in arguments.stacks:
+            if stack == "trl":
+                result = time_trl(folder, model, arguments.dtype, steps, arguments.trl_python)
+            else:
+                result = time_launcher(folder, model, arguments.dtype, ours=stack == "htsr-npu")
+            timed = result["seconds"][1:]
+            results[stack] = {"median": statistics.median(timed), "range": [min(timed), max(timed)], **result}
+    ours = results.get("htsr-npu")
+    speed_ups = {name: each["median"] / ours["median"] for name, each in results.items() if ours and each is not ours}
+    report = json.dumps({"dtype": arguments.dtype, **results, "speed_up": speed_ups})
+    print(json.dumps(json.loads(report, parse_float=lambda number: round(float(number), 2)), indent=2))
     expected = task.PLOTS * task.ANSWERS * (task.PROMPT_TOKENS + task.ANSWER_TOKENS)
     if any(each["tokens"] != expected for each in results.values()):
         sys.exit(f"The standard step has {expected} tokens, and one of these did not.")
-    if trl / ours < TARGET:
+    if min(speed_ups.values(), default=TARGET) < TARGET:
         sys.exit(f"Below the target of {TARGET} times as fast.")
 
 

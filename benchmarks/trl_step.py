@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -73,9 +74,24 @@ def main() -> None:
         peft_config=lora,
         callbacks=[stopwatch],
     )
+    generate, generation = trainer._generate, []
+
+    def timed_generate(*args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        output = generate(*args, **kwargs)
+        generation.append(time.perf_counter() - started)
+        return output
+
+    trainer._generate = timed_generate
     trainer.train()
-    tokens = trainer.state.num_input_tokens_seen // len(stopwatch.seconds)
-    Path(arguments.out).write_text(json.dumps({"seconds": stopwatch.seconds, "tokens": tokens}))
+    rest = [step - part for step, part in zip(stopwatch.seconds, generation, strict=True)]
+    result = {
+        "seconds": stopwatch.seconds,
+        "phases": {"gen": statistics.median(generation[1:]), "ref_and_update": statistics.median(rest[1:])},
+        "tokens": trainer.state.num_input_tokens_seen // len(stopwatch.seconds),
+        "tokens_generated": trainer.state.log_history[0]["completions/mean_length"] * task.PLOTS * task.ANSWERS,
+    }
+    Path(arguments.out).write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

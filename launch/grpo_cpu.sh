@@ -18,7 +18,7 @@ DATA+=(
 
 ACTOR+=(
   actor_rollout_ref.actor.optim.lr=5e-5
-  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=2
+  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=4
 )
 
 ROLLOUT+=(

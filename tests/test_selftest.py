@@ -19,6 +19,12 @@ async def update_weights(self, weights, **options):
 
 TransformersRollout.update_weights = update_weights
 """
+LETS_ANSWERS_SEE_THEIR_FUTURE = """
+import htsr_npu.models.group_attention as module
+
+attend = module.scaled_dot_product_attention
+module.scaled_dot_product_attention = lambda *states, attn_mask=None, is_causal=False, **rest: attend(*states, **rest)
+"""
 
 
 def selftest(folder, **options):
@@ -30,16 +36,16 @@ def selftest(folder, **options):
 @pytest.mark.launch
 def test_it_passes(tmp_path):
     report, stages = selftest(tmp_path, HF_HOME=tmp_path / "empty")
-    assert (len(stages), set(stages.values())) == (8, {"passed"})
+    assert (len(stages), set(stages.values())) == (9, {"passed"})
     assert (report["format_version"], report["passed"], report["versions"]["verl"]) == (1, True, "0.9.1")
 
 
 @pytest.mark.launch
 @pytest.mark.slow
-def test_it_fails_when_weight_sync_is_broken(tmp_path):
-    (tmp_path / "broken_sync.py").write_text(SENDS_ONLY_THE_FIRST_WEIGHTS)
+def test_it_fails_when_weight_sync_and_attention_are_broken(tmp_path):
+    (tmp_path / "broken_sync.py").write_text(SENDS_ONLY_THE_FIRST_WEIGHTS + LETS_ANSWERS_SEE_THEIR_FUTURE)
     _, stages = selftest(tmp_path, expect=1, PYTHONPATH=tmp_path, VERL_USE_EXTERNAL_MODULES="broken_sync")
-    assert [name for name, result in stages.items() if result != "passed"] == ["weight-sync"]
+    assert [name for name, result in stages.items() if result != "passed"] == ["group-engine", "weight-sync"]
 
 
 def test_stages_without_their_packages_are_not_run(monkeypatch):
@@ -47,7 +53,7 @@ def test_stages_without_their_packages_are_not_run(monkeypatch):
     monkeypatch.setattr(Site, "find", lambda site, name: None if name == "verl" else find(site, name))
     monkeypatch.setenv("HTSR_DEVICE", "cpu")
     stages = run_selftest(2).stages
-    assert [stage.result for stage in stages] == ["passed"] * 3 + ["not-run"] * 5
+    assert [stage.result for stage in stages] == ["passed"] * 3 + ["not-run"] * 6
     assert (stages[1].detail, stages[-1].detail) == ("gloo summed over 2 rank(s)", "verl is not installed")
 
 

@@ -11,6 +11,7 @@ import yaml
 
 from harness import (
     HTSR,
+    LEARNING,
     LOOPBACK,
     TINY_SIZES,
     assert_trained,
@@ -43,6 +44,31 @@ def test_the_rollout_follows_the_trainer_and_each_plot_is_encoded_once(learned):
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 1e-3
     assert steps[0]["actor/plots_encoded"] == 4
     assert steps[-1]["actor/plots_encoded"] == 8
+    assert all(step["actor/prompts_shared"] == 1 and step["actor/ppo_kl"] == 0 for step in steps)
+
+
+@pytest.mark.parametrize("updates", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_with_the_group_engine_off_a_run_is_the_same(updates, learned, tiny_model, verdict_task, tmp_path):
+    """With one update a step, ours also leaves out the old-log-probability pass."""
+    variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "SEED": 7, "MAX_PIXELS": 6144}
+    settings, ours = [*LEARNING, "trainer.total_training_steps=3", "trainer.test_freq=-1"], learned[0]
+    if updates == 2:
+        settings += ["data.train_batch_size=1", "actor_rollout_ref.actor.ppo_epochs=2"]
+        train(*settings, RUN_DIR=(ours := tmp_path / "ours"), **variables)
+    train(*settings, RUN_DIR=tmp_path / "verl", HTSR_GROUP_ENGINE=0, **variables)
+    for expected, found in zip(steps_of(tmp_path / "verl"), steps_of(ours)[:3], strict=True):
+        assert "actor/prompts_shared" not in expected
+        assert expected.keys() - found.keys() <= {
+            name for name in expected if name.startswith(("global_seq", "timing"))
+        }
+        for name in (
+            "critic/score/mean",
+            "actor/entropy",
+            "actor/loss",
+            "actor/grad_norm",
+            "rollout_corr/training_ppl",
+        ):
+            assert found[name] == pytest.approx(expected[name], rel=2e-3, abs=1e-6), name
 
 
 def test_the_run_folder_says_how_it_was_made(learned, verdict_task, tiny_model):
@@ -180,3 +206,15 @@ def test_an_error_in_a_users_reward_stops_the_run(tiny_model, tmp_path):
     overrides = [*TINY_SIZES, f"reward.custom_reward_function.path={reward}", "trainer.val_before_train=False"]
     result = train(*overrides, DATA_DIR=data, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run", expect=1)
     assert "ValueError: my reward is broken" in result.stderr
+
+
+@pytest.mark.slow
+def test_flat_groups_are_left_out_without_changing_the_update(tiny_model, verdict_task, tmp_path):
+    settings = [*TINY_SIZES, "data.train_batch_size=8", "actor_rollout_ref.rollout.n=4", "trainer.test_freq=-1"]
+    settings += ["actor_rollout_ref.actor.use_kl_loss=False", "trainer.total_training_steps=1"]
+    for on in (0, 1):
+        train(*settings, DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / str(on), HTSR_GROUP_ENGINE=on)
+    (expected,), (found,) = steps_of(tmp_path / "0"), steps_of(tmp_path / "1")
+    assert 0 < found["reward/groups_with_spread"] < 1
+    assert found["actor/plots_encoded"] < 8
+    assert found["actor/grad_norm"] == pytest.approx(expected["actor/grad_norm"], rel=1e-3)

@@ -37,7 +37,8 @@ def test_the_trainers_hooks():
     from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 
     assert parameters(PPOTrainer._balance_batch)[:3] == ["self", "batch", "metrics"]
-    assert parameters(PPOTrainer._compute_advantage) == ["self", "batch", "metrics"]
+    for hook in (PPOTrainer._compute_old_log_prob, PPOTrainer._compute_advantage, PPOTrainer._update_actor):
+        assert parameters(hook) == ["self", "batch", "metrics"]
     assert "self.poll_interval" in inspect.getsource(ReplayBuffer._wait_for_next_poll)
     assert "self._dispatch_info" in inspect.getsource(WorkerGroup.__init__)
 
@@ -50,6 +51,23 @@ def test_the_agent_loops_keys_and_error_message():
     source = inspect.getsource(agent_loop_tq)
     assert SWALLOWED_ERROR in source
     assert 'f"{uid}_{session_id}_{i}"' in source
+
+
+def test_the_agent_workers_hooks():
+    from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
+
+    worker = AgentLoopWorkerTQ.__ray_actor_class__
+    assert "asyncio.create_task" in inspect.getsource(worker._run_prompt)
+    assert parameters(worker._compute_multi_modal_inputs) == ["self", "output", "input_ids"]
+    assert parameters(worker._agent_loop_postprocess) == ["self", "output", "validate", "kwargs"]
+    assert "self.agent_loop_workers_class" in inspect.getsource(AgentLoopManagerTQ._init_agent_loop_workers)
+
+
+def test_the_engines_hooks():
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+
+    assert parameters(FSDPEngine._gradient_sync_context) == ["self", "is_last_micro_batch"]
+    assert "self._autocast_dtype = param_dtype" in inspect.getsource(FSDPEngine._build_fsdp_module)
 
 
 def test_the_datasets_hooks():
@@ -75,12 +93,3 @@ def test_the_replacements_reach_their_callers():
 
     assert model.hf_processor is compat._processor
     assert engine_workers.initialize_global_process_group_ray.keywords == {"backend": "cpu:gloo"}
-
-
-def test_groups_are_dealt_evenly():
-    from htsr_npu.verl_ext.trainer import deal
-
-    costs = [9, 8, 7, 3, 2, 1]
-    order = deal(costs, 3)
-    assert sorted(order) == list(range(6))
-    assert [costs[a] + costs[b] for a, b in zip(order[::2], order[1::2], strict=True)] == [10, 10, 10]

@@ -27,6 +27,7 @@ class Profile(BaseModel):
     warm_start_rate: float
     memory_gib: int = 0
     ranks_share_device: bool = False
+    fork_workers: bool = False
     source: list[Path] = []
     toolkit_variable: str | None = None
     env: dict[str, str] = {}

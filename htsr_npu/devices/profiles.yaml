@@ -4,6 +4,7 @@
 #   memory_gib      a device's memory, for doctor's estimates where there is no device to ask
 #   model, dtype    the default model, and the type that it computes in
 #   warm_start_rate the learning rate that suits that model
+#   fork_workers    Ray's workers are forks of one process, which has done their imports
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
 #   env             always set; tunable_env: set unless the user has; unset: removed
 #   unlisted_env    set only where the visible devices are 0, 1, 2, ...
@@ -22,6 +23,7 @@ cpu:
   dtype: float32
   warm_start_rate: 1.0e-3
   ranks_share_device: true
+  fork_workers: true
   env:
     VERL_PLATFORM: cpu
   tunable_env:

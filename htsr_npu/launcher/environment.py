@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from htsr_npu.devices import Profile
 from htsr_npu.runs.folder import RunFolder
+from htsr_npu.runs.switches import GROUP_ENGINE, group_engine_is_on
 
 PLUGIN = "htsr_npu.verl_ext.plugin"
 # A user who wants any of these sets it otherwise.
@@ -34,6 +35,7 @@ def run_variables(
         **profile.variables(environ, ranks, renumbered),
         # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
         **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else {}),
+        GROUP_ENGINE: "1" if group_engine_is_on(environ) else "0",
         "VERL_USE_EXTERNAL_MODULES": ",".join(dict.fromkeys(modules)),
         "VERL_FILE_LOGGER_PATH": str(run.metrics),
         "TENSORBOARD_DIR": str(run.path / "tensorboard"),

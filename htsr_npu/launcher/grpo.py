@@ -139,7 +139,9 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
     data = Path(train_files[0].path).parent
     open_run(run, record, compose_config("ppo_trainer", overrides), overrides, Card.read(data))
 
-    command = [sys.executable, "-m", "verl.trainer.main_ppo", *overrides]
+    # vLLM reads its environment as it is imported, and Ray gives each of its servers another.
+    forks = profile.fork_workers and config.trainer.nnodes == 1 and config.actor_rollout_ref.rollout.name != "vllm"
+    command = [sys.executable, "-m", "htsr_npu.verl_ext.forked_main" if forks else "verl.trainer.main_ppo", *overrides]
     if quiet:
         supervise(command, env, run, lambda *_: None, seconds)
         return

@@ -13,8 +13,9 @@ from typing import Any
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.launcher.process import process_tree
+from htsr_npu.launcher.progress import say
 from htsr_npu.runs.folder import RunFolder
-from htsr_npu.runs.metrics import MetricsReader
+from htsr_npu.runs.metrics import NOT_SHARED, MetricsReader
 
 POLL_SECONDS = 0.5
 # verl logs this for an exception in a reward or an agent loop, and trains on without the group.
@@ -42,6 +43,9 @@ def supervise(
             *lines, unfinished = (unfinished + log.read()).split("\n")
             if lines and os.environ.get("VERBOSE") == "1":
                 print(*lines, sep="\n", file=sys.stderr)
+            for line in lines:
+                if NOT_SHARED in line:
+                    say(f"warning: {line[line.index(NOT_SHARED) :]}")
             recent.extend(_DECORATION.sub("", line) for line in lines)
             for step, data in metrics.new_entries():
                 on_metrics(step, data)

@@ -1,6 +1,7 @@
 """A random model of the Qwen3-VL architecture, with a tokenizer and a processor, small enough to train in seconds."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -34,7 +35,7 @@ CHAT_TEMPLATE = (
 CLAIMS = [f'<answer>{{"verdict": "{verdict}"}}{" " * n}</answer>' for verdict in ("normal", "fault") for n in range(12)]
 
 
-def build_tiny_model(folder: Path, head_size: int = 32) -> None:
+def tiny_tokenizer() -> Any:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -43,6 +44,11 @@ def build_tiny_model(folder: Path, head_size: int = 32) -> None:
     backend.add_tokens(CLAIMS)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>", pad_token="<|endoftext|>")
     tokenizer.chat_template = CHAT_TEMPLATE
+    return tokenizer
+
+
+def build_tiny_model(folder: Path, head_size: int = 32) -> None:
+    tokenizer = tiny_tokenizer()
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3VLConfig(
         text_config={

@@ -29,6 +29,13 @@ class Tower:
     modules: list[torch.nn.Module]
     owner: Any
     method: str
+    # Of the pixels, the one along which pictures follow each other.
+    axis = 0
+
+    def join(self, batch: Sequence[Pictures], device: torch.device) -> dict[str, torch.Tensor]:
+        """Several prompts' pictures, as the model takes them for one row."""
+        names = pictures_of(batch[0])
+        return {name: torch.cat([pictures[name] for pictures in batch], self.axis).to(device) for name in names}
 
     def encode(self, call: Any, batch: Sequence[Pictures], device: torch.device) -> list[Features]:
         raise NotImplementedError
@@ -37,40 +44,38 @@ class Tower:
         raise NotImplementedError
 
 
-class Qwen3Tower(Tower):
+class QwenTower(Tower):
     def __init__(self, model: Any) -> None:
         self.modules, self.owner, self.method = [model.model.visual], model.model.visual, "forward"
 
     def encode(self, call: Any, batch: Sequence[Pictures], device: torch.device) -> list[Features]:
-        pixels = torch.cat([pictures["pixel_values"] for pictures in batch]).to(device, self.owner.dtype)
-        output = call(pixels, grid_thw=torch.cat([pictures["image_grid_thw"] for pictures in batch]).to(device))
+        joined = self.join(batch, device)
+        output = call(joined["pixel_values"].to(self.owner.dtype), grid_thw=joined["image_grid_thw"])
         tokens = [len(pictures["pixel_values"]) // self.owner.spatial_merge_size**2 for pictures in batch]
-        return list(
-            zip(*(part.split(tokens) for part in (output.pooler_output, *output.deepstack_features)), strict=True)
-        )
+        parts = (output.pooler_output, *output.get("deepstack_features", ()))
+        return list(zip(*(part.split(tokens) for part in parts), strict=True))
 
     def as_output(self, features: Features) -> Any:
         return BaseModelOutputWithDeepstackFeatures(pooler_output=features[0], deepstack_features=list(features[1:]))
 
 
 class SmolTower(Tower):
+    axis = 1
+
     def __init__(self, model: Any) -> None:
         self.modules = [model.model.vision_model, model.model.connector]
         self.owner, self.method = model.model, "get_image_features"
 
     def encode(self, call: Any, batch: Sequence[Pictures], device: torch.device) -> list[Features]:
-        pixels, mask = (
-            torch.cat([pictures[name] for pictures in batch], dim=1).to(device)
-            for name in ("pixel_values", "pixel_attention_mask")
-        )
         tiles = [pictures["pixel_values"].shape[1] for pictures in batch]
-        return [(part.flatten(0, 1),) for part in call(pixels, mask, return_dict=True).pooler_output.split(tiles)]
+        output = call(**self.join(batch, device), return_dict=True)
+        return [(part.flatten(0, 1),) for part in output.pooler_output.split(tiles)]
 
     def as_output(self, features: Features) -> Any:
         return BaseModelOutputWithPooling(pooler_output=features[0])
 
 
-TOWERS: dict[str, type[Qwen3Tower | SmolTower]] = {"qwen3_vl": Qwen3Tower, "idefics3": SmolTower}
+TOWERS: dict[str, type[QwenTower | SmolTower]] = {"qwen3_vl": QwenTower, "qwen2_5_vl": QwenTower, "idefics3": SmolTower}
 
 
 class TowerCache:
@@ -79,7 +84,7 @@ class TowerCache:
     def __init__(self, model: Any) -> None:
         self.tower = TOWERS[model.config.model_type](model)
         self.encoded = 0
-        self._features: LRUCache[bytes, Features] = LRUCache(CACHE_BYTES, lambda parts: sum(p.nbytes for p in parts))
+        self._features: LRUCache[str, Features] = LRUCache(CACHE_BYTES, lambda parts: sum(p.nbytes for p in parts))
 
     @property
     def frozen(self) -> bool:
@@ -87,20 +92,21 @@ class TowerCache:
 
     def clear(self) -> None:
         self._features.clear()
+        self.encoded = 0
 
     @staticmethod
-    def key(pictures: Pictures) -> bytes:
+    def key(pictures: Pictures) -> str:
         digest = xxhash.xxh3_128()
         for tensor in pictures_of(pictures).values():
             digest.update(str(tensor.shape).encode())
             digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy())
-        return digest.digest()
+        return digest.hexdigest()
 
-    def knows(self, keys: Sequence[bytes]) -> bool:
+    def knows(self, keys: Sequence[str]) -> bool:
         return all(key in self._features for key in keys)
 
     @contextmanager
-    def serving(self, batch: Sequence[Pictures], keys: Sequence[bytes], *, must_run: bool = False) -> Iterator[None]:
+    def serving(self, batch: Sequence[Pictures], keys: Sequence[str], *, must_run: bool = False) -> Iterator[None]:
         """Inside the block, the model's call to its tower gets the features of `batch`, whatever pixels it passes.
 
         The tower runs inside that call, where FSDP has gathered its weights. It runs at most once, and with

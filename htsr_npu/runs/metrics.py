@@ -9,6 +9,13 @@ REWARD = "critic/score/mean"
 GRADIENT_NORM = "actor/grad_norm"
 STEP_SECONDS = "timing_s/step"
 SPREAD = "reward/groups_with_spread"
+# 1 if the update computed each prompt once, and 0 if it took verl's own path.
+SHARED = "actor/prompts_shared"
+# How far the two paths were apart at start-up.
+CHECK_LOG_PROBS, CHECK_GRADIENT = "actor/check_log_probs", "actor/check_gradient"
+PLOTS_ENCODED = "actor/plots_encoded"
+# Not a metric: how the log says why prompts are not shared.
+NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
 
 Entry = tuple[int, dict[str, Any]]
 

@@ -20,10 +20,11 @@ from htsr_npu.launcher.supervise import supervise
 from htsr_npu.patching import Site, survey
 from htsr_npu.runs import metrics
 from htsr_npu.runs.folder import RunFolder
+from htsr_npu.runs.switches import GROUP_ENGINE, group_engine_is_on
 from htsr_npu.selftest.report import Report, redact
 
 DEVICE_STAGES = ("arithmetic", "collective", "forward-backward")
-TRAINING_STAGES = ("generation", "weight-sync", "grpo", "save", "resume")
+TRAINING_STAGES = ("generation", "group-engine", "weight-sync", "grpo", "save", "resume")
 STEPS, RESUME_FROM = 4, 2
 PROCESS_SECONDS = 1200
 # How far the policy has moved from the first one, and how far it is from the sampler's.
@@ -121,6 +122,7 @@ def _training_stages(report: Report, launch: grpo.Launch) -> None:
     gap = steps[1].get(SAMPLER_GAP, float("nan"))
     detail = f"{steps[1]['response_length/mean']:.1f} tokens an answer, at a KL of {gap:.1e} from the trainer"
     report.add("generation", gap < LARGEST_FIRST_GAP, detail)
+    report.add("group-engine", *_group_engine(steps[1]))
     if failure:
         report.add("grpo", False, failure)
         return
@@ -148,6 +150,18 @@ def _training_stages(report: Report, launch: grpo.Launch) -> None:
     before, after = steps[RESUME_FROM + 1][MOVED], resumed[RESUME_FROM + 1][MOVED]
     detail = f"step {RESUME_FROM + 1} has a KL of {after:.3g} after resuming, and had {before:.3g}"
     report.add("resume", before / 3 < after < before * 3, detail)
+
+
+def _group_engine(step: dict[str, float]) -> tuple[bool | None, str]:
+    if not group_engine_is_on():
+        return None, f"{GROUP_ENGINE} turns it off"
+    if metrics.CHECK_LOG_PROBS not in step:
+        return False, "its start-up check ended in an error, which a training run's log names"
+    scores, gradient = step[metrics.CHECK_LOG_PROBS], step[metrics.CHECK_GRADIENT]
+    detail = (
+        f"a shared prompt differs from verl's way by {scores:.1e} in log-probability and {gradient:.1e} in gradient"
+    )
+    return step[metrics.SHARED] == 1, detail
 
 
 def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str]:

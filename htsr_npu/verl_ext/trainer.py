@@ -4,12 +4,21 @@ from collections import defaultdict
 from typing import Any
 
 import transfer_queue as tq
+from omegaconf import open_dict
 from verl.trainer.ppo.v1.trainer_base import register_trainer
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
+from htsr_npu.models.micro_batches import deal
 from htsr_npu.runs.metrics import SPREAD
+from htsr_npu.runs.switches import group_engine_is_on
+from htsr_npu.verl_ext import on_policy, pictures
+from htsr_npu.verl_ext.agent_worker import GroupManager
 
 POLL_SECONDS = 0.1
+
+
+def uses_group_engine(config: Any) -> bool:
+    return group_engine_is_on() and config.actor_rollout_ref.actor.strategy == "fsdp2"
 
 
 @register_trainer("htsr_sync")
@@ -17,16 +26,39 @@ class GroupTrainer(PPOTrainerSync):
     def __init__(self, config: Any) -> None:
         # verl takes any other name for an asynchronous trainer.
         config.trainer.v1.trainer_mode = "sync"
+        agent = config.actor_rollout_ref.rollout.agent
+        if uses_group_engine(config) and not agent.get("agent_loop_manager_class"):
+            # Its rows lack their pixels, which only our engine fetches and only this trainer clears away.
+            with open_dict(agent):
+                agent.agent_loop_manager_class = f"{GroupManager.__module__}.{GroupManager.__name__}"
         super().__init__(config)
         self.replay_buffer.poll_interval = POLL_SECONDS
+        self._one_update = False
 
     def _balance_batch(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        """Keep each group on one rank, so that one rank encodes its plot."""
+        """Keep each group on one rank and in one mini-batch, and give the ranks like work in each mini-batch."""
+        if not uses_group_engine(self.config):
+            return super()._balance_batch(batch, metrics, *args, **kwargs)
+        arrival = {key: place for place, key in enumerate(batch.keys)}
         batch = super()._balance_batch(batch, {}, *args, **kwargs)
         ranks = max(self.actor_rollout_wg._dispatch_info["actor"]) + 1
-        groups = list(_groups(batch.keys).values())
-        costs = [sum(batch.tags[row]["seq_len"] for row in rows) for rows in groups]
-        batch.reorder([row for index in deal(costs, ranks) for row in groups[index]])
+        groups = sorted(_groups(batch.keys).values(), key=lambda rows: arrival.get(batch.keys[rows[0]], len(arrival)))
+        costs = [
+            batch.tags[rows[0]]["prompt_len"] + sum(batch.tags[row]["response_len"] for row in rows) for rows in groups
+        ]
+        order = deal(costs, ranks, self.config.actor_rollout_ref.actor.ppo_mini_batch_size)
+        batch.reorder([row for index in order for row in groups[index]])
+        return batch
+
+    def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        config = self.config
+        # An agent loop may give more rows than answers, and so more than one mini-batch.
+        rows = config.data.train_batch_size * config.actor_rollout_ref.rollout.n
+        updates = len(batch) == rows and config.trainer.critic_warmup <= self.global_steps
+        self._one_update = updates and uses_group_engine(config) and on_policy.old_pass_is_redundant(config)
+        if not self._one_update:
+            return super()._compute_old_log_prob(batch, metrics)
+        on_policy.reserve_fields(batch)
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
@@ -34,7 +66,20 @@ class GroupTrainer(PPOTrainerSync):
         rewards = [float(row.sum()) for row in scores["rm_scores"].unbind()]
         real = [rows for rows in _groups(batch.keys).values() if not batch.tags[rows[0]].get("is_padding")]
         metrics[SPREAD] = sum(len({rewards[row] for row in rows}) > 1 for rows in real) / len(real)
-        return super()._compute_advantage(batch, metrics)
+        # Its metrics are about the old log-probabilities, which the update has yet to give.
+        return super()._compute_advantage(batch, {} if self._one_update else metrics)
+
+    def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        batch.extra_info[on_policy.SKIP_FLAT_ROWS] = on_policy.flat_rows_add_nothing(self.config)
+        batch.extra_info[on_policy.ON_POLICY] = batch.partition_id if self._one_update else ""
+        batch = super()._update_actor(batch, metrics)
+        if self._one_update:
+            metrics.update(on_policy.old_pass_metrics(batch, self.config))
+        return batch
+
+    def on_step_end(self) -> None:
+        pictures.clear_store()
+        super().on_step_end()
 
 
 def _groups(keys: list[str]) -> dict[str, list[int]]:
@@ -43,12 +88,3 @@ def _groups(keys: list[str]) -> dict[str, list[int]]:
     for row, key in enumerate(keys):
         rows[key.rsplit("_", 2)[0]].append(row)
     return rows
-
-
-def deal(costs: list[int], ranks: int) -> list[int]:
-    """An order of the groups that, cut into `ranks` equal parts, gives parts of similar cost."""
-    hands: list[list[int]] = [[] for _ in range(ranks)]
-    for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
-        min(hands, key=lambda hand: (len(hand), sum(costs[held] for held in hand))).append(index)
-    # Within a rank, back in arrival order: sorted by cost, mini-batches would differ in answer length.
-    return [index for hand in hands for index in sorted(hand)]

@@ -1,0 +1,71 @@
+"""Count the matrix products of a reference pass and an update for Qwen3-VL-8B at full depth. Nothing is timed.
+
+The model has no weights (torch's meta device), so this runs the engine's attention and head without FSDP around them.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import Qwen3VLForConditionalGeneration
+
+from htsr_npu.models.group_attention import Group, group_attention
+from htsr_npu.models.head import scoring
+from shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
+
+PROMPT, ANSWERS, ANSWER_TOKENS = 1000, 8, 256
+META = torch.device("meta")
+
+
+def count(work: Callable[[], Any]) -> float:
+    with FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops() / 1e12
+
+
+def main() -> None:
+    with META:
+        model = Qwen3VLForConditionalGeneration(model_config("8b", FULL_DEPTH))
+        policy = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear", exclude_modules=".*visual.*"))
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    model.train()
+
+    def hidden(rows: int, length: int, **inputs: Any) -> torch.Tensor:
+        embeddings = torch.empty(rows, length, model.lm_head.in_features, device=META, requires_grad=True)
+        return model.model.language_model(inputs_embeds=embeddings, use_cache=False, **inputs).last_hidden_state
+
+    def as_verl() -> torch.Tensor:
+        length = PROMPT + ANSWER_TOKENS
+        mask = torch.empty(ANSWERS, 1, length, length, dtype=torch.bool, device=META)
+        return model.lm_head(hidden(ANSWERS, length, attention_mask=mask))
+
+    def shared() -> torch.Tensor:
+        scored = torch.empty(ANSWERS * ANSWER_TOKENS, dtype=torch.long, device=META)
+        with scoring(model.lm_head, scored, scored, scored.float()):
+            groups = [Group(PROMPT - 1, [ANSWER_TOKENS] * ANSWERS, META)]
+            return model.lm_head(hidden(1, PROMPT - 1 + len(scored), groups=groups))
+
+    def passes(forward: Callable[[], torch.Tensor]) -> dict[str, float]:
+        with torch.no_grad(), policy.disable_adapter():
+            reference = count(forward)
+        return {"reference": reference, "update": count(lambda: forward().sum().backward())}
+
+    pixels = torch.empty(GRID[1] * GRID[2], PATCH_VALUES, device=META)
+    with torch.no_grad():
+        tower = count(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID])))
+    verl = passes(as_verl) | {"tower": 2 * ANSWERS * tower}
+    with group_attention(model):
+        ours = passes(shared) | {"tower": tower}
+    ratio = sum(verl.values()) / sum(ours.values())
+    rounded = {
+        name: {part: round(value, 1) for part, value in each.items()}
+        for name, each in (("verl", verl), ("htsr-npu", ours))
+    }
+    print(json.dumps({"unit": "counted TFLOP", **rounded, "ratio": round(ratio, 2)}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

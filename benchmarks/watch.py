@@ -1,0 +1,33 @@
+"""Run a command, and measure the memory of its whole process tree."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+LOOPBACK = [sys.executable, str(Path(__file__).resolve().parent.parent / "tests" / "loopback.py")]
+TIMEOUT_SECONDS = 2 * 3600
+SAMPLE_SECONDS = 1.0
+
+
+def peak_gib(command: Sequence[Any], **variables: Any) -> float:
+    """The highest sum of the processes' proportional set sizes, in which a shared page counts once."""
+    env = os.environ | {name: str(value) for name, value in variables.items()}
+    deadline, peak = time.monotonic() + TIMEOUT_SECONDS, 0
+    with psutil.Popen([*LOOPBACK, *map(str, command)], env=env, stdout=sys.stderr) as process:
+        while process.poll() is None:
+            if time.monotonic() > deadline:
+                process.terminate()
+            with suppress(psutil.Error):
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+            time.sleep(SAMPLE_SECONDS)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return round(peak / 2**30, 2)

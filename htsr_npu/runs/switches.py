@@ -1,0 +1,16 @@
+"""Settings of ours that verl's config has no place for. The launcher passes them on to every worker."""
+
+import os
+from collections.abc import Mapping
+
+from htsr_npu.errors import UsageError
+
+GROUP_ENGINE = "HTSR_GROUP_ENGINE"
+_WORDS = {"1": True, "true": True, "on": True, "": True, "0": False, "false": False, "off": False}
+
+
+def group_engine_is_on(environ: Mapping[str, str] = os.environ) -> bool:
+    word = environ.get(GROUP_ENGINE, "")
+    if word.lower() not in _WORDS:
+        raise UsageError(f"{GROUP_ENGINE} is {word!r}. Set it to 1, or to 0 for verl's own engine.")
+    return _WORDS[word.lower()]

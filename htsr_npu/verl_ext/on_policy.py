@@ -1,0 +1,96 @@
+"""Where a step makes one update, the old policy is the policy: the update's own log-probabilities are the old ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transfer_queue as tq
+from tensordict import TensorDict
+from verl import DataProto
+from verl.trainer.ppo.core_algos import agg_loss
+from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
+from verl.utils import tensordict_utils as tu
+from verl.utils.debug.metrics import calculate_debug_metrics
+from verl.workers.utils.padding import response_from_nested
+
+# What the trainer tells the engine with a batch. The first holds the batch's partition.
+ON_POLICY, SKIP_FLAT_ROWS = "on_policy", "skip_flat_rows"
+ROW_KEY = "row_key"
+# These need no log-probabilities to give advantages.
+ESTIMATORS = ("grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized", "gae", "reinforce_plus_plus")
+# In these, a row whose advantages are 0 adds nothing, and changes nothing for the others.
+ROW_BY_ROW_LOSSES = ("vanilla", "gspo", "gpg")
+
+
+def old_pass_is_redundant(config: Any) -> bool:
+    actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
+    correction = algorithm.get("rollout_correction") or {}
+    return (
+        actor.ppo_epochs == 1
+        and actor.ppo_mini_batch_size == config.data.train_batch_size
+        and algorithm.adv_estimator in ESTIMATORS
+        and not algorithm.use_kl_in_reward
+        and not any(correction.get(name) for name in ("rollout_is", "rollout_rs", "bypass_mode"))
+        and not config.distillation.enabled
+    )
+
+
+def flat_rows_add_nothing(config: Any) -> bool:
+    """A KL or an entropy term has a gradient where the advantages have none."""
+    actor = config.actor_rollout_ref.actor
+    return (
+        not (actor.use_kl_loss and actor.kl_loss_coef)
+        and not actor.entropy_coeff
+        and actor.policy_loss.loss_mode in ROW_BY_ROW_LOSSES
+        and not config.distillation.enabled
+    )
+
+
+def reserve_fields(batch: Any) -> None:
+    """Give the rows the fields that the old pass would, for the update to fill in. NaN marks a row that it skips."""
+    masks = tq.kv_batch_get(batch.keys, batch.partition_id, ["response_mask"])["response_mask"].unbind()
+    fields = {
+        name: tu.nested_tensor_from_tensor_list([torch.full(mask.shape, value) for mask in masks])
+        for name, value in (("old_log_probs", 0.0), ("entropy", torch.nan))
+    }
+    tq.kv_batch_put(batch.keys, batch.partition_id, tu.get_tensordict(fields | {ROW_KEY: list(batch.keys)}))
+
+
+class OnPolicyLoss:
+    """Wraps verl's loss in the engine."""
+
+    def __init__(self, loss: Callable[..., Any], data: TensorDict) -> None:
+        self._loss, self._wants_entropy = loss, tu.get(data, "calculate_entropy")
+        self._keys: list[str] = []
+        self._rows: dict[str, list[torch.Tensor]] = {"old_log_probs": [], "entropy": []}
+
+    def __call__(self, model_output: dict[str, torch.Tensor], data: TensorDict, **options: Any) -> Any:
+        for field, name in (("old_log_probs", "log_probs"), ("entropy", "entropy")):
+            data[field] = response_from_nested(model_output[name].detach(), data["response_mask"])
+            self._rows[field] += data[field].float().cpu().unbind()
+        self._keys += tu.get(data, ROW_KEY)
+        if not self._wants_entropy:
+            del model_output["entropy"]
+        return self._loss(model_output=model_output, data=data, **options)
+
+    def publish(self, partition: str) -> None:
+        fields = {name: tu.nested_tensor_from_tensor_list(rows) for name, rows in self._rows.items()}
+        tq.kv_batch_put(self._keys, partition, TensorDict(fields, len(self._keys)))
+
+
+def old_pass_metrics(batch: Any, config: Any) -> dict[str, float]:
+    """The entropy, and how far the sampler was from the trainer, as verl reports them."""
+    actor, sampled = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout.calculate_log_probs
+    fields = ["old_log_probs", "entropy", "responses", "response_mask", *(["rollout_log_probs"] if sampled else [])]
+    rows = tq.kv_batch_get(batch.keys, batch.partition_id, fields).to_padded_tensor()
+    data = DataProto(batch=rows[~rows["entropy"][:, 0].isnan()])
+    entropy = agg_loss(
+        data.batch["entropy"],
+        data.batch["response_mask"],
+        actor.loss_agg_mode,
+        loss_scale_factor=actor.loss_scale_factor,
+    )
+    metrics = {"actor/entropy": entropy.item()}
+    if sampled and data.batch["response_mask"].any():
+        metrics |= calculate_debug_metrics(data) | compute_rollout_correction_and_add_to_batch(data, {})[1]
+    return metrics
