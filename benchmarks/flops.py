@@ -54,8 +54,14 @@ def main() -> None:
         return {"reference": reference, "update": count(lambda: forward().sum().backward())}
 
     pixels = torch.empty(GRID[1] * GRID[2], PATCH_VALUES, device=META)
+    # The tower would work these out from the grid's values, which a meta tensor lacks.
+    layout = {
+        "bilinear_indices": torch.empty(4, len(pixels), dtype=torch.long, device=META),
+        "bilinear_weights": torch.empty(4, len(pixels), device=META),
+        "position_ids": torch.empty(len(pixels), 2, dtype=torch.long, device=META),
+    }
     with torch.no_grad():
-        tower = count(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID])))
+        tower = count(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID]), **layout))
     verl = passes(as_verl) | {"tower": 2 * ANSWERS * tower}
     with group_attention(model):
         ours = passes(shared) | {"tower": tower}
