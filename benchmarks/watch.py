@@ -13,20 +13,24 @@ import psutil
 
 LOOPBACK = [sys.executable, str(Path(__file__).resolve().parent.parent / "tests" / "loopback.py")]
 TIMEOUT_SECONDS = 2 * 3600
-SAMPLE_SECONDS = 1.0
+SAMPLE_SECONDS = 0.5
+RISE_BYTES = 32 << 20
 
 
 def peak_gib(command: Sequence[Any], **variables: Any) -> float:
     """The highest sum of the processes' proportional set sizes, in which a shared page counts once."""
     env = os.environ | {name: str(value) for name, value in variables.items()}
-    deadline, peak = time.monotonic() + TIMEOUT_SECONDS, 0
+    deadline, peak, highest_resident = time.monotonic() + TIMEOUT_SECONDS, 0, 0
     with psutil.Popen([*LOOPBACK, *map(str, command)], env=env, stdout=sys.stderr) as process:
         while process.poll() is None:
             if time.monotonic() > deadline:
                 process.terminate()
             with suppress(psutil.Error):
                 tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+                # Proportional sizes cost so much to read that it slows the command. Resident ones say when to look.
+                if (resident := sum(each.memory_info().rss for each in tree)) > highest_resident + RISE_BYTES:
+                    peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+                    highest_resident = resident
             time.sleep(SAMPLE_SECONDS)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
