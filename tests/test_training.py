@@ -42,8 +42,8 @@ def test_the_reward_rises(learned, tiny_model, tmp_path):
 def test_the_rollout_follows_the_trainer_and_each_plot_is_encoded_once(learned):
     steps = steps_of(learned[0])
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 1e-3
-    assert steps[0]["actor/plots_encoded"] == 4
-    assert steps[-1]["actor/plots_encoded"] == 8
+    assert [steps[at]["actor/plots_from_rollout"] for at in (0, -1)] == [4, 8]
+    assert steps[-1]["actor/plots_encoded"] == 0
     assert all(step["actor/prompts_shared"] == 1 and step["actor/ppo_kl"] == 0 for step in steps)
 
 
@@ -125,7 +125,7 @@ def test_two_ranks(tiny_model, verdict_task, tmp_path):
     overrides = [*TINY_SIZES, "data.train_batch_size=4", "trainer.total_training_steps=4"]
     train(*overrides, DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=folder, DEVICES_PER_NODE=2)
     steps = assert_trained(folder, tiny_model, tmp_path / "merged")
-    assert steps[0]["actor/plots_encoded"] == 2, "each rank has two whole groups"
+    assert steps[0]["actor/plots_from_rollout"] == 2, "each rank has two whole groups"
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 1e-3
 
     # The shards are joined in the right order if the merged weights differ by the trainer's own adapter.
@@ -216,5 +216,5 @@ def test_flat_groups_are_left_out_without_changing_the_update(tiny_model, verdic
         train(*settings, DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / str(on), HTSR_GROUP_ENGINE=on)
     (expected,), (found,) = steps_of(tmp_path / "0"), steps_of(tmp_path / "1")
     assert 0 < found["reward/groups_with_spread"] < 1
-    assert found["actor/plots_encoded"] < 8
+    assert 0 < found["actor/plots_from_rollout"] < 8
     assert found["actor/grad_norm"] == pytest.approx(expected["actor/grad_norm"], rel=1e-3)

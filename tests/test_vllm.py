@@ -47,6 +47,7 @@ def test_an_accelerator_script_trains(name, vllm_environment, learned, verdict_t
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": model, "RUN_DIR": folder}
     train(*settings, *VLLM_ON_A_CPU, *SIZES, **variables, **vllm_environment)
     steps = assert_trained(folder, model, tmp_path / "merged")
+    assert [steps[at]["actor/plots_encoded"] for at in (0, -1)] == [4, 8], "once a plot, in 4 steps of 4"
     # The policy moves far more than this in four steps, so vLLM must have been given the new weights.
     assert steps[-1]["actor/kl_loss"] > 0.02
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 2e-3

@@ -28,6 +28,9 @@ cpu:
     VERL_PLATFORM: cpu
   tunable_env:
     OMP_NUM_THREADS: "{threads}"
+    # Without these, holes between freed tensors take a gigabyte of the trainer's heap.
+    GLIBC_TUNABLES: "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:\
+      glibc.malloc.mmap_threshold=2000000"
     TQ_NUM_THREADS: "1"
     RAY_worker_niceness: "0"
     RAY_prestart_worker_first_driver: "0"

@@ -83,7 +83,7 @@ class TowerCache:
 
     def __init__(self, model: Any) -> None:
         self.tower = TOWERS[model.config.model_type](model)
-        self.encoded = 0
+        self.encoded = self.adopted = 0
         self._features: LRUCache[str, Features] = LRUCache(CACHE_BYTES, lambda parts: sum(p.nbytes for p in parts))
 
     @property
@@ -92,7 +92,7 @@ class TowerCache:
 
     def clear(self) -> None:
         self._features.clear()
-        self.encoded = 0
+        self.encoded = self.adopted = 0
 
     @staticmethod
     def key(pictures: Pictures) -> str:
@@ -102,8 +102,16 @@ class TowerCache:
             digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy())
         return digest.hexdigest()
 
-    def knows(self, keys: Sequence[str]) -> bool:
-        return all(key in self._features for key in keys)
+    def lacking(self, keys: Sequence[str]) -> list[str]:
+        return [key for key in keys if key not in self._features]
+
+    def held(self, keys: Sequence[str]) -> dict[str, Features]:
+        return {key: self._features[key] for key in keys if key in self._features}
+
+    def adopt(self, features: Mapping[str, Features]) -> None:
+        """Take what another copy of the same tower has computed."""
+        self._features.update(features)
+        self.adopted += len(features)
 
     @contextmanager
     def serving(self, batch: Sequence[Pictures], keys: Sequence[str], *, must_run: bool = False) -> Iterator[None]:
@@ -116,7 +124,7 @@ class TowerCache:
         real_call = getattr(owner, method)
 
         def cached_call(pixels: torch.Tensor, *_: Any, **__: Any) -> Any:
-            features = {key: self._features[key] for key in keys if key in self._features}
+            features = self.held(keys)
             wanted = {key: pictures for key, pictures in zip(keys, batch, strict=True) if key not in features}
             if wanted or must_run:
                 with torch.no_grad():

@@ -1,5 +1,6 @@
 """A CPU as one of verl's platforms, chosen with VERL_PLATFORM=cpu."""
 
+import ctypes
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -13,10 +14,16 @@ def _nothing(*_: Any, **__: Any) -> None:
     """For the calls that manage a device's memory, streams or profiler."""
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what a process has freed, where the process of the step's next phase cannot use it."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 class _CpuModule:
     """`torch.cpu`, with the calls that verl expects of `torch.cuda`."""
 
-    empty_cache = ipc_collect = reset_peak_memory_stats = _nothing
+    empty_cache = staticmethod(release_freed_memory)
+    ipc_collect = reset_peak_memory_stats = _nothing
     manual_seed = manual_seed_all = staticmethod(torch.manual_seed)
     get_rng_state = staticmethod(torch.get_rng_state)
     set_rng_state = staticmethod(torch.set_rng_state)

@@ -21,6 +21,7 @@ from htsr_npu.runs.switches import group_engine_is_on
 from htsr_npu.verl_ext import pictures, self_check
 from htsr_npu.verl_ext.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
 from htsr_npu.verl_ext.packing import Pack, has_pictures_in_an_answer, rows_of
+from htsr_npu.verl_ext.rollout import TransformersRollout
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class GroupEngine(FSDPEngineWithLMHead):
         if "responses" in data and self.is_mp_src_rank_with_outputs():
             ours = {metrics.SHARED: float(self._shared_last), **(self._check.metrics if self._check else {})}
             if self.tower and self._tower_frozen:
-                ours[metrics.PLOTS_ENCODED] = self.tower.encoded
+                ours |= {metrics.PLOTS_ENCODED: self.tower.encoded, metrics.PLOTS_FROM_ROLLOUT: self.tower.adopted}
             output["metrics"] |= {name.removeprefix("actor/"): [value] for name, value in ours.items()}
         return output
 
@@ -180,8 +181,10 @@ class GroupEngine(FSDPEngineWithLMHead):
     def _serve_tower(self, shown: list[dict[str, Any]], keys: list[str]) -> AbstractContextManager[None] | None:
         if self.tower is None or not self._tower_frozen:
             return None
+        if lacking := self.tower.lacking(keys):
+            self.tower.adopt(TransformersRollout.features(lacking, self._autocast_dtype))
         # The tower is sharded, so every rank runs it or none does.
-        without_pictures, must_run = _largest_on_any_rank(not shown, not self.tower.knows(keys))
+        without_pictures, must_run = _largest_on_any_rank(not shown, bool(self.tower.lacking(keys)))
         return None if without_pictures else self.tower.serving(shown, keys, must_run=bool(must_run))
 
 

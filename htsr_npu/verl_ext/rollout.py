@@ -34,6 +34,18 @@ class TransformersReplica(RolloutReplica):
 class TransformersRollout(BaseRollout):
     """The trainer's end: it sends weights to its rank's server."""
 
+    # Whether this process is a rank of a run that samples with these servers.
+    _serving = False
+
+    @classmethod
+    def features(cls, keys: list[str], dtype: torch.dtype) -> dict[str, tuple[torch.Tensor, ...]]:
+        """What the servers' towers made of these pictures while sampling, if they computed in the same type."""
+        if not cls._serving:
+            return {}
+        servers = [ray.get_actor(_server_name(rank)) for rank in range(torch.distributed.get_world_size())]
+        replies = ray.get([server.features.remote(keys, dtype) for server in servers])
+        return {key: parts for reply in replies for key, parts in reply.items()}
+
     async def resume(self, tags: list[str]) -> None:
         """The server never gives up its memory."""
 
@@ -51,6 +63,7 @@ class TransformersRollout(BaseRollout):
         # Every rank drains the iterator, which gathers shards as it goes.
         state = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights}
         server = ray.get_actor(_server_name(int(os.environ["RANK"])))
+        TransformersRollout._serving = True
         if peft_config is None:
             await server.load_weights.remote(state, global_steps)
         elif base_sync_done:

@@ -18,7 +18,8 @@ from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 from htsr_npu.models.adapter import lora_updates
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.sampler import Answer, Prefix, Sampler
-from htsr_npu.models.tower import pictures_of
+from htsr_npu.models.tower import Features, pictures_of
+from htsr_npu.verl_ext.cpu_platform import release_freed_memory
 
 MAX_DECODE_ROWS = 64
 
@@ -54,14 +55,23 @@ class RolloutServer:
     async def _nothing(self, *_: Any, **__: Any) -> None:
         """verl's calls to free and restore an accelerator's memory, and to profile."""
 
-    sleep = wake_up = clear_kv_cache = release_kv_cache = resume_kv_cache = _nothing
+    wake_up = clear_kv_cache = release_kv_cache = resume_kv_cache = _nothing
     abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
+
+    async def sleep(self, *_: Any, **__: Any) -> None:
+        self._prefixes.clear()
+        release_freed_memory()
+
+    async def features(self, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
+        return self.sampler.tower.held(keys) if self.sampler.tower and dtype == self.model.dtype else {}
 
     async def load_adapter(self, adapter: dict[str, torch.Tensor], alpha: float, step: int | None) -> None:
         """Fold the adapter in, which halves the matrix products of decoding."""
         for weight, update in lora_updates(self.model, adapter, alpha):
             if weight not in self._base_weights:
-                self._base_weights[weight] = weight.clone()
+                # Most checkpoints are bfloat16, and then half the memory loses nothing.
+                half = weight.to(torch.bfloat16, copy=True)
+                self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
             weight.copy_(self._base_weights[weight] + update)
         self._start_step(step, tower_changed=self._touches_tower())
 
