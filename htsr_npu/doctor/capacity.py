@@ -11,7 +11,7 @@ from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
 from htsr_npu.stacks import host
 
 GIB = 1 << 30
-PROCESS_BYTES = 0.6 * GIB
+PROCESS_BYTES, FORK_BYTES = 0.6 * GIB, 0.25 * GIB
 SHARED_PROCESSES = 6
 SHARED_MEMORY = Path("/dev/shm")
 SMALLEST_SHARED_MEMORY = GIB
@@ -87,7 +87,7 @@ def device_memory(run: Situation) -> Findings:
 def host_memory(run: Situation) -> Findings:
     if (shape := run.shape) is None or not run.hardware.chips:
         return
-    needed = PROCESS_BYTES * (SHARED_PROCESSES + 2 * run.ranks)
+    needed = (FORK_BYTES if run.profile.fork_workers else PROCESS_BYTES) * (SHARED_PROCESSES + 2 * run.ranks)
     if run.profile.ranks_share_device:
         needed += _state(run, shape) + run.ranks * (8 * shape.parameters + _activations(run, shape, 4))
     else:
