@@ -17,6 +17,7 @@ pytestmark = pytest.mark.timeout(600)
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 VARIABLE = "++ray_kwargs.ray_init.runtime_env.env_vars"
 ADAPTER = f"{MODEL}.lora.merge=False"
+ONE_ANSWER = [f"{ROLLOUT}.n=1", f"{ACTOR}.ppo_micro_batch_size_per_gpu=1"]
 # What this machine lacks, whatever the settings.
 OF_THE_MACHINE = ("hardware", "version-", "torch-build", "patch", "disk", "shared-memory")
 
@@ -63,7 +64,7 @@ def test_our_scripts_give_no_finding_about_settings(name):
         ("grpo_cpu", [f"{ACTOR}.clip_ratio=0.1"], "clip-ratio", "warning"),
         ("grpo_cpu", [f"{ACTOR}.strategy=fsdp"], "strategy", "error"),
         ("grpo_cpu", [f"{ROLLOUT}.multi_turn.enable=True"], "multi-turn", "warning"),
-        ("grpo_cpu", [f"{ROLLOUT}.n=1"], "group-size", "error"),
+        ("grpo_cpu", ONE_ANSWER, "group-size", "error"),
         ("grpo_cpu", ["trainer.save_freq=-1"], "no-checkpoints", "warning"),
         ("grpo_cpu", ["reward_model.enable=True"], "moved-reward-key", "error"),
         ("grpo_cpu", [f"{VARIABLE}.MINE=0"], "ray-variable", "error"),
@@ -170,7 +171,7 @@ def test_the_command(tmp_path):
     found = {finding["id"]: finding for finding in json.loads(result.stdout)["findings"]}
     assert all(list(finding) == ["id", "level", "message", "remedy"] for finding in found.values())
     assert (found["hardware"]["level"], found["liger"]["level"]) == ("error", "error")
-    assert "Waived" in htsr("doctor", "--device", "cpu", "--waive", "group-size", "--", f"{ROLLOUT}.n=1").stdout
+    assert "Waived" in htsr("doctor", "--device", "cpu", "--waive", "group-size", "--", *ONE_ANSWER).stdout
     assert "not a training script" in htsr("doctor", "--script", "quickstart", expect=2).stderr
 
     recipe = tmp_path / "mine.sh"
