@@ -34,7 +34,15 @@ BATCH_OBSTACLES = (
 )
 
 
-class GroupEngine(FSDPEngineWithLMHead):
+class SeededEngine(FSDPEngineWithLMHead):
+    """verl uses the engine's seed only with `full_determinism`, so each run would start from another adapter."""
+
+    def initialize(self) -> None:
+        torch.manual_seed(self.engine_config.seed)
+        super().initialize()
+
+
+class GroupEngine(SeededEngine):
     """Computes a group's prompt once a pass, and a frozen tower's features once a plot."""
 
     def initialize(self) -> None:
@@ -202,5 +210,5 @@ def _largest_on_any_rank(*numbers: int) -> list[int]:
 # An entry for a device and its vendor is preferred to verl's own, which names only the device.
 for _device, _vendor in (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei")):
     EngineRegistry.register(model_type="language_model", backend="fsdp2", device=_device, vendor=_vendor)(
-        GroupEngine if group_engine_is_on() else FSDPEngineWithLMHead
+        GroupEngine if group_engine_is_on() else SeededEngine
     )
