@@ -93,3 +93,20 @@ def test_the_replacements_reach_their_callers():
 
     assert model.hf_processor is compat._processor
     assert engine_workers.initialize_global_process_group_ray.keywords == {"backend": "cpu:gloo"}
+
+
+@pytest.mark.parametrize("lengths", [(9, 7, 9), (9, 9, 9), (9,)])
+def test_positions_survive_rows_of_equal_length(lengths):
+    import torch
+    from tensordict import TensorDict
+    from verl.workers import engine_workers
+    from verl.workers.engine import base
+
+    rows = [torch.arange(4 * length).view(4, length) + row for row, length in enumerate(lengths)]
+    columns = {"input_ids": [row[0] for row in rows], "position_ids": rows}
+    # As verl's transfer queue joins them.
+    batch = {name: torch.nested.as_nested_tensor(each, layout=torch.jagged) for name, each in columns.items()}
+    batch = TensorDict(batch, len(rows))
+    for caller in (engine_workers, base):
+        caller.maybe_fix_3d_position_ids(batch)
+        assert [row.tolist() for row in batch["position_ids"].unbind()] == [row.tolist() for row in rows]

@@ -1,4 +1,4 @@
-"""The only module that replaces parts of verl: what a CPU and SmolVLM need, and verl has no hook for.
+"""The only module that replaces parts of verl: what a CPU and our models need, and verl has no hook for.
 
 It must be imported before `verl.workers`, which binds these names. tests/test_verl_contracts.py pins them.
 """
@@ -12,11 +12,14 @@ import torch.distributed
 import transformers
 import verl.utils
 import verl.utils.distributed
+from tensordict import TensorDict
+from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_name
 
 from htsr_npu.models.loading import pixel_budget_settings
 
 _verl_processor = verl.utils.hf_processor
+_verl_fix_positions = tu.maybe_fix_3d_position_ids
 
 
 class Idefics3Processor(transformers.Idefics3Processor):
@@ -50,12 +53,22 @@ def _processor(path: str, **kwargs: Any) -> Any:
     return processor
 
 
+def _fix_positions(data: TensorDict) -> None:
+    """Where all rows are equally long, Qwen-VL's positions arrive joined along their axes, which verl would garble."""
+    positions = data.get("position_ids", None)
+    if positions is not None and positions.is_nested and positions.dim() == 3:
+        if not torch.equal(positions.offsets(), data["input_ids"].offsets()):
+            data["position_ids"] = tu.nested_tensor_from_tensor_list(list(positions.values().chunk(len(data))))
+        _verl_fix_positions(data)
+
+
 def _start_gloo_group(timeout_second: int = 36000) -> tuple[int, int, int]:
     torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=timeout_second))
     return int(os.environ["LOCAL_RANK"]), torch.distributed.get_rank(), torch.distributed.get_world_size()
 
 
 verl.utils.hf_processor = _processor
+tu.maybe_fix_3d_position_ids = _fix_positions
 
 if get_device_name() == "cpu":
     # verl would ask for the backend "cpu:gloo,cpu:gloo", which torch rejects.
