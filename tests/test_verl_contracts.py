@@ -59,7 +59,7 @@ def test_the_agent_workers_hooks():
     worker = AgentLoopWorkerTQ.__ray_actor_class__
     assert "asyncio.create_task" in inspect.getsource(worker._run_prompt)
     assert parameters(worker._compute_multi_modal_inputs)[:3] == ["self", "output", "input_ids"]
-    assert parameters(worker._agent_loop_postprocess)[:3] == ["self", "output", "validate"]
+    assert parameters(worker._agent_loop_postprocess) == ["self", "output", "validate", "_ray_trace_ctx", "kwargs"]
     assert "self.agent_loop_workers_class" in inspect.getsource(AgentLoopManagerTQ._init_agent_loop_workers)
 
 

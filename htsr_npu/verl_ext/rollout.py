@@ -9,6 +9,8 @@ import torch
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 
+from htsr_npu.models.tower import Features
+
 NAME = "transformers"
 
 
@@ -38,7 +40,7 @@ class TransformersRollout(BaseRollout):
     _serving = False
 
     @classmethod
-    def features(cls, keys: list[str], dtype: torch.dtype) -> dict[str, tuple[torch.Tensor, ...]]:
+    def features(cls, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
         """What the servers' towers made of these pictures while sampling, if they computed in the same type."""
         if not cls._serving:
             return {}
