@@ -1,6 +1,7 @@
 """Outputs appear whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ def replace_text(target: Path, text: str) -> None:
     staging = _temporary_name(target)
     staging.write_text(text, encoding="utf-8")
     staging.replace(target)
+
+
+def file_name(text: str) -> str:
+    """A user's name for something, as part of a file's name."""
+    return re.sub(r"\W+", "_", text)[:40]
 
 
 def _temporary_name(target: Path) -> Path:

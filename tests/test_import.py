@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from htsr_npu.data.labels import Labelling, read_labelled
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import htsr
-from htsr_npu.data.labels import Labelling, read_labelled
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.series import Span
 

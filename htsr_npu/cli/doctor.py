@@ -51,6 +51,6 @@ def doctor(
     if as_json:
         print(json.dumps({"findings": [asdict(finding) for finding in findings]}, ensure_ascii=False))
     else:
-        print(*sorted(findings, key=lambda finding: ["ok", "warning", "error"].index(finding.level)), sep="\n")
+        print(*sorted(findings, key=lambda finding: finding.gravity), sep="\n")
     if any(finding.level == "error" for finding in findings):
         raise typer.Exit(1)

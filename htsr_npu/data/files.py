@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from htsr_npu.errors import HtsrError
 
-MAKE_DATA = "Make data with: htsr-npu data simulate --out data/pump --series 300"
+MAKE_DATA = "Make data with: htsr-npu data simulate --out data/sim --series 300"
 
 
 def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
@@ -25,6 +25,13 @@ def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) 
             present = [name for name in optional if name in parquet.schema_arrow.names]
             for batch in parquet.iter_batches(256, columns=[*columns, *present]):
                 yield from batch.to_pylist()
+    except pa.ArrowException as error:
+        raise HtsrError(f"{path} is not a whole parquet file: {error}") from None
+
+
+def columns_of(path: Path) -> list[str]:
+    try:
+        return pq.read_schema(path).names
     except pa.ArrowException as error:
         raise HtsrError(f"{path} is not a whole parquet file: {error}") from None
 

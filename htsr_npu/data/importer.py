@@ -1,28 +1,47 @@
-"""A dataset from files of labelled readings."""
+"""A dataset from a user's labelled files."""
 
-import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import zip_longest
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from htsr_npu.data.labels import Labelling, matches, read_labelled
-from htsr_npu.data.windows import cut_windows
-from htsr_npu.data.writer import HELD_OUT_SHARE, SPLITS, Asking, write_dataset
+from htsr_npu.data.cropping import Cropping, Pieces, split_families, split_files
+from htsr_npu.data.fleet import describe, group_by_equipment, with_bands
+from htsr_npu.data.questions import Asking, ask, supports
+from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
+from htsr_npu.data.sources.easyr1 import Pictured, read_easyr1
+from htsr_npu.data.sources.labels import Labelling
+from htsr_npu.data.sources.longts import read_longts
+from htsr_npu.data.sources.paths import Sources, find_sources
+from htsr_npu.data.sources.recordings import Preparing, Recording, read_recordings
+from htsr_npu.data.splits import SPLITS, split_groups
+from htsr_npu.data.subject import Job, Subject
+from htsr_npu.data.writer import Contents, Output, write_dataset
 from htsr_npu.errors import HtsrError
-from htsr_npu.series.series import LabelledSeries
+from htsr_npu.series.plot import lanes_in
+from htsr_npu.series.reader.options import some
+from htsr_npu.series.series import LabelledSeries, Series
 from htsr_npu.staging import require_unused
-from htsr_npu.task.card import PlotSettings
-from htsr_npu.task.claim import Level
-from htsr_npu.task.prompt import Prompt
+from htsr_npu.task.card import Equipment
+from htsr_npu.task.claim import MAX_EVENTS
 
-SUFFIXES = (".csv", ".tsv")
-Windows = list[LabelledSeries]
+EASYR1 = "easyr1"
+MANY_CAUSES = 30
+
+
+@dataclass
+class _Plan:
+    """The dataset so far."""
+
+    asking: Asking
+    rng: np.random.Generator
+    jobs: dict[str, list[Job]] = field(default_factory=lambda: {split: [] for split in SPLITS})
+    files: dict[str, dict[str, None]] = field(default_factory=lambda: {split: {} for split in SPLITS})
+    equipment: dict[str, Equipment] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def import_dataset(
@@ -30,76 +49,116 @@ def import_dataset(
     out: Path,
     labelling: Labelling,
     *,
-    window: int = 500,
-    windows_per_file: int = 12,
+    preparing: Preparing | None = None,
+    cropping: Cropping | None = None,
+    image_folder: Path | None = None,
     seed: int = 0,
-    prompt: Prompt | None = None,
-    plot: PlotSettings | None = None,
-    on_series: Callable[[], None] = lambda: None,
+    asking: Asking | None = None,
+    output: Output | None = None,
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest, whose `origin.notes` says what was left out or assumed."""
     require_unused(out)
-    files = _find_files(paths)
-    root = os.path.commonpath([file.parent for file in files])
-    rng = np.random.default_rng(seed)
-    notes: list[str] = []
-    sources: list[Windows] = []
-    for number, file in enumerate(files):
-        source = file.relative_to(root).as_posix()
-        if (whole := read_labelled(file, source, labelling, notes)) is None:
+    preparing, cropping, output = preparing or Preparing(), cropping or Cropping(), output or Output()
+    plan, catalogue = _Plan(asking or Asking(), np.random.default_rng(seed)), Catalogue(labelling.catalogue)
+    sources = find_sources(paths, labelling.logs)
+    recordings = whole_recordings(sources, labelling, preparing, catalogue, plan.notes)
+    if preparing.normal_period and not any(start < end for start, end in (each.known_good for each in recordings)):
+        raise HtsrError(f"No readings lie within --normal-period {' '.join(preparing.normal_period)}.")
+
+    given, benchmark = dict(catalogue.bands), []
+    for name, members in group_by_equipment(recordings).items():
+        members = [replace(each, equipment=name) for each in with_bands(members, given)]
+        plan.equipment[name] = equipment = describe(members)
+        if members[0].family:
+            benchmark += members
             continue
-        safe_stem = re.sub(r"\W+", "_", file.stem)[:40]
-        if windows := cut_windows(replace(whole, id=f"{number:03d}-{safe_stem}"), window, windows_per_file, rng):
-            sources.append(windows)
-        else:
-            notes.append(f"{source}: left out, for its {len(whole.series)} rows give no usable --window of {window}")
-    if len(sources) < len(SPLITS):
-        problem = f"Train, val and test never share a file, so 3 usable files are needed. Found {len(sources)}."
-        raise HtsrError("\n".join([problem, *notes[:10]]))
-    causes = sorted({span.cause for windows in sources for each in windows for span in each.spans if span.cause})
-    if labelling.causes and not any(matches(file, pattern) for file in files for pattern in labelling.causes):
-        raise HtsrError(f"No file matches a cause's pattern. Patterns match the end of a path, such as {files[0]}.")
-    if not causes:
-        notes.append("no causes were given (--cause or --preset), so only L1 and L2 are asked")
-    levels: tuple[Level, ...] = ("L1", "L2", "L3") if causes else ("L1", "L2")
+        catalogue.bands |= equipment.bands
+        _note_size(members[0].whole.source, equipment, lanes_in(output.plot), plan.notes)
+        _add_pieces(plan, split_files(members, cropping, plan.rng, plan.notes))
+    _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))
+    _add_pictured(plan, read_easyr1(sources.easyr1, image_folder, plan.notes))
+    if unknown := [word for word, urgency in catalogue.urgencies.items() if urgency is None]:
+        plan.notes.append(
+            f"say what the urgencies {some(unknown)} mean in {CATALOGUE_FILE}, and pass it as --catalogue"
+        )
+    if empty := [split for split in SPLITS if not plan.jobs[split]]:
+        problem = f"Nothing is left for {' or '.join(empty)}. It takes 3 labelled files, or one of 5 windows' length."
+        raise HtsrError("\n".join([problem, *plan.notes[-10:]]))
 
-    def members(group: list[Windows]) -> Iterator[LabelledSeries]:
-        for windows in group:
-            for each in windows:
-                yield each
-                on_series()
-
-    groups = _split(sources, rng)
-    origin = {"files": {split: [windows[0].source for windows in group] for split, group in groups.items()}}
-    asking = Asking(prompt or Prompt.load(), plot or PlotSettings(), levels, causes)
-    splits = {split: members(group) for split, group in groups.items()}
-    return write_dataset(out, splits, asking, seed, origin | {"window": window, "notes": notes})
+    origin = {"files": {split: list(files) for split, files in plan.files.items()}, "notes": plan.notes}
+    sizes = {split: len(jobs) for split, jobs in plan.jobs.items()}
+    contents = Contents(plan.jobs, sizes, plan.equipment, origin, {CATALOGUE_FILE: catalogue.as_yaml()})
+    return write_dataset(out, contents, seed, output)
 
 
-def _find_files(paths: Sequence[Path]) -> list[Path]:
-    files: list[Path] = []
-    for path in paths:
-        if path.is_dir():
-            files += [file for file in path.rglob("[!.]*") if file.suffix.lower() in SUFFIXES and file.is_file()]
-        elif path.is_file():
-            files.append(path)
-        else:
-            raise HtsrError(f"{path} does not exist.")
-    if not files:
-        raise HtsrError(f"There is no {' or '.join(SUFFIXES)} file under {', '.join(map(str, paths))}.")
-    return sorted({Path(os.path.normpath(file.absolute())) for file in files})
+def whole_recordings(
+    sources: Sources, labelling: Labelling, preparing: Preparing, catalogue: Catalogue, notes: list[str]
+) -> list[Recording]:
+    if not any(log.suffix.lower() == ".json" for log in labelling.logs):
+        labelling = replace(labelling, logs=[*labelling.logs, *sources.nab_labels])
+    recordings = read_recordings(sources.exports, labelling, preparing, catalogue, notes)
+    for number, index in enumerate(sources.longts):
+        for each in read_longts(index, catalogue, notes):
+            recordings.append(replace(each, whole=replace(each.whole, id=f"longts{number}-{each.whole.id}")))
+    return recordings
 
 
-def _split(sources: list[Windows], rng: np.random.Generator) -> dict[str, list[Windows]]:
-    """Hold out whole files, across causes. A cause's first file goes last, so that training sees every cause."""
-    by_cause: dict[tuple[str | None, ...], list[Windows]] = defaultdict(list)
-    for index in rng.permutation(len(sources)):
-        first = next((span for each in sources[index] for span in each.spans), None)
-        by_cause[(first.cause,) if first else ()].append(sources[index])
-    normal_only = by_cause.pop((), [])
-    spares = [
-        windows for turn in zip_longest(*(group[1:] for group in by_cause.values())) for windows in turn if windows
-    ]
-    queue = spares + normal_only + [group[0] for group in by_cause.values()]
-    held_out = 2 * max(1, round(len(sources) * HELD_OUT_SHARE))
-    return {"train": queue[held_out:], "val": queue[0:held_out:2], "test": queue[1:held_out:2]}
+def _note_size(source: str, equipment: Equipment, lanes: int, notes: list[str]) -> None:
+    if (count := len(equipment.channels)) > lanes:
+        notes.append(
+            f"{source}: its {count} channels take {-(-count // lanes)} plots a question; --channel chooses fewer"
+        )
+    if len(equipment.causes) > MANY_CAUSES:
+        notes.append(f"{source}: prompts list {len(equipment.causes)} causes; merge some in {CATALOGUE_FILE}")
+
+
+def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
+    every = [each for members in pieces.values() for each in members]
+    for name in dict.fromkeys(str(each.equipment) for each in every):
+        faulty = [each.whole for each in every if each.equipment == name and each.whole.spans]
+        # A normal series is asked about as often as a faulty one can be, or the level would give the verdict away.
+        shares = {
+            level: np.mean([supports(each, level) for each in faulty] or [level < "L3"]) for level in plan.asking.levels
+        }
+        if lacking := [level for level, share in shares.items() if not share]:
+            needed = "a cause" if "L3" in lacking else "an urgency"
+            plan.notes.append(f"{name}: {' and '.join(lacking)} not asked, for no fault has {needed}")
+        for split, members in pieces.items():
+            for each in (each for each in members if each.equipment == name):
+                if len(each.whole.spans) > MAX_EVENTS:
+                    raise HtsrError(
+                        f"{each.whole.source} has over {MAX_EVENTS} faults, so it must be cut into windows."
+                    )
+                chance = plan.rng.random()
+                levels = [
+                    level
+                    for level, share in shares.items()
+                    if (supports(each.whole, level) if each.whole.spans else chance < share)
+                ]
+                if levels:
+                    asking, seed = replace(plan.asking, levels=levels), int(plan.rng.integers(1 << 62))
+                    plan.jobs[split].append(partial(_subject, each, plan.equipment[name].causes, asking, seed))
+                    plan.files[split][each.whole.source] = None
+
+
+def _subject(piece: Recording, causes: list[str], asking: Asking, seed: int) -> Subject:
+    questions = ask(piece.whole, asking, np.random.default_rng(seed))
+    return Subject(piece.whole, str(piece.equipment), causes, questions, [piece.picture] if piece.picture else [])
+
+
+def _add_pictured(plan: _Plan, found: list[Pictured]) -> None:
+    """They keep their files' splits. A split that has no file is taken from train."""
+    events = (event for each in found for question in each.questions for event in question.truth.get("events", []))
+    causes = sorted({event["cause"] for event in events if "cause" in event})
+    plan.equipment[EASYR1] = Equipment(causes=causes)
+    named = {each.split for each in found} - {"train"}
+    spare = [each for each in found if each.split in (None, "train")]
+    drawn = split_groups([each.questions[0].truth["verdict"] == "fault" or None for each in spare], plan.rng)
+    splits = {each.key: "train" if split in named else split for each, split in zip(spare, drawn, strict=True)}
+    for each in found:
+        if questions := [question for question in each.questions if question.level in plan.asking.levels]:
+            split = splits.get(each.key) or str(each.split)
+            no_readings = Series([], np.empty((questions[0].truth["length"], 0)))
+            labelled = LabelledSeries(f"{EASYR1}-{each.key}", each.source, no_readings, [])
+            plan.jobs[split].append(partial(Subject, labelled, EASYR1, causes, questions, each.pictures))
+            plan.files[split][each.source.rpartition(", row")[0]] = None

@@ -1,26 +1,15 @@
 """The questions that a labelled series can answer, each with its ground truth and a worked answer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from htsr_npu.data.explain import explain, wordings
 from htsr_npu.series.series import LabelledSeries, Span
-from htsr_npu.task.claim import Level, Urgency, format_claim
-
-# Normal and faulty series get the same wordings, so a question never gives its answer away.
-WORDINGS: dict[Level, tuple[str, ...]] = {
-    "L1": ("What do the channels show?", "Describe how the signals behave.", "Is the machine running normally?"),
-    "L2": ("If there is a fault, when?", "Which steps, if any, are abnormal?", "Locate any fault in time."),
-    "L3": ("If there is a fault, when and why?", "Diagnose any abnormal stretch.", "What went wrong, if anything?"),
-    "L4": ("What should the operator do?", "Is any action needed, and how soon?", "Give maintenance advice."),
-}
-ADVICE: dict[Urgency, str] = {
-    "none": "No action is needed",
-    "monitor": "Keep watching, and if it grows",
-    "schedule": "Schedule work to",
-    "stop": "Stop the machine and",
-}
+from htsr_npu.task.claim import LEVELS, Level, format_claim
+from htsr_npu.task.entries import LANGUAGES, Language
 
 
 @dataclass(frozen=True)
@@ -29,16 +18,39 @@ class Question:
     text: str
     truth: dict[str, Any]
     worked_answer: str
+    language: Language = "en"
 
 
-def ask(labelled: LabelledSeries, levels: tuple[Level, ...], rng: np.random.Generator) -> list[Question]:
+@dataclass(frozen=True)
+class Asking:
+    """Each question is in one of `languages`. `chinese` names channels and causes in the prose of a Chinese answer."""
+
+    levels: Sequence[Level] = LEVELS
+    languages: Sequence[Language] = LANGUAGES
+    brief: bool = False
+    chinese: Mapping[str, str] = field(default_factory=dict)
+
+
+def ask(labelled: LabelledSeries, asking: Asking, rng: np.random.Generator) -> list[Question]:
     questions = []
-    for level in levels:
+    for level in asking.levels:
+        language = asking.languages[int(rng.integers(len(asking.languages)))]
+        text = str(rng.choice(wordings(language)["questions"][level]))
         claim = _claim(labelled, level)
-        truth = {"level": level, "length": len(labelled.series), **claim}
-        answer = f"{_explanation(labelled, level)} {format_claim(claim)}"
-        questions.append(Question(level, str(rng.choice(WORDINGS[level])), truth, answer))
+        answer = f"{explain(labelled, level, language, asking.chinese, asking.brief)} {format_claim(claim)}"
+        questions.append(Question(level, text, truth_of(labelled, level), answer, language))
     return questions
+
+
+def truth_of(labelled: LabelledSeries, level: Level) -> dict[str, Any]:
+    return {"level": level, "length": len(labelled.series), **_claim(labelled, level)}
+
+
+def supports(labelled: LabelledSeries, level: Level) -> bool:
+    """Whether the labels give what this level adds to those below it."""
+    if level == "L3":
+        return all(span.cause for span in labelled.spans)
+    return level != "L4" or labelled.urgency is not None
 
 
 def _claim(labelled: LabelledSeries, level: Level) -> dict[str, Any]:
@@ -58,23 +70,3 @@ def _event(span: Span, level: Level) -> dict[str, Any]:
 
 def _known(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _explanation(labelled: LabelledSeries, level: Level) -> str:
-    if not labelled.spans:
-        sentences = ["The readings show normal running"]
-    elif level == "L1":
-        sentences = [_movements(labelled) or "Part of the series is abnormal"]
-    else:
-        stretches = " and ".join(f"{span.start} to {span.end}" for span in labelled.spans)
-        sentences = [f"Steps {stretches} are abnormal"]
-        causes = " and ".join(dict.fromkeys(span.cause.replace("_", " ") for span in labelled.spans if span.cause))
-        if level != "L2" and causes:
-            sentences.append(f"{_movements(labelled) or 'The readings change'}, which points to {causes}")
-    if level == "L4" and labelled.urgency:
-        sentences.append(f"{ADVICE[labelled.urgency]} {labelled.action or ''}".strip())
-    return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
-
-
-def _movements(labelled: LabelledSeries) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} is {trend}" for name, trend in (labelled.trends or {}).items())

@@ -1,5 +1,6 @@
 """Cut a long labelled series into windows at random offsets, so that a fault's position gives nothing away."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,33 +9,61 @@ from htsr_npu.series.series import LabelledSeries
 from htsr_npu.task.claim import MAX_EVENTS
 
 NORMAL_SHARE = 1 / 3
+WINDOWS_PER_FAULT = 12
 # A sliver of a fault cannot be seen, and a window full of one has no normal running to compare it with.
 SMALLEST_PART, LARGEST_FAULT_SHARE = 0.05, 0.8
+LARGEST_GAP_SHARE = 0.5
+USUAL_WINDOWS = (20, 50, 100, 150, 200, 250, 300, 400, 500, 750, 1000, 1500, 2000, 3000, 5000, 10_000)
 
 
-def cut_windows(whole: LabelledSeries, size: int, count: int, rng: np.random.Generator) -> list[LabelledSeries]:
-    """Up to `count` windows of `size` steps. A third are normal, where the series has room for both kinds."""
+def usual_window(recordings: Sequence[LabelledSeries], by_time: bool) -> int:
+    """About four times a fault's length, as far as the recordings leave room to move a window."""
+    durations = [span.end - span.start for each in recordings for span in each.spans]
+    wanted = max(200, 4 * np.median(durations)) if durations else 500
+    room = np.median([len(each.series) for each in recordings]) / (12 if by_time else 3)
+    return max((size for size in USUAL_WINDOWS if size <= min(wanted, room)), default=USUAL_WINDOWS[0])
+
+
+def usual_count(whole: LabelledSeries, size: int) -> int:
+    """Where faults crowd together, more windows would only show the same steps again."""
+    return WINDOWS_PER_FAULT * max(1, min(len(whole.spans), len(whole.series) // size))
+
+
+def window_starts(whole: LabelledSeries, size: int, count: int, rng: np.random.Generator) -> list[int]:
+    """Of up to `count` windows of `size` steps. A third are normal, where the series has room for both kinds."""
     starts = np.arange(max(0, len(whole.series) - size + 1))
-    faulty_steps, events = np.zeros(len(starts), dtype=int), np.zeros(len(starts), dtype=int)
-    has_sliver = np.zeros(len(starts), dtype=bool)
+    events, has_sliver = np.zeros(len(starts), dtype=int), np.zeros(len(starts), dtype=bool)
+    is_faulty = np.zeros(len(whole.series), dtype=bool)
     for span in whole.spans:
         touching = slice(max(0, span.start - size + 1), span.end)
         inside = np.minimum(starts[touching] + size, span.end) - np.maximum(starts[touching], span.start)
-        faulty_steps[touching] += inside
+        is_faulty[span.start : span.end] = True
         events[touching] += 1
         has_sliver[touching] |= inside < min(span.end - span.start, SMALLEST_PART * size)
-    normal = starts[events == 0]
-    faulty = starts[(events > 0) & (events <= MAX_EVENTS) & ~has_sliver & (faulty_steps <= LARGEST_FAULT_SHARE * size)]
-    normal_count = min(len(normal), round(count * NORMAL_SHARE) if len(faulty) else count)
-    faulty_count = min(len(faulty), count - normal_count)
-    chosen = [*rng.choice(normal, normal_count, replace=False), *rng.choice(faulty, faulty_count, replace=False)]
-    return [_window(whole, int(start), size) for start in rng.permutation(chosen)]
 
+    def share(marked: np.ndarray) -> np.ndarray:
+        running = np.append(0, np.cumsum(marked))
+        return (running[starts + size] - running[starts]) / size
 
-def _window(whole: LabelledSeries, start: int, size: int) -> LabelledSeries:
-    spans = [
-        replace(span, start=max(0, span.start - start), end=min(size, span.end - start))
-        for span in whole.spans
-        if span.start < start + size and span.end > start
+    usable = share(np.asarray(np.isnan(whole.series.values).all(axis=1))) <= LARGEST_GAP_SHARE
+    normal = starts[usable & (events == 0)]
+    faulty = starts[
+        usable & (events > 0) & (events <= MAX_EVENTS) & ~has_sliver & (share(is_faulty) <= LARGEST_FAULT_SHARE)
     ]
-    return LabelledSeries(f"{whole.id}-{start}", whole.source, whole.series.window(start, start + size), spans)
+    normal_count = min(len(normal), round(count * NORMAL_SHARE) if len(faulty) else count)
+    chosen = [*_spread(normal, normal_count, rng), *_spread(faulty, min(len(faulty), count - normal_count), rng)]
+    return [int(start) for start in rng.permutation(chosen)]
+
+
+def _spread(starts: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
+    """One at random from each of `count` equal runs, so that no fault and no position is left out by chance."""
+    return [rng.choice(run) for run in np.array_split(starts, count)] if count else []
+
+
+def window_of(whole: LabelledSeries, start: int, end: int) -> LabelledSeries:
+    spans = [
+        replace(span, start=max(0, span.start - start), end=min(end, span.end) - start)
+        for span in whole.spans
+        if span.start < end and span.end > start
+    ]
+    return LabelledSeries(f"{whole.id}-{start}", whole.source, whole.series.window(start, end), spans)

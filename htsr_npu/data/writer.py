@@ -2,114 +2,116 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from htsr_npu.data.questions import ask
-from htsr_npu.series.plot import draw
-from htsr_npu.series.series import LabelledSeries
+from htsr_npu.data.parallel import in_order, workers_for
+from htsr_npu.data.splits import SPLITS
+from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
 from htsr_npu.staging import staged_folder
-from htsr_npu.task.card import Card, PlotSettings
-from htsr_npu.task.claim import Level
+from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.prompt import Prompt
 
 FORMAT_VERSION = 1
-SPLITS = ("train", "val", "test")
-HELD_OUT_SHARE = 0.1
-SERIES_PER_ROW_GROUP = 64
+PLOT_BYTES_PER_ROW_GROUP = 4 << 20
 PREVIEWS_PER_SPLIT = 2
-SCHEMA = pa.schema(
-    {
-        "data_source": pa.string(),
-        "prompt": pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
-        "images": pa.list_(pa.struct({"bytes": pa.binary()})),
-        "reward_model": pa.struct({"style": pa.string(), "ground_truth": pa.string()}),
-        "extra_info": pa.struct(
-            {"index": pa.int64()}
-            | dict.fromkeys(("split", "series_id", "source", "level", "question", "answer"), pa.string())
-        ),
-    }
-)
 
 
 @dataclass(frozen=True)
-class Asking:
-    """How every series of a dataset is drawn and asked about."""
+class Output:
+    """How a dataset is drawn and written. `workers` of 0 means as many as help. `on_series` gets the total."""
 
-    prompt: Prompt
-    plot: PlotSettings
-    levels: tuple[Level, ...]
-    causes: list[str]
+    prompt: Prompt = field(default_factory=Prompt.load)
+    plot: PlotSettings = field(default_factory=PlotSettings)
+    workers: int = 1
+    on_series: Callable[[int], None] = lambda total: None
 
 
-def write_dataset(
-    out: Path, splits: Mapping[str, Iterable[LabelledSeries]], asking: Asking, seed: int, origin: dict[str, Any]
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Contents:
+    """`jobs` makes the subjects of a split, `sizes` counts them, and `extras` are text files to put beside them."""
+
+    jobs: Mapping[str, Iterable[Job]]
+    sizes: Mapping[str, int]
+    equipment: Mapping[str, Equipment]
+    origin: dict[str, Any]
+    extras: Mapping[str, str] = field(default_factory=dict)
+
+
+def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> dict[str, Any]:
     """Write `out` and return its manifest. Memory does not grow with the number of series."""
+    total, lengths = sum(contents.sizes.values()), _Lengths()
     with staged_folder(out) as folder:
-        writer = _Writer(folder, asking, seed)
-        counts = {split: writer.write_split(split, iter(splits[split])) for split in SPLITS}
-        manifest = {"format_version": FORMAT_VERSION, "seed": seed, "origin": origin, "splits": counts}
-        (folder / "manifest.json").write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
-        channels = list(writer.channels)
-        Card(prompt_template=asking.prompt.source, causes=asking.causes, channels=channels, plot=asking.plot).write(
-            folder
-        )
+        (folder / "series").mkdir()
+        (folder / "previews").mkdir()
+        work = partial(render, folder=folder, prompt=output.prompt, plot=output.plot)
+        jobs = chain.from_iterable(contents.jobs[split] for split in SPLITS)
+
+        def watched(results: Iterable[Rendered]) -> Iterator[Rendered]:
+            for result in results:
+                lengths.add(result.subject)
+                output.on_series(total)
+                yield result
+
+        with closing(in_order(work, jobs, output.workers or workers_for(total))) as results:
+            counts = {
+                name: _write_split(folder, name, watched(islice(results, contents.sizes[name]))) for name in SPLITS
+            }
+        manifest = {"format_version": FORMAT_VERSION, "seed": seed, "origin": contents.origin, "splits": counts}
+        for name, text in {
+            "manifest.json": json.dumps(manifest, indent=2, ensure_ascii=False),
+            **contents.extras,
+        }.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        equipment = {
+            name: each.model_copy(update={"lengths": lengths[name]})
+            for name, each in contents.equipment.items()
+            if name in lengths
+        }
+        Card(
+            prompt_template=output.prompt.source,
+            causes=list(dict.fromkeys(cause for each in equipment.values() for cause in each.causes)),
+            channels=list(dict.fromkeys(channel for each in equipment.values() for channel in each.channels)),
+            equipment=equipment,
+            plot=output.plot,
+        ).write(folder)
     return manifest
 
 
-class _Writer:
-    def __init__(self, folder: Path, asking: Asking, seed: int) -> None:
-        self.folder, self.asking = folder, asking
-        self.rng = np.random.default_rng(seed)
-        self.channels: dict[str, None] = {}
-        (folder / "series").mkdir()
-        (folder / "previews").mkdir()
+class _Lengths(dict[str, tuple[int, int]]):
+    def add(self, subject: Subject) -> None:
+        seen = [*self.get(subject.equipment, ()), len(subject.labelled.series)]
+        self[subject.equipment] = (min(seen), max(seen))
 
-    def write_split(self, split: str, members: Iterator[LabelledSeries]) -> dict[str, int]:
-        counts = Counter(series=0, normal=0, questions=0)
-        # Dictionary encoding stores a plot once for all its questions, provided that the page holds it.
-        with pq.ParquetWriter(self.folder / f"{split}.parquet", SCHEMA, dictionary_pagesize_limit=1 << 30) as parquet:
-            while batch := list(islice(members, SERIES_PER_ROW_GROUP)):
-                rows = [row for labelled in batch for row in self._rows(split, labelled, counts)]
+
+def _write_split(folder: Path, split: str, results: Iterable[Rendered]) -> dict[str, int]:
+    counts = Counter(series=0, normal=0, questions=0)
+    rows: list[dict[str, Any]] = []
+    held_bytes = 0
+    # Dictionary encoding stores a plot once for all its questions, provided that the page holds it.
+    settings = {"dictionary_pagesize_limit": 1 << 30, "write_statistics": False}
+    with pq.ParquetWriter(folder / f"{split}.parquet", SCHEMA, **settings) as parquet:
+        for result in results:
+            for number, png in enumerate(result.plots if counts["series"] < PREVIEWS_PER_SPLIT else []):
+                suffix = f"-{number + 1}" if number else ""
+                (folder / "previews" / f"{result.subject.labelled.id}{suffix}.png").write_bytes(png)
+            for index, row in enumerate(result.rows, start=counts["questions"]):
+                row["extra_info"] |= {"index": index, "split": split}
+            is_normal = all(question.truth["verdict"] == "normal" for question in result.subject.questions)
+            counts.update(series=1, normal=int(is_normal), questions=len(result.rows))
+            rows += result.rows
+            held_bytes += sum(map(len, result.plots))
+            if held_bytes > PLOT_BYTES_PER_ROW_GROUP:
                 parquet.write_table(pa.Table.from_pylist(rows, SCHEMA))
-        return dict(counts)
-
-    def _rows(self, split: str, labelled: LabelledSeries, counts: Counter[str]) -> Iterator[dict[str, Any]]:
-        series, png = labelled.series, draw(labelled.series, self.asking.plot)
-        self.channels.update(dict.fromkeys(series.channels))
-        readings = pa.table(dict(zip(series.channels, series.values.T, strict=True)))
-        pq.write_table(readings, self.folder / "series" / f"{labelled.id}.parquet", use_dictionary=False)
-        if counts["series"] < PREVIEWS_PER_SPLIT:
-            (self.folder / "previews" / f"{labelled.id}.png").write_bytes(png)
-        counts.update(series=1, normal=int(not labelled.spans))
-        for question in ask(labelled, self.asking.levels, self.rng):
-            yield {
-                "data_source": "htsr",
-                "prompt": self.asking.prompt.messages(
-                    question=question.text,
-                    level=question.level,
-                    length=len(series),
-                    channels=series.channels,
-                    causes=self.asking.causes,
-                ),
-                "images": [{"bytes": png}],
-                "reward_model": {"style": "rule", "ground_truth": json.dumps(question.truth, ensure_ascii=False)},
-                "extra_info": {
-                    "index": counts["questions"],
-                    "split": split,
-                    "series_id": labelled.id,
-                    "source": labelled.source,
-                    "level": question.level,
-                    "question": question.text,
-                    "answer": question.worked_answer,
-                },
-            }
-            counts["questions"] += 1
+                rows, held_bytes = [], 0
+        if rows:
+            parquet.write_table(pa.Table.from_pylist(rows, SCHEMA))
+    return dict(counts)

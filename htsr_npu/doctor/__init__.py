@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from htsr_npu.doctor import capacity, data, rollout, settings, sizes, software
-from htsr_npu.doctor.finding import Finding
 from htsr_npu.doctor.situation import Situation
+from htsr_npu.finding import Finding
 
 __all__ = ["Finding", "Situation", "examine"]
 

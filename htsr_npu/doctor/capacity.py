@@ -5,9 +5,9 @@ from pathlib import Path
 
 import psutil
 
-from htsr_npu.doctor.finding import Finding, Findings, error, ok, warning
 from htsr_npu.doctor.shape import Shape
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
+from htsr_npu.finding import Finding, Findings, error, ok, warning
 from htsr_npu.stacks import host
 
 GIB = 1 << 30

@@ -9,9 +9,9 @@ from typing import Any
 from PIL import Image
 
 from htsr_npu.data.files import MAKE_DATA, paths_in, read_rows
-from htsr_npu.doctor.finding import Findings, error, ok
 from htsr_npu.doctor.situation import MODEL, Situation
 from htsr_npu.errors import HtsrError
+from htsr_npu.finding import Findings, error, ok
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import check_ground_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER

@@ -4,8 +4,8 @@ import difflib
 from contextlib import suppress
 
 from htsr_npu.doctor.composition import annotated_names, classes_in
-from htsr_npu.doctor.finding import Findings, error, warning
 from htsr_npu.doctor.situation import MODEL, ROLLOUT, Situation
+from htsr_npu.finding import Findings, error, warning
 
 MAX_LORA_RANK = 512
 # From this rank, vllm-ascend uses plain torch operations in place of its kernels.

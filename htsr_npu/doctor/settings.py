@@ -2,8 +2,8 @@
 
 import re
 
-from htsr_npu.doctor.finding import Findings, error, ok, warning
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
+from htsr_npu.finding import Findings, error, ok, warning
 
 # Sections that verl 0.9 still accepts, and no longer copies to where it reads them.
 MOVED = {

@@ -1,7 +1,7 @@
 """Batch, head and parallel sizes that must divide."""
 
-from htsr_npu.doctor.finding import Findings, error
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
+from htsr_npu.finding import Findings, error
 
 
 def divisions(run: Situation) -> Findings:

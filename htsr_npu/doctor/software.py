@@ -5,9 +5,9 @@ import re
 import sys
 
 from htsr_npu.devices import require_hardware
-from htsr_npu.doctor.finding import Findings, error, ok, warning
 from htsr_npu.doctor.situation import Situation
 from htsr_npu.errors import HtsrError
+from htsr_npu.finding import Findings, error, ok, warning
 from htsr_npu.patching import survey
 from htsr_npu.patching.apply import CONFLICT_REMEDY
 from htsr_npu.stacks import host as machine

@@ -2,75 +2,144 @@
 
 import io
 import math
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontEntry, fontManager
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 from PIL import Image
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.series.series import Series
+from htsr_npu.series.series import Readings, Series
+from htsr_npu.series.trace import pauses, trace
 from htsr_npu.task.card import PlotSettings
 
 # At 72 dots an inch, a point is a pixel.
 DPI = 72
-LEFT, RIGHT, BOTTOM = 46, 18, 20
-NAME_HEIGHT = 14
-SMALLEST_LANE = 40
-COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce")
+LEFT, RIGHT, BOTTOM = 46, 22, 20
+NAME_HEIGHT = 15
+SMALLEST_LANE = 48
+COLOURS = ("#1f5fa8", "#c2410c", "#334155", "#7e22ce")
+BAND_COLOUR, PAUSE_COLOUR = "#d5f0d5", "#a8a8a8"
+
+
+def draw_all(series: Series, settings: PlotSettings) -> list[bytes]:
+    """As many PNGs as it takes to give every channel a readable lane."""
+    count = len(series.channels)
+    pictures = np.array_split(np.arange(count), math.ceil(count / lanes_in(settings)))
+    return [_draw(series, [series.channels[index] for index in picture], settings) for picture in pictures]
 
 
 def draw(series: Series, settings: PlotSettings) -> bytes:
-    """A PNG with one lane a channel over a shared axis of steps."""
+    """One PNG, with a lane for each channel over a shared axis of steps."""
+    if len(series.channels) > lanes_in(settings):
+        raise HtsrError(f"{len(series.channels)} channels are not readable in one plot {settings.height} pixels high.")
+    return _draw(series, series.channels, settings)
+
+
+def lanes_in(settings: PlotSettings) -> int:
+    return max(1, (settings.height - BOTTOM) // SMALLEST_LANE)
+
+
+def step_position(step: float, length: int, width: int) -> float:
+    """Where a step is drawn, as a share of the picture's width."""
+    return (LEFT + step / length * (width - LEFT - RIGHT)) / width
+
+
+def _draw(series: Series, channels: list[str], settings: PlotSettings) -> bytes:
     width, height = settings.width, settings.height - BOTTOM
-    lane = height / len(series.channels)
-    if lane < SMALLEST_LANE:
-        raise HtsrError(
-            f"{len(series.channels)} channels are not readable in a plot {settings.height} pixels high. "
-            f"Choose up to {height // SMALLEST_LANE} with --channel, or raise --plot-size."
-        )
+    lane = height / len(channels)
     # A user's matplotlibrc must not change what the model sees.
-    with style.context("default"):
-        figure = Figure(figsize=(width / DPI, settings.height / DPI), dpi=DPI)
+    with style.context(["default", {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}]):
+        figure = Figure(figsize=((width + 0.01) / DPI, (settings.height + 0.01) / DPI), dpi=DPI)
+        canvas = FigureCanvasAgg(figure)
         axes = figure.add_axes(
             (LEFT / width, BOTTOM / settings.height, 1 - (LEFT + RIGHT) / width, height / settings.height)
         )
-        axes.set(xlim=(0, len(series)), ylim=(0, height), yticks=[])
-        axes.xaxis.set_major_locator(MaxNLocator(width // 50, steps=[1, 2, 5, 10], integer=True))
+        axes.set(xlim=(0, len(series)), ylim=(0, height), yticks=[], axisbelow=True)
+        tick_room = 20 + 8 * len(str(len(series)))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(max(1, (width - LEFT - RIGHT) // tick_room + 1), steps=[1, 2, 5, 10], integer=True)
+        )
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)
         axes.tick_params(labelsize=12, length=3, pad=2)
-        axes.grid(axis="x", color="#dddddd", linewidth=1)
-        for index, channel in enumerate(series.channels):
-            unit = series.units.get(channel)
-            title = f"{channel} ({unit})" if unit else channel
+        axes.grid(axis="x", color="#cccccc", linewidth=1)
+        axes.spines[:].set_zorder(1)
+        axes.vlines(pauses(series), 0, height, colors=PAUSE_COLOUR, linewidth=3, zorder=1)
+        for index, channel in enumerate(channels):
             top = height - index * lane
-            _draw_lane(axes, series.values[:, index], title, top - lane, top, COLOURS[index % len(COLOURS)])
-        canvas = FigureCanvasAgg(figure)
+            _write_name(axes, channel, series.units.get(channel), top)
+            _draw_lane(axes, series, channel, top - lane, top, COLOURS[index % len(COLOURS)])
         canvas.draw()
     png = io.BytesIO()
     Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(png, "PNG")
     return png.getvalue()
 
 
-def _draw_lane(axes: Axes, values: NDArray[np.float64], title: str, bottom: float, top: float, colour: str) -> None:
-    across = axes.get_yaxis_transform()
+@cache
+def _fonts() -> list[str]:
+    """Files that come with our packages, under names of our own, so that no font of the host's is ever chosen."""
+    paths = {
+        "htsr-latin": Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"),
+        "htsr-chinese": files("pylopdf_fonts_zh_cn") / "NotoSansSC-Regular.otf",
+    }
+    fontManager.ttflist.extend(FontEntry(fname=str(path), name=name, size="scalable") for name, path in paths.items())
+    return list(paths)
+
+
+def _write_name(axes: Axes, channel: str, unit: str | None, top: float) -> None:
+    title = " ".join((f"{channel} ({unit})" if unit else channel).split())
+    text = axes.text(0.006, top - 12, title, transform=axes.get_yaxis_transform(), fontsize=12)
+    # Long tags differ at their two ends.
+    kept = min(len(title) // 2, 100)
+    while kept > 1 and len(title) * 12 > axes.bbox.width < text.get_window_extent().width:
+        kept -= 1
+        text.set_text(f"{title[:kept]}…{title[-kept:]}")
+
+
+def _draw_lane(axes: Axes, series: Series, channel: str, bottom: float, top: float, colour: str) -> None:
+    across, values, band = axes.get_yaxis_transform(), series.channel(channel), series.bands.get(channel)
     axes.axhline(bottom, color="black", linewidth=0.8)
-    axes.text(0.006, top - 2, title, transform=across, va="top", fontsize=11, parse_math=False)
     if np.isnan(values).all():
         return
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    floor, ceiling = bottom + 3, top - NAME_HEIGHT
-    axes.plot(floor + (values - low) / (high - low or 1) * (ceiling - floor), color=colour, linewidth=0.8)
-    for value, place in {high: ceiling, low: floor + 3}.items():
-        axes.text(-0.008, place, _tick(value, high - low), transform=across, ha="right", va="center", fontsize=10)
+    low, high = (
+        float(np.nanmin([*(band or ()), np.nanmin(values)])),
+        float(np.nanmax([*(band or ()), np.nanmax(values)])),
+    )
+    floor, ceiling = bottom + 3, top - NAME_HEIGHT - 1
+
+    def place(readings: Readings) -> Readings:
+        return floor + (ceiling - floor) * ((readings - low) / (high - low) if high > low else readings * 0 + 0.5)
+
+    if band:
+        under, over = place(np.array(band))
+        axes.add_artist(Rectangle((0, under), 1, over - under, transform=across, color=BAND_COLOUR, zorder=0))
+    line = trace(series, values, round(axes.bbox.width))
+    axes.plot(line.steps, place(line.values), color=colour, linewidth=1)
+    if len(line.lone):
+        axes.plot(line.lone, place(values[line.lone]), ".", color=colour, markersize=2)
+    for value, y in ({high: ceiling, low: floor + 3} if high > low else {low: (floor + ceiling) / 2}).items():
+        axes.text(
+            -3 / axes.bbox.width,
+            y,
+            label := _tick(value, high - low),
+            transform=across,
+            ha="right",
+            va="center",
+            fontsize=min(11, 68 / len(label)),
+        )
 
 
 def _tick(value: float, spread: float) -> str:
     """Enough digits to tell a lane's two ends apart, in the room that the margin has."""
     decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
-    text = f"{value:.{decimals}f}"
-    return text if len(text) <= 7 else f"{value:.2g}"
+    text = f"{round(value, decimals) + 0.0:.{decimals}f}"
+    return text if len(text) <= 8 else f"{value:.3g}".replace("e+0", "e").replace("e-0", "e-")

@@ -1,46 +1,88 @@
 """A multichannel series and what is known about it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from htsr_npu.task.claim import Trend, Urgency
+from htsr_npu.task.catalogue import SEVERITIES
+from htsr_npu.task.claim import URGENCIES, Trend, Urgency
+from htsr_npu.task.entries import Language
+
+Readings = NDArray[np.float64]
+Times = NDArray[np.datetime64]
 
 
 @dataclass(frozen=True)
 class Series:
-    """`values` is steps by channels, with NaN for a missing reading."""
+    """`values` is steps by channels, with NaN for a missing reading. `bands` are the ranges of normal running."""
 
     channels: list[str]
-    values: NDArray[np.float64]
+    values: Readings
     units: dict[str, str] = field(default_factory=dict)
+    bands: dict[str, tuple[float, float]] = field(default_factory=dict)
+    times: Times | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def window(self, start: int, end: int) -> "Series":
-        return Series(self.channels, self.values[start:end], self.units)
+        return replace(self, values=self.values[start:end], times=None if self.times is None else self.times[start:end])
+
+    def channel(self, name: str) -> Readings:
+        return self.values[:, self.channels.index(name)]
+
+    @property
+    def step_seconds(self) -> float | None:
+        """The usual time from one step to the next."""
+        if self.times is None:
+            return None
+        steps = np.diff(self.times) / np.timedelta64(1, "s")
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
 
 
 @dataclass(frozen=True)
 class Span:
-    """A fault over the steps [start, end). None means not labelled."""
+    """A fault over the steps [start, end). None means not labelled. `channels` go in the order that it reaches them."""
 
     start: int
     end: int
     cause: str | None = None
     channels: list[str] | None = None
+    urgency: Urgency | None = None
+    severity: str | None = None
+    action: dict[Language, str] | None = None
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Something that stands out in a plot and is no fault."""
+
+    kind: Literal["shutdown", "load_change"]
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
 class LabelledSeries:
-    """No spans means normal. None means not labelled. `source` is what must not be shared between splits."""
+    """No spans means normal. None means not labelled. `source` names the recording that it was cut from."""
 
     id: str
     source: str
     series: Series
     spans: list[Span]
     trends: dict[str, Trend] | None = None
-    urgency: Urgency | None = None
-    action: str | None = None
+    routines: list[Routine] = field(default_factory=list)
+
+    @property
+    def urgency(self) -> Urgency | None:
+        """That of the most urgent fault."""
+        known = [span.urgency for span in self.spans if span.urgency]
+        return max(known, key=URGENCIES.index, default=URGENCIES[0]) if len(known) == len(self.spans) else None
+
+    @property
+    def severity(self) -> str | None:
+        """That of the worst fault."""
+        known = {span.severity for span in self.spans}
+        return next((severity for severity in reversed(SEVERITIES) if severity in known), None)

@@ -11,17 +11,32 @@ CARD_FILE = "htsr.json"
 
 
 class PlotSettings(BaseModel):
+    """`patch` is the side of the square of pixels that becomes one token: 32 for Qwen3-VL, 28 for Qwen2.5-VL."""
+
     width: int = 512
     height: int = 512
+    patch: int = 32
+
+
+class Equipment(BaseModel):
+    """One kind of machine as the model was shown it. `lengths` are those of its shortest and longest series."""
+
+    channels: list[str] = []
+    causes: list[str] = []
+    units: dict[str, str] = {}
+    bands: dict[str, tuple[float, float]] = {}
+    lengths: tuple[int, int] | None = None
+    step_seconds: float | None = None
 
 
 class Card(BaseModel):
-    """Data made elsewhere has no card, so the prompt and the plot may be unknown."""
+    """`causes` and `channels` are those of all the equipment. Data made elsewhere has no card."""
 
     format_version: int = Field(default=1, le=1)
     prompt_template: str | None = None
     causes: list[str] = []
     channels: list[str] = []
+    equipment: dict[str, Equipment] = {}
     plot: PlotSettings | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None

@@ -105,7 +105,9 @@ def parse_truth(ground_truth: str) -> Truth:
 
 
 def format_claim(fields: dict[str, Any]) -> str:
-    return f"{OPEN}{json.dumps(fields, ensure_ascii=False)}{CLOSE}"
+    # A name that holds a tag must not end the claim.
+    body = json.dumps(fields, ensure_ascii=False).replace("<", "\\u003c")
+    return f"{OPEN}{body}{CLOSE}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

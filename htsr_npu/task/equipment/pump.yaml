@@ -1,81 +1,85 @@
-# A motor-driven centrifugal pump, one step a second.
-# load_gain: the change in a channel for a change of load by 100%. lag: steps that the channel takes to follow.
+# A motor-driven centrifugal pump. docs/simulator.md explains the keys.
+step_seconds: 1
 sensors:
-  vibration_pump: {unit: mm/s, base: 2.4, noise: 0.08, load_gain: 1.5}
-  vibration_motor: {unit: mm/s, base: 1.8, noise: 0.06, load_gain: 1.0}
-  motor_current: {unit: A, base: 42, noise: 0.35, load_gain: 25}
-  pressure: {unit: bar, base: 5.2, noise: 0.04, load_gain: 2.5, lag: 3}
-  motor_temp: {unit: °C, base: 64, noise: 0.3, load_gain: 20, lag: 60}
-  fluid_temp: {unit: °C, base: 31, noise: 0.15, load_gain: 4, lag: 90}
-  motor_voltage: {unit: V, base: 400, noise: 1.2, load_gain: -10}
-  flow_rate: {unit: m³/h, base: 120, noise: 0.9, load_gain: 70, lag: 3}
+  vibration_pump: {zh: 泵侧振动, unit: mm/s, normal: [2.0, 2.8], load: 0.7, noise: 0.11, stopped: 0.1}
+  vibration_motor: {zh: 电机侧振动, unit: mm/s, normal: [1.5, 2.1], load: 0.7, noise: 0.11, stopped: 0.1}
+  motor_current: {zh: 电机电流, unit: A, normal: [38, 46], load: 1, stopped: 0}
+  pressure: {zh: 出口压力, unit: bar, normal: [4.8, 5.6], load: 0.9, lag: 3, stopped: 1}
+  motor_temp: {zh: 电机温度, unit: °C, normal: [60, 68], load: 0.8, lag: 40, noise: 0.05, stopped: 45}
+  fluid_temp: {zh: 介质温度, unit: °C, normal: [29, 33], load: 0.4, lag: 60, noise: 0.05, stopped: 26}
+  motor_voltage: {zh: 电机电压, unit: V, normal: [392, 408], load: -0.4, noise: 0.1}
+  flow_rate: {zh: 流量, unit: m³/h, normal: [110, 130], load: 1, lag: 3, stopped: 0}
 
-# No two faults have the same set of effects. A lasting fault runs to the end of the series.
 faults:
   cavitation:
+    zh: 汽蚀
     effects:
-      vibration_pump: {trend: spiking, size: 22}
-      pressure: {trend: oscillating, size: 10}
-      flow_rate: {trend: falling, size: 10}
-    urgency: {mild: monitor, moderate: schedule, severe: stop}
-    action: raise the suction head
+      vibration_pump: {trend: spiking, size: 3.5}
+      pressure: {trend: oscillating, delay: 0.05}
+      flow_rate: {trend: falling, delay: 0.1}
+    action: {en: raise the suction head, zh: 提高吸入压头}
   bearing_wear:
+    zh: 轴承磨损
     lasting: true
     effects:
-      vibration_motor: {trend: rising, size: 16}
-      motor_temp: {trend: rising, size: 10}
-    urgency: {mild: monitor, moderate: schedule, severe: stop}
-    action: replace the bearing
+      vibration_motor: {trend: rising, size: 2.6}
+      motor_temp: {trend: rising, delay: 0.15}
+    action: {en: replace the bearing, zh: 更换轴承}
   seal_leak:
+    zh: 密封泄漏
     lasting: true
     effects:
-      pressure: {trend: falling, size: 15}
-      flow_rate: {trend: falling, size: 11}
-    urgency: {mild: monitor, moderate: schedule, severe: stop}
-    action: replace the seal
+      pressure: {trend: falling, size: 2.6}
+      flow_rate: {trend: falling, delay: 0.08}
+    action: {en: replace the seal, zh: 更换机械密封}
   pipe_blockage:
+    zh: 管道堵塞
     effects:
-      pressure: {trend: rising, size: 15}
-      flow_rate: {trend: falling, size: 16}
-    urgency: {mild: monitor, moderate: schedule, severe: stop}
-    action: clear the discharge line
+      flow_rate: {trend: falling, size: 2.6}
+      pressure: {trend: rising, size: 2.4, delay: 0.03}
+    action: {en: clear the discharge line, zh: 疏通出口管道}
   impeller_damage:
+    zh: 叶轮损伤
     lasting: true
     effects:
-      vibration_pump: {trend: rising, size: 16}
-      pressure: {trend: falling, size: 11}
-      flow_rate: {trend: falling, size: 11}
+      vibration_pump: {trend: rising, size: 2.6}
+      pressure: {trend: falling, delay: 0.05}
+      flow_rate: {trend: falling, delay: 0.1}
     urgency: {mild: schedule, moderate: schedule, severe: stop}
-    action: inspect the impeller
+    action: {en: inspect the impeller, zh: 检查叶轮}
   motor_overload:
+    zh: 电机过载
     effects:
-      motor_current: {trend: rising, size: 17}
-      motor_temp: {trend: rising, size: 15}
-    urgency: {mild: monitor, moderate: schedule, severe: stop}
-    action: reduce the load
+      motor_current: {trend: rising, size: 2.6}
+      motor_temp: {trend: rising, size: 2.4, delay: 0.12}
+    action: {en: reduce the load, zh: 降低负荷}
   dry_run:
+    zh: 干转
     effects:
-      motor_current: {trend: falling, size: 25}
-      pressure: {trend: falling, size: 50}
-      fluid_temp: {trend: rising, size: 16}
-      flow_rate: {trend: falling, size: 55}
+      flow_rate: {trend: falling, size: 4}
+      pressure: {trend: falling, size: 4}
+      motor_current: {trend: falling, size: 2.6, delay: 0.03}
+      fluid_temp: {trend: rising, size: 2.6, delay: 0.12}
     urgency: {mild: stop, moderate: stop, severe: stop}
-    action: restore the supply and prime the pump
+    action: {en: restore the supply and prime the pump, zh: 恢复供液并灌泵}
   coupling_misalignment:
+    zh: 联轴器不对中
     effects:
-      vibration_pump: {trend: rising, size: 14}
-      vibration_motor: {trend: rising, size: 14}
+      vibration_pump: {trend: rising, size: 2.6}
+      vibration_motor: {trend: rising, size: 2.6}
     urgency: {mild: monitor, moderate: schedule, severe: schedule}
-    action: realign the coupling
+    action: {en: realign the coupling, zh: 重新找正联轴器}
   flow_oscillation:
+    zh: 流量振荡
     effects:
-      pressure: {trend: oscillating, size: 10}
-      flow_rate: {trend: oscillating, size: 14}
+      flow_rate: {trend: oscillating, size: 2.4}
+      pressure: {trend: oscillating, delay: 0.03}
     urgency: {mild: monitor, moderate: monitor, severe: schedule}
-    action: retune the control valve
+    action: {en: retune the control valve, zh: 重新整定调节阀}
   voltage_sag:
+    zh: 电压跌落
     effects:
-      motor_current: {trend: rising, size: 10}
-      motor_voltage: {trend: falling, size: 18}
+      motor_voltage: {trend: falling, size: 3}
+      motor_current: {trend: rising, delay: 0.02}
     urgency: {mild: monitor, moderate: monitor, severe: schedule}
-    action: check the power supply
+    action: {en: check the power supply, zh: 检查供电}

@@ -12,6 +12,10 @@ class Finding:
     message: str
     remedy: str = ""
 
+    @property
+    def gravity(self) -> int:
+        return ("ok", "warning", "error").index(self.level)
+
     def waived(self) -> "Finding":
         return self if self.level == "ok" else Finding(self.id, "ok", f"Waived: {self.message}", self.remedy)
 

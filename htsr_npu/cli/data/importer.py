@@ -1,0 +1,79 @@
+"""`htsr-npu data import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli import reading
+from htsr_npu.cli.data import making
+from htsr_npu.cli.progress import progress
+from htsr_npu.errors import UsageError
+
+
+def import_series(
+    paths: Annotated[list[Path], typer.Argument(help="Exports, LongTS-Industrial or EasyR1 files, or their folders.")],
+    out: making.Out,
+    label_column: Annotated[str | None, typer.Option(help="0 and 1, or faults' names. Usual names are found.")] = None,
+    labels: Annotated[
+        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A log of time ranges, or NAB's JSON.")
+    ] = None,
+    catalogue: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="An earlier import's catalogue.yaml, edited.")
+    ] = None,
+    cause: Annotated[list[str] | None, typer.Option(help="PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")] = None,
+    normal: Annotated[list[str] | None, typer.Option(help="A pattern for unlabelled files of normal running.")] = None,
+    preset: Annotated[str | None, typer.Option(help="--cause and --normal for a public dataset: skab.")] = None,
+    channel: reading.Channels = None,
+    resample: reading.Resample = None,
+    normal_period: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="START END", help="A known-good time, for the normal band.")
+    ] = None,
+    window: Annotated[
+        int | None, typer.Option(min=20, help="Steps in a window. By default, four faults' length.")
+    ] = None,
+    windows_per_file: Annotated[int | None, typer.Option(min=1, max=100_000, help="By default, 12 a fault.")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="Take each file as one series, uncropped.")] = False,
+    date_order: reading.DateOrderOption = None,
+    decimal: reading.DecimalOption = None,
+    sheet: reading.Sheet = None,
+    missing: reading.Missing = None,
+    image_dir: Annotated[Path | None, typer.Option(help="Where EasyR1's image paths start.")] = None,
+    seed: making.Seed = 0,
+    level: making.Levels = None,
+    language: making.Languages = None,
+    brief: making.Brief = False,
+    prompt_template: making.Template = None,
+    plot_size: making.PlotSize = None,
+    patch_size: making.PatchSize = 32,
+    workers: making.Workers = 0,
+    as_json: making.Json = False,
+) -> None:
+    """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
+    from htsr_npu.data.cropping import Cropping
+    from htsr_npu.data.importer import import_dataset
+    from htsr_npu.data.sources.labels import Labelling
+    from htsr_npu.data.sources.recordings import Preparing
+    from htsr_npu.series.resample import parse_step
+
+    pairs = [entry.rpartition("=") for entry in cause or []]
+    if not all(pattern and name for pattern, _, name in pairs):
+        raise UsageError("--cause takes PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")
+    if whole and (window or windows_per_file):
+        raise UsageError("--whole cuts no windows, so it takes no --window or --windows-per-file.")
+    causes = {pattern: name for pattern, _, name in pairs}
+    labelling = Labelling(label_column, causes, normal or [], labels or [], catalogue)
+    options = reading.read_options(date_order, decimal, sheet, channel, missing)
+    with progress("Importing series") as advance:
+        manifest = import_dataset(
+            paths,
+            out,
+            labelling.with_preset(preset) if preset else labelling,
+            preparing=Preparing(options, parse_step(resample) if resample else None, normal_period),
+            cropping=Cropping(window, windows_per_file, whole),
+            image_folder=image_dir,
+            seed=seed,
+            asking=making.asking(level, language, brief),
+            output=making.output(prompt_template, plot_size, patch_size, workers, advance),
+        )
+    making.report(out, manifest, as_json)

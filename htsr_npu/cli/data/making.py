@@ -1,0 +1,86 @@
+"""What `data simulate` and `data import` share."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from htsr_npu.cli.reading import value_of
+from htsr_npu.errors import UsageError
+
+if TYPE_CHECKING:
+    from htsr_npu.data.questions import Asking
+    from htsr_npu.data.writer import Output
+
+SMALLEST_PLOT, LARGEST_PLOT = 128, 4096
+
+
+class Level(str, Enum):
+    L1 = "L1"
+    L2 = "L2"
+    L3 = "L3"
+    L4 = "L4"
+
+
+class Language(str, Enum):
+    en = "en"
+    zh = "zh"
+
+
+Out = Annotated[Path, typer.Option(help="The dataset folder to write.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same data.")]
+Levels = Annotated[list[Level] | None, typer.Option(case_sensitive=False, help="Ask only this level. Repeatable.")]
+Languages = Annotated[list[Language] | None, typer.Option(case_sensitive=False, help="By default, both.")]
+Brief = Annotated[
+    bool, typer.Option("--brief", help="Worked answers of one sentence and the claim, for a small model.")
+]
+Template = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="A Jinja file in place of the default prompt.")
+]
+PlotSize = Annotated[
+    int | None,
+    typer.Option(
+        min=SMALLEST_PLOT, max=LARGEST_PLOT, help="A plot's side in pixels. By default, what MAX_PIXELS holds."
+    ),
+]
+PatchSize = Annotated[int, typer.Option(min=1, max=SMALLEST_PLOT, help="The side is a multiple of it. Qwen2.5-VL: 28.")]
+Workers = Annotated[int, typer.Option(min=0, max=256, help="Processes that draw. 0 is as many as help.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def asking(levels: list[Level] | None, languages: list[Language] | None, brief: bool) -> "Asking":
+    from htsr_npu.data.questions import Asking
+
+    return Asking(sorted(map(value_of, set(levels or Level))), sorted(map(value_of, set(languages or Language))), brief)
+
+
+def output(
+    template: Path | None, size: int | None, patch: int, workers: int, advance: Callable[[int], None]
+) -> "Output":
+    from htsr_npu.data.writer import Output
+    from htsr_npu.task.card import PlotSettings
+    from htsr_npu.task.prompt import Prompt
+
+    if size is None:
+        budget = os.environ.get("MAX_PIXELS") or str(PlotSettings().width ** 2)
+        if not budget.isdecimal() or int(budget) < SMALLEST_PLOT**2:
+            raise UsageError(f"MAX_PIXELS is {budget!r}. A plot needs {SMALLEST_PLOT**2} or more.")
+        size = min(LARGEST_PLOT, math.isqrt(int(budget)))
+    side = size // patch * patch
+    return Output(Prompt.load(template), PlotSettings(width=side, height=side, patch=patch), workers, advance)
+
+
+def report(out: Path, manifest: dict[str, Any], as_json: bool) -> None:
+    for note in manifest["origin"].get("notes", []):
+        typer.echo(f"note: {note}", err=True)
+    if as_json:
+        print(json.dumps(manifest, ensure_ascii=False))
+        return
+    for split, counts in manifest["splits"].items():
+        print(f"{split}: {counts['series']} series, {counts['normal']} of them normal, {counts['questions']} questions")
+    print(f"Wrote {out}. Look at it with `htsr-npu data preview`, and check it with `htsr-npu data audit`.")

@@ -1,0 +1,24 @@
+"""`htsr-npu data preview`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from htsr_npu.cli.data.making import Seed
+
+
+def preview(
+    folder: Annotated[Path, typer.Argument(help="A dataset.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The page to write. By default, preview.html in the dataset.")
+    ] = None,
+    series: Annotated[int, typer.Option(min=1, max=1000, help="How many to show, drawn at random.")] = 24,
+    split: Annotated[str | None, typer.Option(help="train, val or test. By default, all.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a page of plots with their labels and questions."""
+    from htsr_npu.data.preview import write_preview
+
+    out = out or folder / "preview.html"
+    print(f"Wrote {out}, with {write_preview(folder, out, series, split, seed)} series.")

@@ -1,0 +1,57 @@
+"""A dataset's questions, whoever made it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from htsr_npu.data.files import read_rows
+from htsr_npu.data.splits import SPLITS
+from htsr_npu.errors import HtsrError
+from htsr_npu.task.claim import Truth, parse_truth
+
+
+@dataclass(frozen=True)
+class Example:
+    """`about` is the row's `extra_info`. `pictures` are bytes, or paths where another tool made the dataset."""
+
+    split: str
+    row: int
+    messages: list[dict[str, Any]]
+    truth: Truth
+    about: dict[str, Any] = field(default_factory=dict)
+    pictures: list[bytes | Path] = field(default_factory=list)
+
+    @property
+    def series_id(self) -> str:
+        return str(self.about.get("series_id") or f"{self.split}-{self.row}")
+
+    @property
+    def text(self) -> str:
+        return "\n".join(str(message.get("content", "")) for message in self.messages)
+
+    def picture_bytes(self) -> list[bytes]:
+        return [each if isinstance(each, bytes) else each.read_bytes() for each in self.pictures]
+
+
+def splits_in(folder: Path) -> list[str]:
+    return [split for split in SPLITS if (folder / f"{split}.parquet").is_file()]
+
+
+def read_examples(folder: Path, split: str, *, pictures: bool = True) -> Iterator[Example]:
+    path = folder / f"{split}.parquet"
+    for index, row in enumerate(read_rows(path, ["prompt", "reward_model"], ["extra_info", *["images"] * pictures])):
+        try:
+            truth = parse_truth(str((row["reward_model"] or {}).get("ground_truth")))
+        except HtsrError as problem:
+            raise HtsrError(f"{path}, row {index}: {problem}.\ndocs/reward.md describes the ground truth.") from None
+        if not isinstance(row["prompt"], list):
+            raise HtsrError(f"{path}, row {index}: prompt is not a list of chat messages.")
+        images = [_picture(image, folder) for image in row.get("images") or []]
+        yield Example(split, index, row["prompt"], truth, row.get("extra_info") or {}, images)
+
+
+def _picture(image: Any, folder: Path) -> bytes | Path:
+    if isinstance(image, dict):
+        image = image.get("bytes") or image.get("path") or image.get("image")
+    return image if isinstance(image, bytes) else folder / str(image).removeprefix("file://")

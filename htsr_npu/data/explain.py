@@ -1,0 +1,110 @@
+"""The prose of a worked answer. Its readings are measured on the series."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from htsr_npu.series.series import LabelledSeries, Series, Span
+from htsr_npu.task.claim import Level, Trend
+from htsr_npu.task.entries import Language
+
+# More would push the claim past the length of an answer.
+EXPLAINED_SPANS = 3
+
+
+@cache
+def wordings(language: Language) -> dict[str, Any]:
+    return yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_text(encoding="utf-8"))[language]
+
+
+def explain(labelled: LabelledSeries, level: Level, language: Language, chinese: Mapping[str, str], brief: bool) -> str:
+    """`chinese` gives the names of channels and causes. A brief answer has one sentence, and no readings."""
+    words = wordings(language)
+    speaker = _Speaker(labelled, language, words, chinese if language == "zh" else {})
+    if not labelled.spans:
+        sentences = [words["normal"]]
+    elif brief:
+        sentences = [words["abnormal"]]
+    else:
+        sentences = [each for span in labelled.spans[:EXPLAINED_SPANS] for each in speaker.about(span, level)]
+    if not brief:
+        sentences = [words[each.kind].format(start=each.start, end=each.end) for each in labelled.routines] + sentences
+        sentences += speaker.advice() if level == "L4" else []
+    return words["space"].join(words["sentence"].format(text=text[0].upper() + text[1:]) for text in sentences)
+
+
+@dataclass(frozen=True)
+class _Speaker:
+    labelled: LabelledSeries
+    language: Language
+    words: dict[str, Any]
+    names: Mapping[str, str]
+
+    def about(self, span: Span, level: Level) -> list[str]:
+        stretch = self.words["stretch"].format(start=span.start, end=span.end)
+        trends = _trends(self.labelled, span)
+        # The first channel dates a fault; it takes them all to tell which fault it is.
+        shown = list(trends)[: 1 if level == "L2" else None]
+        movements = [self._movement(channel, trends[channel], span) for channel in shown]
+        first, rest = movements[:1], self.words["comma"].join(movements[1:])
+        joined = self.words["then" if self.labelled.trends else "comma"].join([*first, rest] if rest else first)
+        sentences = [self.words["evidence"].format(stretch=stretch, movements=joined) if joined else stretch]
+        if level in ("L3", "L4") and span.cause:
+            sentences.append(self.words["cause"].format(cause=self._name(span.cause)))
+        return sentences
+
+    def advice(self) -> list[str]:
+        if self.labelled.urgency is None:
+            return []
+        urgency = self.words["urgency"][self.labelled.urgency]
+        actions = dict.fromkeys(_plain(span.action[self.language]) for span in self.labelled.spans if span.action)
+        listed = self.words["comma"].join(list(actions)[:EXPLAINED_SPANS])
+        return [self.words["action"].format(urgency=urgency, actions=listed) if actions else urgency]
+
+    def _movement(self, channel: str, trend: Trend, span: Span) -> str:
+        series = self.labelled.series
+        values = series.channel(channel)[span.start : span.end]
+        low, high = (_reading(series, channel, value) for value in (np.nanmin(values), np.nanmax(values)))
+        return self.words[trend].format(channel=self._name(channel), low=low, high=high)
+
+    def _name(self, name: str) -> str:
+        return _plain(self.names.get(name) or name.replace("_", " "))
+
+
+def _trends(labelled: LabelledSeries, span: Span) -> dict[str, Trend]:
+    """The labelled channels or, without any, the one that differs most from the rest of the series."""
+    series = labelled.series
+    inside = series.values[span.start : span.end]
+    seen = [name for name, values in zip(series.channels, inside.T, strict=True) if not np.isnan(values).all()]
+    if labelled.trends:
+        return {name: labelled.trends[name] for name in span.channels or []}
+    is_normal = np.ones(len(series), dtype=bool)
+    for each in labelled.spans:
+        is_normal[each.start : each.end] = False
+    shifts = {}
+    for name in (name for name in span.channels or seen if name in seen):
+        values = series.channel(name)
+        normal = values[is_normal & ~np.isnan(values)]
+        shift = np.nanmean(values[span.start : span.end]) - normal.mean() if len(normal) else 0
+        shifts[name] = shift / (np.nanstd(values) or 1)
+    ranked = sorted(shifts, key=lambda name: -abs(shifts[name]))[: EXPLAINED_SPANS if span.channels else 1]
+    return {name: "steady" if abs(shifts[name]) < 1 else "rising" if shifts[name] > 0 else "falling" for name in ranked}
+
+
+def _reading(series: Series, channel: str, value: float) -> str:
+    """With as many digits as the plot's own labels."""
+    values = series.channel(channel)
+    spread = np.nanmax(values) - np.nanmin(values)
+    decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
+    return _plain(f"{round(value, decimals) + 0.0:.{decimals}f} {series.units.get(channel, '')}".strip())
+
+
+def _plain(text: str) -> str:
+    """A user's words must not open a second claim."""
+    return text.replace("<", "(").replace(">", ")").rstrip(".。") or text

@@ -1,0 +1,61 @@
+"""A page of a dataset's plots, with their labels and questions."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from htsr_npu.data.examples import Example, read_examples, splits_in
+from htsr_npu.pages import write_page
+from htsr_npu.series.plot import step_position
+from htsr_npu.task.card import Card
+from htsr_npu.task.claim import Truth
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """`marks` are each fault's left edge and width, in percent of a plot."""
+
+    name: str
+    about: list[str]
+    truth: Truth
+    questions: list[Example]
+    plots: list[bytes]
+    marks: list[tuple[float, float]]
+
+
+def write_preview(folder: Path, out: Path, count: int, split: str | None = None, seed: int = 0) -> int:
+    """Of `count` series drawn at random. Returns how many there were."""
+    splits = [split] if split else splits_in(folder) or ["train"]
+    names = dict.fromkeys(
+        (each.split, each.series_id) for name in splits for each in read_examples(folder, name, pictures=False)
+    )
+    every = list(names)
+    chosen = {every[index] for index in np.random.default_rng(seed).permutation(len(every))[:count]}
+    questions = defaultdict(list)
+    for each in (each for name in splits for each in read_examples(folder, name)):
+        if (each.split, each.series_id) in chosen:
+            questions[each.split, each.series_id].append(each)
+    plot = Card.read(folder).plot
+    entries = [_entry(folder, asked, plot.width if plot else None) for asked in questions.values()]
+    write_page("preview", out, title=f"{folder.resolve().name}: {len(entries)} of {len(every)} series", entries=entries)
+    return len(entries)
+
+
+def _entry(folder: Path, questions: list[Example], width: int | None) -> _Entry:
+    fullest = max(questions, key=lambda each: each.truth.level)
+    truth, marks = fullest.truth, []
+    # Where the steps lie is known only in the plots that we drew.
+    if width and (folder / "series" / f"{Path(fullest.series_id).name}.parquet").is_file():
+        for event in truth.events or []:
+            left, right = (100 * step_position(step, truth.length, width) for step in (event.start, event.end))
+            marks.append((left, right - left))
+    source = fullest.about.get("source")
+    about = [
+        fullest.split,
+        f"{truth.length} steps",
+        fullest.about.get("severity"),
+        source != fullest.series_id and source,
+    ]
+    return _Entry(fullest.series_id, [each for each in about if each], truth, questions, fullest.picture_bytes(), marks)

@@ -1,0 +1,95 @@
+"""The catalogue of an import: the plant's own words for causes and urgencies, and what they mean."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.series.reader.names import key
+from htsr_npu.series.series import Span
+from htsr_npu.task.claim import Urgency, canonical
+from htsr_npu.task.entries import LANGUAGES, Band, Entry, Text, read_entry
+
+CATALOGUE_FILE = "catalogue.yaml"
+MAX_CAUSES = 500
+# Ranks such as 1, P1 or 一级 are left to the user, since plants count in both directions.
+URGENCY_WORDS: dict[Urgency, str] = {
+    "monitor": "monitor watch observe low minor 观察 继续观察 监视 监测 监控 关注 注意 低 轻微",
+    "schedule": "schedule scheduled planned medium moderate "
+    "计划 计划检修 计划维修 安排检修 择机检修 择机处理 检修 中 中等 一般",
+    "stop": "stop shutdown trip immediate emergency urgent critical high severe "
+    "停机 立即停机 紧急停机 立即处理 紧急 危急 严重 高",
+}
+HEADING = """\
+# What the labels' words mean. Edit a copy, and import again with --catalogue FILE.
+# causes:    a name is what prompts offer and the reward expects. `spellings` are the labels' words for it: move them
+#            to merge two causes. `urgency` and `channels` replace the log's. `normal: true` marks what is no fault.
+# urgencies: monitor, schedule or stop. L4 is not asked about a fault whose word is null here.
+# bands:     [low, high] of a channel's normal running, drawn on its plots.
+"""
+
+
+class Cause(Entry):
+    spellings: list[str] = []
+    urgency: Urgency | None = None
+    action: Text | None = None
+    channels: list[str] | None = None
+    normal: bool = False
+
+
+class CatalogueFile(Entry):
+    format_version: int = 1
+    causes: dict[str, Cause] = {}
+    urgencies: dict[str, Urgency] = {}
+    bands: dict[str, Band] = {}
+
+
+class Catalogue:
+    """Starts from the user's file, and learns each word that it has not met."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        given = read_entry(path, CatalogueFile) if path else CatalogueFile()
+        if given.format_version > 1:
+            raise HtsrError(f"{path} is from a newer htsr-npu.")
+        self.causes = {canonical(name): cause for name, cause in given.causes.items()}
+        self.urgencies: dict[str, Urgency | None] = dict(given.urgencies)
+        self.bands = dict(given.bands)
+        self._names = {key(name): name for name in self.causes}
+        self._names |= {key(word): name for name, cause in self.causes.items() for word in cause.spellings}
+
+    def urgency(self, word: str) -> Urgency | None:
+        if not key(word):
+            return None
+        spelling = next((each for each in self.urgencies if key(each) == key(word)), word)
+        usual = next((urgency for urgency, words in URGENCY_WORDS.items() if key(word) in words.split()), None)
+        return self.urgencies.setdefault(spelling, usual)
+
+    def interpret(self, span: Span) -> Span | None:
+        """With the catalogue's name and advice for its cause. None if that is no fault."""
+        if not span.cause or not key(span.cause):
+            return replace(span, cause=None)
+        name = self._names.setdefault(key(span.cause), canonical(span.cause))
+        cause = self.causes.setdefault(name, Cause(spellings=[span.cause]))
+        if len(self.causes) > MAX_CAUSES:
+            raise HtsrError(f"The labels name over {MAX_CAUSES} causes. Give the log a column of kinds of fault.")
+        if span.action and not cause.action:
+            self.causes[name] = cause = cause.model_copy(update={"action": span.action})
+        urgency, channels = cause.urgency or span.urgency, cause.channels or span.channels
+        return (
+            None if cause.normal else replace(span, cause=name, urgency=urgency, channels=channels, action=cause.action)
+        )
+
+    def as_yaml(self) -> str:
+        causes = {name: _plain(cause) for name, cause in self.causes.items()}
+        bands = {name: list(band) for name, band in self.bands.items()}
+        content = {"format_version": 1, "causes": causes, "urgencies": self.urgencies, "bands": bands}
+        return HEADING + yaml.safe_dump(content, allow_unicode=True, sort_keys=False, width=120)
+
+
+def _plain(cause: Cause) -> dict[str, Any]:
+    entry = cause.model_dump()
+    if cause.action and len(set(cause.action.values())) == 1:
+        entry["action"] = cause.action[LANGUAGES[0]]
+    return entry

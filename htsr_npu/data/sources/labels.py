@@ -1,0 +1,103 @@
+"""Where an import's labels are, and faults from a column of labels."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from htsr_npu.data.sources.causes import MAX_CAUSES
+from htsr_npu.errors import UsageError
+from htsr_npu.series.reader import Export, LabelColumn, names
+from htsr_npu.series.reader.numbers import undress
+from htsr_npu.series.reader.options import Unreadable
+from htsr_npu.series.reader.sheets import distinct
+from htsr_npu.series.series import Span
+
+NORMAL_WORDS = ("0", "false", "falsch", "no", "n", "normal", "ok", "none", "healthy", "正常", "否", "无")
+FAULT_WORDS = ("1", "true", "wahr", "yes", "y", "x", "fault", "faulty", "anomaly", "abnormal", "故障", "异常", "是")
+# Fewer rows of a number other than 0 and 1 are more likely a slip than a kind of fault.
+FEWEST_ROWS_OF_A_CLASS = 5
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The keys of `causes`, and `normal`, are patterns for the end of a file's path. `logs` list time ranges."""
+
+    column: str | None = None
+    causes: dict[str, str] = field(default_factory=dict)
+    normal: list[str] = field(default_factory=list)
+    logs: list[Path] = field(default_factory=list)
+    catalogue: Path | None = None
+
+    def with_preset(self, name: str) -> "Labelling":
+        presets = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_text(encoding="utf-8"))
+        if name.lower() not in presets:
+            raise UsageError(f"There is no preset {name!r}. Choose one of {', '.join(presets)}.")
+        preset = presets[name.lower()]
+        causes = self.causes | {key: cause for key, cause in preset["causes"].items() if key not in self.causes}
+        return replace(self, causes=causes, normal=self.normal + preset["normal"])
+
+    def cause_of(self, path: Path) -> str | None:
+        return next((cause for pattern, cause in self.causes.items() if matches(path, pattern)), None)
+
+    def is_normal(self, path: Path) -> bool:
+        return any(matches(path, pattern) for pattern in self.normal)
+
+
+def matches(path: Path, pattern: str) -> bool:
+    return fnmatchcase(path.absolute().as_posix().casefold(), f"*/{pattern.casefold().lstrip('/')}")
+
+
+def column_spans(export: Export, wanted: str | None) -> list[Span] | None:
+    """None if the file has no such column. It holds flags, or the name or number of each row's fault."""
+    found = [name for name in export.labels if wanted and names.key(name) == names.key(wanted)]
+    if not wanted:
+        found = [name for name in export.labels if names.is_a(names.LABEL, name)]
+    if len(found) > 1:
+        raise Unreadable(f"{' and '.join(found)} could each be the label; choose with --label-column.")
+    if not found:
+        return None
+    column = export.labels[found[0]]
+    causes, codes = _classes(found[0], column)
+    by_step = np.zeros(len(export.series), dtype=int)
+    np.maximum.at(by_step, column.steps[column.steps >= 0], codes[column.steps >= 0])
+    edges = np.flatnonzero(np.diff(by_step, prepend=0, append=0)).tolist()
+    return [Span(start, end, causes[by_step[start] - 1]) for start, end in pairwise(edges) if by_step[start]]
+
+
+def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarray]:
+    """The causes, and for each row 0 or its cause's number."""
+    texts, which = distinct(column.cells)
+    words = [_word(text) for text in texts]
+    rows: Counter[str] = Counter()
+    for word, count in zip(words, np.bincount(which), strict=True):
+        rows[word] += count
+    others = rows.keys() - {*NORMAL_WORDS, *FAULT_WORDS, ""}
+    flags_faults = any(word in FAULT_WORDS for word in rows)
+    for index, word in enumerate(words):
+        if word.isdecimal():
+            unclear = word in others and rows[word] < FEWEST_ROWS_OF_A_CLASS
+        elif word:
+            is_name = any(map(str.isalpha, word)) and not flags_faults and len(rows) <= MAX_CAUSES
+            unclear = word not in (*NORMAL_WORDS, *FAULT_WORDS) and not is_name
+        else:
+            # Blank means normal only where nothing else does.
+            unclear = any(each in NORMAL_WORDS for each in rows)
+        if unclear:
+            problem = f"{name} is {texts[index]!r}. Use 0 and 1 throughout, or `normal` and the faults' names."
+            raise Unreadable(problem, column.lines[np.argmax(which == index)])
+    faults = list(dict.fromkeys(word if others else "1" for word in words if word not in (*NORMAL_WORDS, "")))
+    causes = [(f"fault_{word}" if word.isdecimal() else word) if others else None for word in faults]
+    numbers = [0 if word in (*NORMAL_WORDS, "") else 1 + faults.index(word if others else "1") for word in words]
+    return causes, np.array(numbers)[which]
+
+
+def _word(text: str) -> str:
+    number = undress(text)
+    whole = number and re.fullmatch(r"(\d+)(?:[.,]0*)?(?:e0)?", number[0])
+    return str(int(whole[1])) if whole else number[0] if number else names.key(text)

@@ -1,0 +1,60 @@
+"""Sort the paths that a user gives into kinds of source."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from htsr_npu.data.sources.easyr1 import is_easyr1
+from htsr_npu.errors import HtsrError
+
+# In a folder. A file that is named outright may have any suffix.
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet")
+NAB_LABELS = Path("labels", "combined_windows.json")
+
+
+@dataclass(frozen=True)
+class Sources:
+    exports: list[Path] = field(default_factory=list)
+    longts: list[Path] = field(default_factory=list)
+    easyr1: list[Path] = field(default_factory=list)
+    nab_labels: list[Path] = field(default_factory=list)
+
+
+def find_sources(paths: Sequence[Path], logs: Sequence[Path]) -> Sources:
+    sources, seen = Sources(), {log.resolve() for log in logs}
+    for path in paths:
+        if not path.exists():
+            raise HtsrError(f"{path} does not exist.")
+        if not (files := _files_under(path) if path.is_dir() else [path]):
+            raise HtsrError(f"There is no {', '.join(SUFFIXES)} or LongTS-Industrial test.jsonl file under {path}.")
+        if (path / NAB_LABELS).is_file():
+            sources.nab_labels.append(path / NAB_LABELS)
+        for file in files:
+            if file.resolve() not in seen:
+                seen.add(file.resolve())
+                kind = (
+                    sources.longts
+                    if file.suffix == ".jsonl"
+                    else sources.easyr1
+                    if is_easyr1(file)
+                    else sources.exports
+                )
+                kind.append(Path(os.path.normpath(file.absolute())))
+    return sources
+
+
+def _files_under(folder: Path) -> list[Path]:
+    found = [file for file in sorted(folder.rglob("*")) if file.is_file() and not _is_hidden(file.relative_to(folder))]
+    indexes = [file for file in found if file.name == "test.jsonl"]
+    # The CSV files beside such an index are read through it.
+    theirs = [index.parent.parent for index in indexes]
+    # A dataset of ours may have been written among its sources.
+    theirs += [file.parent for file in found if file.name == "htsr.json" and file.parent != folder]
+    tables = [file for file in found if file.suffix.lower() in SUFFIXES and not any(map(file.is_relative_to, theirs))]
+    return indexes + tables
+
+
+def _is_hidden(path: Path) -> bool:
+    """Excel leaves `~$name.xlsx` beside an open workbook."""
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)

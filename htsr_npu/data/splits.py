@@ -1,0 +1,58 @@
+"""Train, val and test: by whole recordings where there are enough, and otherwise by time."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import product, zip_longest
+
+import numpy as np
+
+from htsr_npu.series.series import LabelledSeries
+
+SPLITS = ("train", "val", "test")
+HELD_OUT_SHARE = 0.1
+# Faults are rare in time, so more is held out.
+TIME_EDGES = (0.7, 0.85)
+CANDIDATES = 100
+
+
+def split_groups(kinds: Sequence[Hashable | None], rng: np.random.Generator) -> list[str]:
+    """The split of each group, given its kind of fault or None. A kind's first group is the last to be held out."""
+    if len(kinds) < len(SPLITS):
+        return [SPLITS[0]] * len(kinds)
+    by_kind: dict[Hashable | None, list[int]] = defaultdict(list)
+    for index in rng.permutation(len(kinds)):
+        by_kind[kinds[index]].append(int(index))
+    normal = by_kind.pop(None, [])
+    turns = zip_longest(*(group[1:] for group in by_kind.values()))
+    spares = [index for turn in turns for index in turn if index is not None]
+    pairs = max(1, round(len(kinds) * HELD_OUT_SHARE))
+    normal_pairs = round(pairs * len(normal) / len(kinds))
+    queue = normal[: 2 * normal_pairs] + spares + normal[2 * normal_pairs :] + [group[0] for group in by_kind.values()]
+    held_out = dict(zip(queue, SPLITS[1:] * pairs, strict=False))
+    return [held_out.get(index, SPLITS[0]) for index in range(len(kinds))]
+
+
+def split_by_time(whole: LabelledSeries, window: int) -> dict[str, tuple[int, int]] | None:
+    """Each split's steps, with a window's gap between them. None if the recording is too short.
+
+    The edges move to give each split a fault, and to keep a fault out of two splits.
+    """
+    length = len(whole.series)
+    if length < 5 * window:
+        return None
+    starts, ends = (np.array([getattr(span, edge) for span in whole.spans], dtype=int) for edge in ("start", "end"))
+
+    def stretches(first: int, second: int) -> list[tuple[int, int]]:
+        return [(0, first), (first + window, second), (second + window, length)]
+
+    def cost(edges: tuple[int, int]) -> float:
+        held = np.array([(starts < end) & (ends > start) for start, end in stretches(*edges)])
+        lost, shared = np.count_nonzero(held.sum(axis=0) == 0), np.count_nonzero(held.sum(axis=0) > 1)
+        # Training needs a fault more than the others do.
+        faultless = np.dot(~held.any(axis=1), [8, 2, 2])
+        drift = sum(abs((edge + window / 2) / length - wanted) for edge, wanted in zip(edges, TIME_EDGES, strict=True))
+        return float(faultless + 3 * shared + lost / max(1, len(starts)) + drift)
+
+    places = np.linspace(window, length - 2 * window, CANDIDATES).astype(int).tolist()
+    fitting = [(first, second) for first, second in product(places, places) if second - first >= 2 * window]
+    return dict(zip(SPLITS, stretches(*min(fitting, key=cost)), strict=True))

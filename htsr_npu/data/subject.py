@@ -1,0 +1,105 @@
+"""What a group of questions is about, and its rows in a dataset."""
+
+import io
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from PIL import Image
+
+from htsr_npu.data.questions import Question
+from htsr_npu.errors import HtsrError
+from htsr_npu.series.plot import draw_all
+from htsr_npu.series.series import LabelledSeries
+from htsr_npu.series.store import write_series
+from htsr_npu.task.card import PlotSettings
+from htsr_npu.task.prompt import Prompt
+
+_ABOUT = ("split", "series_id", "source", "equipment", "severity", "level", "language", "question", "answer")
+SCHEMA = pa.schema(
+    {
+        "data_source": pa.string(),
+        "prompt": pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
+        "images": pa.list_(pa.struct({"bytes": pa.binary()})),
+        "reward_model": pa.struct({"style": pa.string(), "ground_truth": pa.string()}),
+        "extra_info": pa.struct({"index": pa.int64()} | dict.fromkeys(_ABOUT, pa.string())),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`pictures` were drawn elsewhere, and stand in for the readings. `causes` are those that the prompt offers."""
+
+    labelled: LabelledSeries
+    equipment: str
+    causes: Sequence[str]
+    questions: Sequence[Question]
+    pictures: Sequence[bytes | Path] = field(default=())
+
+
+# Called in a worker, so that readings and pictures are made or loaded only when their turn comes.
+Job = Callable[[], Subject]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    subject: Subject
+    plots: list[bytes]
+    rows: list[dict[str, Any]]
+
+
+def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Rendered:
+    subject = job()
+    labelled, series = subject.labelled, subject.labelled.series
+    if subject.pictures:
+        plots = [_fitted(picture, labelled.source, plot) for picture in subject.pictures]
+    else:
+        plots = draw_all(series, plot)
+        write_series(series, folder / "series" / f"{labelled.id}.parquet")
+    rows = [
+        {
+            "data_source": "htsr",
+            "prompt": prompt.messages(
+                question=question.text,
+                level=question.level,
+                length=question.truth["length"],
+                channels=series.channels,
+                causes=subject.causes,
+                language=question.language,
+                plots=len(plots),
+            ),
+            "images": [{"bytes": png} for png in plots],
+            "reward_model": {"style": "rule", "ground_truth": json.dumps(question.truth, ensure_ascii=False)},
+            "extra_info": {
+                "series_id": labelled.id,
+                "source": labelled.source,
+                "equipment": subject.equipment,
+                "severity": labelled.severity,
+                "level": question.level,
+                "language": question.language,
+                "question": question.text,
+                "answer": question.worked_answer,
+            },
+        }
+        for question in subject.questions
+    ]
+    return Rendered(subject, plots, rows)
+
+
+def _fitted(picture: bytes | Path, source: str, plot: PlotSettings) -> bytes:
+    """Within the pixel budget and in whole patches, so that the stored picture is the one that the model sees."""
+    try:
+        with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as opened:
+            image = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened.convert("RGBA"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise HtsrError(f"{source}: its picture cannot be read ({error}).") from None
+    scale = min(1, math.sqrt(plot.width * plot.height / (image.width * image.height)))
+    width, height = (max(1, int(side * scale / plot.patch)) * plot.patch for side in image.size)
+    png = io.BytesIO()
+    image.convert("RGB").resize((width, height), Image.Resampling.LANCZOS).save(png, "PNG")
+    return png.getvalue()

@@ -1,0 +1,67 @@
+"""What a column's name says about it."""
+
+import re
+import unicodedata
+
+UNIT = (
+    r"°\s?[cfk]?|º[cf]|℃|℉|deg\.?\s?[cf]?|degrees?|[cfk]|%\s?(?:rh|lel)?|‰|[mkh]?pa|m?bar[ga]?|psi[ga]?|mmhg|mmh2o|atm"
+    r"|[mk]?[av](?:ac|dc)?|amps?|volts?|[mkg]?wh?|[mk]?va[rh]?|k?hz|rpm|r/min|1/min|min-1|db|ppm|ppb|ph|ntu|g|k?n[·.]?m?"
+    r"|(?:[mcknµμu]?m|nm3|m3|[mk]?l|[mk]?g|t|w|in|ft|[µμum]s|gal)(?:/(?:s2?|min|h|hr|d|m2|m3|l|cm))?|gpm|cfm|s|h|min|ohms?|ω"
+    r"|度|摄氏度|转/分|安|伏|千瓦|兆帕|千帕"
+)
+_UNIT = re.compile(UNIT)
+_BRACKETED = re.compile(r"(.*?\S)[\s_]*(?:[(（]([^()（）]+)[)）]|[\[【]([^\[\]【】]+)[\]】])")
+
+
+def _names(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace(" ", "|"))
+
+
+TIME = _names(
+    r"(.*_)?(date|time|datetime|timestamp)(_?(stamp|string|utc|local|ms|s|sec))? timestamp_.* ts t epoch"
+    r" measured_on zeit(stempel)? datum uhrzeit fecha hora .{0,4}(时间|時間|日期|时刻|时间戳) 일시 날짜 시간"
+)
+# A number under one of these is a clock. Under `cycle_time` it is a reading.
+CLOCK = _names(
+    r"(unix_?|epoch_?|utc_|local_|elapsed_)?(date_?)?(time|date)?_?(stamp)?(_(utc|ms|s|sec))? ts 时间戳? 日期"
+)
+TIME_PARTS = tuple(map(_names, ["year yyyy 年", "month 月", "day 日", "hour 时", "minute 分", "second 秒"]))
+COUNTER = _names(
+    r"index idx step row rn record(_?(no|number|id))? id no nr sample 序号 编号 行号 unnamed_\d+ index_level_\d+"
+)
+TAG = _names(
+    r"(tag|var|variable|point|sensor|signal|channel|parameter|metric|item)?_?(name|id)?"
+    r" 测点.{0,2} 点名 位号 变量名? 标签名?"
+)
+VALUE = _names(r"(var|tag)?_?(value|val) reading measurement wert (数|测量|测点|采集)?值")
+UNITS = _names(r"(eng_?)?units? uom einheit 单位 단위")
+QUALITY = _names(r"(?:(.+?)_)?(quality|qual|q|status|validity|valid|error) (.*?)(质量码?|品质|状态)")
+LABEL = _names(r"(is_)?(anomaly|label|fault) .+_(mask|label) 标签 异常 故障 是否(异常|故障)")
+OTHER_LABEL = _names("changepoint change_point")
+SUMMARY = _names(
+    r"(grand_|sub_?)?(totals?|sum|summe|gesamt|avg|average|mean|min|max|minimum|maximum|count|std)(_.*)?"
+    r" (合计|总计|小计|平均|均值|最大|最小).*"
+)
+
+
+def key(name: str) -> str:
+    """The same for every way of typing a name."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def is_a(kind: re.Pattern[str], name: str) -> bool:
+    bare = match[1] if (match := _BRACKETED.fullmatch(name)) else name
+    return bool(key(bare) and kind.fullmatch(key(bare)))
+
+
+def is_unit(text: str) -> bool:
+    return bool(_UNIT.fullmatch(unicodedata.normalize("NFKC", text).casefold().strip("()[] ")))
+
+
+def split_unit(name: str) -> tuple[str, str | None]:
+    """`flow (m3/h)` has a unit, and `temp (inlet)` and `motor[2]` have none."""
+    match = _BRACKETED.fullmatch(name)
+    if match and (is_unit(match[2] or match[3]) or not (match[3] or "0").isdigit()):
+        # `current (A)` could be phase A, but is far more often amperes.
+        return match[1], (match[2] or match[3]).strip()
+    return name, None

@@ -1,0 +1,42 @@
+"""What a user can tell the reader, and how the reader tells the user."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Decimal = Literal["point", "comma"]
+Lines = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading."""
+
+    date_order: DateOrder | None = None
+    decimal: Decimal | None = None
+    sheet: str | None = None
+    channels: Sequence[str] = ()
+    missing: Sequence[float] = ()
+
+
+class Unreadable(ValueError):
+    """Why a file cannot be read. Whoever opened the file adds its name."""
+
+    def __init__(self, problem: str, line: int | np.integer | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+    def about(self, path: object) -> str:
+        return f"{path}{'' if self.line is None else f', line {self.line}'}: {self}"
+
+
+def some(items: Sequence[object] | Lines, most: int = 5) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def on_lines(lines: Lines) -> str:
+    return f"line{'s' * (len(lines) > 1)} {some(lines)}"

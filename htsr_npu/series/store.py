@@ -1,0 +1,40 @@
+"""A series as a parquet file: a column for each channel, with its unit and band as that column's metadata."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from htsr_npu.series.series import Series
+
+TIME_COLUMN = "__time__"
+
+
+def write_series(series: Series, path: Path) -> None:
+    fields = [
+        pa.field(name, pa.float64(), metadata={"htsr": json.dumps([series.units.get(name), series.bands.get(name)])})
+        for name in series.channels
+    ]
+    table = pa.table(list(series.values.T), pa.schema(fields))
+    if series.times is not None:
+        table = table.append_column(TIME_COLUMN, pa.array(series.times))
+    pq.write_table(table, path, compression="zstd")
+
+
+def read_series(path: Path) -> Series:
+    with pq.ParquetFile(path) as parquet:
+        table = parquet.read()
+    about = {
+        field.name: json.loads((field.metadata or {}).get(b"htsr", "[null, null]"))
+        for field in table.schema
+        if field.name != TIME_COLUMN
+    }
+    return Series(
+        list(about),
+        np.column_stack([table[name].to_numpy() for name in about]),
+        {name: unit for name, (unit, _) in about.items() if unit},
+        {name: (band[0], band[1]) for name, (_, band) in about.items() if band},
+        table[TIME_COLUMN].to_numpy() if TIME_COLUMN in table.column_names else None,
+    )

@@ -1,0 +1,65 @@
+"""What the YAML files that users edit have in common."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from htsr_npu.errors import HtsrError
+
+MAX_BYTES = 8 << 20
+
+Language = Literal["en", "zh"]
+LANGUAGES: tuple[Language, ...] = get_args(Language)
+
+
+def _in_every_language(text: Any) -> Any:
+    if isinstance(text, dict) and text:
+        return dict.fromkeys(LANGUAGES, next(iter(text.values()))) | text
+    return dict.fromkeys(LANGUAGES, text)
+
+
+def _low_then_high(band: tuple[float, float]) -> tuple[float, float]:
+    if band[0] >= band[1]:
+        raise ValueError("a band is [low, high]")
+    return band
+
+
+# Plain text, or {en: ..., zh: ...}.
+Text = Annotated[dict[Language, str], BeforeValidator(_in_every_language)]
+Band = Annotated[tuple[float, float], AfterValidator(_low_then_high)]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every value as text, for pydantic to convert: plain YAML takes a tag `NO` for false and `010` for 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return {
+            key: value for key, value in super().construct_mapping(node, deep).items() if value not in ("", "~", "null")
+        }
+
+
+Kind = TypeVar("Kind", bound=Entry)
+
+
+def read_entry(path: Path, kind: type[Kind]) -> Kind:
+    if path.stat().st_size > MAX_BYTES:
+        raise HtsrError(f"{path} is larger than {MAX_BYTES >> 20} MiB, which is too large for a catalogue.")
+    try:
+        with path.open("rb") as file:
+            return kind.model_validate(yaml.load(file, _TextLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise HtsrError(f"{path} is not valid YAML in UTF-8: {error}") from None
+    except ValidationError as error:
+        problems = [": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()]
+        raise HtsrError("\n  ".join([f"{path} is not a valid catalogue:", *problems[:5]])) from None
