@@ -12,7 +12,6 @@ PROFILE=cpu
 
 DATA+=(
   data.train_batch_size=2
-  data.max_response_length=192
   data.dataloader_num_workers=0
 )
 

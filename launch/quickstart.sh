@@ -26,11 +26,14 @@ if [[ -z ${HTSR_PYTHON:-} ]]; then
 fi
 
 stage "2/5 Simulate a pump"
-[[ -n ${DATA_DIR:-} || -d $data ]] || htsr data simulate --out "$data" --series 80 --seed 0
+# A task that a model of 256M parameters can learn in minutes: when a fault happens, on three channels.
+[[ -n ${DATA_DIR:-} || -d $data ]] ||
+  htsr data simulate --out "$data" --series 240 --seed 0 --machine pump --level L2 --language en --brief \
+    --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0
 
 stage "3/5 Warm start"
 [[ -d $out/warm ]] ||
-  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-64}" ${MODEL_PATH:+--model "$MODEL_PATH"}
+  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-120}" ${MODEL_PATH:+--model "$MODEL_PATH"}
 
 stage "4/5 GRPO"
 if [[ ! -f $out/result.txt ]]; then

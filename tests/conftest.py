@@ -54,7 +54,16 @@ def verdict_task(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pump(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "pump"
-    harness.htsr("data", "simulate", "--out", folder, "--series", 12, "--seed", 3)
+    harness.htsr(
+        "data", "simulate", "--out", folder, "--series", 12, "--seed", 3, "--machine", "pump", "--language", "en"
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def skab(tmp_path_factory, test_data):
+    folder = tmp_path_factory.mktemp("data") / "skab"
+    harness.htsr("data", "import", test_data / "public/SKAB", "--out", folder, "--preset", "skab")
     return folder
 
 

@@ -265,3 +265,9 @@ class TestPublicReports:
         assert "hccl-ports" not in findings("grpo_a2")
         monkeypatch.setenv("HCCL_NPU_SOCKET_PORT_RANGE", "16666")
         assert findings("grpo_a2")["hccl-ports"].level == "error"
+
+
+def test_worked_answers_that_would_be_cut_off(pump, monkeypatch):
+    monkeypatch.setenv("DATA_DIR", str(pump))
+    assert "answer-length" not in findings("grpo_cpu")
+    assert "--brief" in findings("grpo_cpu", "data.max_response_length=40")["answer-length"].remedy

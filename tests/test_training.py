@@ -161,7 +161,7 @@ def test_smolvlm_from_simulated_data_to_a_merged_model(smolvlm, pump, tmp_path):
     assert all("text_model" in name for name in changed)
     card = json.loads((warm / "htsr.json").read_text())
     assert "seal_leak" in card["causes"]
-    assert (card["plot"], card["max_pixels"]) == ({"width": 512, "height": 512}, 512 * 512)
+    assert (card["plot"], card["max_pixels"]) == ({"width": 512, "height": 512, "patch": 32}, 512 * 512)
     assert "{% block user" in card["prompt_template"]
 
     sizes = ["data.max_response_length=8", "actor_rollout_ref.rollout.n=2", "data.val_max_samples=1"]

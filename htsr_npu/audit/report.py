@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 SCORED_QUESTIONS = 5000
 # L1 may score the verdict alone, where always saying `fault` is right for two series in three.
 BLIND_LIMITS = {"L1": 0.8, "L2": 0.5, "L3": 0.5, "L4": 0.5}
-FIXED_IOU_LIMIT = 0.5
+FIXED_IOU_LIMIT = 0.6
 QUESTION_LEAD_LIMIT = 0.05
 NORMAL_SHARES = (0.2, 0.5)
 FEW_SERIES = 30

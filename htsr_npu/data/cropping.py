@@ -27,7 +27,7 @@ def split_files(members: list[Recording], cropping: Cropping, rng: np.random.Gen
     by_time = len(members) < len(SPLITS) and not cropping.whole
     size = None if cropping.whole else cropping.window or usual_window([each.whole for each in members], by_time)
     if size and not cropping.window:
-        notes.append(f"windows of {members[0].whole.source} and its like have {size} steps; --window changes that")
+        notes.append(f"{members[0].equipment}: windows have {size} steps; --window changes that")
     usable = []
     for each in members:
         if size and len(each.whole.series) < size:

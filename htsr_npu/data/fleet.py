@@ -17,13 +17,14 @@ Bands = Mapping[str, tuple[float, float]]
 
 
 def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Recording]]:
-    """Files with the same channels are of one kind, and are named after the first of them or its folder."""
+    """Files with the same channels are of one kind."""
     groups: dict[str | frozenset[str], list[Recording]] = defaultdict(list)
     for each in recordings:
         groups[each.equipment or frozenset(map(canonical, each.whole.series.channels))].append(each)
     named: dict[str, list[Recording]] = {}
     for kind, members in groups.items():
-        name = kind if isinstance(kind, str) else PurePosixPath(members[0].whole.source).stem
+        name = PurePosixPath(members[0].whole.source).stem if len(members) == 1 else "recordings"
+        name = kind if isinstance(kind, str) else name
         named[f"{name}_{len(named)}" if name in named else name] = members
     return named
 

@@ -51,7 +51,9 @@ def split_by_time(whole: LabelledSeries, window: int) -> dict[str, tuple[int, in
         # Training needs a fault more than the others do.
         faultless = np.dot(~held.any(axis=1), [8, 2, 2])
         drift = sum(abs((edge + window / 2) / length - wanted) for edge, wanted in zip(edges, TIME_EDGES, strict=True))
-        return float(faultless + 3 * shared + lost / max(1, len(starts)) + drift)
+        # A fault can be moved about in a window only where there is room on both sides.
+        cramped = sum(max(0, 1 - (end - start) / (2 * window)) for start, end in stretches(*edges))
+        return float(2 * cramped + faultless + 3 * shared + lost / max(1, len(starts)) + drift)
 
     places = np.linspace(window, length - 2 * window, CANDIDATES).astype(int).tolist()
     fitting = [(first, second) for first, second in product(places, places) if second - first >= 2 * window]

@@ -12,7 +12,7 @@ NORMAL_SHARE = 1 / 3
 WINDOWS_PER_FAULT = 12
 # A sliver of a fault cannot be seen, and a window full of one has no normal running to compare it with.
 SMALLEST_PART, LARGEST_FAULT_SHARE = 0.05, 0.8
-LARGEST_GAP_SHARE = 0.5
+LARGEST_GAP_SHARE = 0.95
 USUAL_WINDOWS = (20, 50, 100, 150, 200, 250, 300, 400, 500, 750, 1000, 1500, 2000, 3000, 5000, 10_000)
 
 
@@ -20,7 +20,7 @@ def usual_window(recordings: Sequence[LabelledSeries], by_time: bool) -> int:
     """About four times a fault's length, as far as the recordings leave room to move a window."""
     durations = [span.end - span.start for each in recordings for span in each.spans]
     wanted = max(200, 4 * np.median(durations)) if durations else 500
-    room = np.median([len(each.series) for each in recordings]) / (12 if by_time else 3)
+    room = np.median([len(each.series) for each in recordings]) / (16 if by_time else 3)
     return max((size for size in USUAL_WINDOWS if size <= min(wanted, room)), default=USUAL_WINDOWS[0])
 
 
@@ -45,11 +45,14 @@ def window_starts(whole: LabelledSeries, size: int, count: int, rng: np.random.G
         running = np.append(0, np.cumsum(marked))
         return (running[starts + size] - running[starts]) / size
 
-    usable = share(np.asarray(np.isnan(whole.series.values).all(axis=1))) <= LARGEST_GAP_SHARE
+    # Some gaps are routine, such as a solar plant's nights.
+    is_gap = np.asarray(np.isnan(whole.series.values).all(axis=1))
+    usable = share(is_gap) <= min(LARGEST_GAP_SHARE, (1 + is_gap.mean()) / 2)
     normal = starts[usable & (events == 0)]
     faulty = starts[
         usable & (events > 0) & (events <= MAX_EVENTS) & ~has_sliver & (share(is_faulty) <= LARGEST_FAULT_SHARE)
     ]
+    count = min(count, 1 + round(len(faulty) / (1 - NORMAL_SHARE))) if len(faulty) else count
     normal_count = min(len(normal), round(count * NORMAL_SHARE) if len(faulty) else count)
     chosen = [*_spread(normal, normal_count, rng), *_spread(faulty, min(len(faulty), count - normal_count), rng)]
     return [int(start) for start in rng.permutation(chosen)]

@@ -42,7 +42,7 @@ en:
     monitor: keep watching
     schedule: schedule maintenance
     stop: stop the machine
-  action: "{urgency}: {actions}"
+  action: "{urgency} (remedy: {actions})"
 zh:
   questions:
     L1:
@@ -86,4 +86,4 @@ zh:
     monitor: 继续观察
     schedule: 安排检修
     stop: 立即停机
-  action: "{urgency}：{actions}"
+  action: "{urgency}（措施：{actions}）"

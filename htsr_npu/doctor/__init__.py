@@ -26,6 +26,7 @@ RUN_CHECKS = (
     sizes.divisions,
     data.model,
     data.files,
+    data.answers,
     capacity.device_memory,
     capacity.host_memory,
     capacity.disk,

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from PIL import Image
 from htsr_npu.data.files import MAKE_DATA, paths_in, read_rows
 from htsr_npu.doctor.situation import MODEL, Situation
 from htsr_npu.errors import HtsrError
-from htsr_npu.finding import Findings, error, ok
+from htsr_npu.finding import Findings, error, ok, warning
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import check_ground_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
@@ -20,6 +21,7 @@ OUR_REWARD = "pkg://htsr_npu.rewards"
 # Pictures are most of a file. The trainer measures every prompt before it loads the model.
 ROWS_WITH_PICTURES = 1000
 TEMPLATE_TOKENS_A_MESSAGE = 5
+CUT_OFF_SHARE = 0.02
 
 
 def model(run: Situation) -> Findings:
@@ -57,6 +59,22 @@ def files(run: Situation) -> Findings:
     if longest > limit and not run.get("data.filter_overlong_prompts"):
         message = f"A prompt has about {longest} tokens ({pictures} for pictures); data.max_prompt_length is {limit}."
         yield error("prompt-length", message, "Raise it, or lower MAX_PIXELS.")
+
+
+def answers(run: Situation) -> Findings:
+    """A warm start teaches answers as long as the worked ones, and an answer that is cut off has no claim."""
+    limit, count = run.get("data.max_response_length"), _token_counter(run.model_folder)
+    paths = [path for path in paths_in(run.get("data.train_files", [])) if run.has_data]
+    # `files` reports what cannot be read.
+    with suppress(HtsrError):
+        rows = (row for path in paths for row in islice(read_rows(path, ["extra_info"]), ROWS_WITH_PICTURES))
+        lengths = [count(answer) for row in rows if (answer := (row["extra_info"] or {}).get("answer"))]
+        if limit and (over := sum(length >= limit for length in lengths)) > CUT_OFF_SHARE * len(lengths):
+            yield warning(
+                "answer-length",
+                f"{over / len(lengths):.0%} of the worked answers are longer than data.max_response_length, {limit}.",
+                f"Raise it to {max(lengths) + 1}, or make the data with --brief: an answer that is cut off scores 0.",
+            )
 
 
 def _check_truths(run: Situation, path: Path) -> int:

@@ -32,6 +32,9 @@ def timed_rows(table: Table, order: DateOrder | None, notes: list[str]) -> tuple
         clock = None
     else:
         kept = ~np.isnat(clock.wall)
+        if len(kept) > 1 and len(stamps[-1].as_py()) < len(stamps[-2].as_py()):
+            # Cut off within its time, a last line may still read as one.
+            kept[-1] &= any(matching(each.cells[-1:], ".")[0] for each in rest.columns)
         _refuse_broken_times(rest.keep(~kept), stamps.filter(~kept), table.lines[-1])
         clock = clock[kept]
     if not kept.all():

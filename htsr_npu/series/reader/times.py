@@ -152,7 +152,8 @@ def _dates(
         spans = {each: np.ptp(readings[each][~np.isnat(readings[each])]) for each in fitting}
         others: list[DateOrder] = [each for each in fitting if each != "ymd"]
         fitting = ["ymd"] if all(10 * spans["ymd"] < spans[each] for each in others) else others
-    if len(fitting) > 1 and not texts[which[row]].startswith("."):
+    # Those who write points between the numbers put the day first.
+    if len({readings[each].tobytes() for each in fitting}) > 1 and not texts[which[row]].startswith("."):
         problem = f"{cells[row]} may have the day or the month first. Pass --date-order dmy or --date-order mdy."
         raise Unreadable(problem, lines[row])
     day = np.datetime_as_string(readings[fitting[0]][which[row]], "D")

@@ -1,0 +1,50 @@
+"""Time and memory of `data simulate` and `data inspect`, at a usual size and at ten times that."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from watch import peak_gib
+
+HTSR = [sys.executable, "-m", "htsr_npu", "data"]
+CHANNELS = 20
+
+
+def measure(*arguments: Any) -> dict[str, float]:
+    started = time.monotonic()
+    gib = peak_gib([*HTSR, *arguments])
+    return {"seconds": round(time.monotonic() - started, 1), "gib": gib}
+
+
+def write_export(path: Path, rows: int, plain: bool) -> None:
+    """If not `plain`: semicolons, decimal commas, day-first dates and status words."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(500, 100, (rows, CHANNELS)).round(2)).add_prefix("tag_")
+    table.insert(0, "time", pd.date_range("2025-01-13", periods=rows, freq="10s"))
+    if plain:
+        table.to_csv(path, index=False)
+    else:
+        table.iloc[::1000, 1:] = np.nan
+        table.to_csv(path, index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M:%S", na_rep="Bad")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--series", type=int, nargs="*", default=[300, 3000])
+    parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 1_000_000])
+    options, results = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for rows in options.rows:
+            for form in ("plain", "european"):
+                write_export(export := Path(scratch, "export.csv"), rows, form == "plain")
+                results[f"inspect {rows} {form}"] = measure("inspect", export)
+        for series in options.series:
+            results[f"simulate {series}"] = measure("simulate", "--out", Path(scratch, str(series)), "--series", series)
+    print(json.dumps(results, indent=2))
