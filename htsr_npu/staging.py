@@ -31,7 +31,7 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 def replace_text(target: Path, text: str) -> None:
     staging = _temporary_name(target)
-    staging.write_text(text, encoding="utf-8")
+    staging.write_text(text, encoding="utf-8", errors="backslashreplace")
     staging.replace(target)
 
 

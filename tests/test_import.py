@@ -98,12 +98,15 @@ def test_an_unlabelled_file_is_normal_only_if_the_user_says_so(tmp_path):
     "log",
     [
         LOG,
-        "Maintenance 2026\n\nID;Start Time;End Time;Failure Mode;Priority\n7;13.03.2026 10:00;13.03.2026 19:00;seal-leak;HIGH\nTotal;1\n",
-        "序号,故障开始时间,故障结束时间,故障原因,紧急程度\n1,2026年3月13日 10:00,2026/3/13 19:00,seal leak,立即停机\n".encode("gbk"),
+        "Maintenance 2026\n\nID;Start Time;End Time;Failure Mode;Priority\n"
+        "7;13.03.2026 10:00;13.03.2026 19:00;seal-leak;HIGH\nTotal;1\n",
+        "序号,故障开始时间,故障结束时间,故障原因,紧急程度\n"
+        "1,2026年3月13日 10:00,2026/3/13 19:00,seal leak,立即停机\n".encode("gbk"),
         "start date,start time,end date,end time,cause,urgency\n3/13/2026,10:00 AM,3/13/2026,7:00 PM,seal_leak,stop\n",
         "date,from,to,reason,severity\n2026-03-13,09:30,19:30,seal_leak,critical\n",
         "file,start,end,cause,urgency\nexport.csv,10,20,seal_leak,stop\nother.csv,1,5,wear,low\n",
-        "start,end,cause,urgency\n2026-03-13 10:00,2026-03-13 15:00,seal leak,low\n2026-03-13 14:00,2026-03-13 19:00,SEAL LEAK,high\n",
+        "start,end,cause,urgency\n2026-03-13 10:00,2026-03-13 15:00,seal leak,low\n"
+        "2026-03-13 14:00,2026-03-13 19:00,SEAL LEAK,high\n",
     ],
     ids=range(7),
 )  # fmt: skip
@@ -163,9 +166,12 @@ def test_one_long_file_with_a_log_and_then_an_edited_catalogue(tmp_path):
     rows = rows_of(tmp_path / "first")
     assert all(len(row["images"]) == row["prompt"][1]["content"].count("<image>") == 2 for row in rows)
     stored = {
-        split: [read_series(tmp_path / "first/series" / f"{row['extra_info']['series_id']}.parquet") for row in at_level(rows_of(tmp_path / "first", split), "L1")]
+        split: [
+            read_series(tmp_path / "first/series" / f"{row['extra_info']['series_id']}.parquet")
+            for row in at_level(rows_of(tmp_path / "first", split), "L1")
+        ]
         for split in SPLITS
-    }  # fmt: skip
+    }
     for earlier, later in (("train", "val"), ("val", "test")):
         gap = min(each.times[0] for each in stored[later]) - max(each.times[-1] for each in stored[earlier])
         assert gap > np.timedelta64(1000, "m")
@@ -182,9 +188,15 @@ def test_one_long_file_with_a_log_and_then_an_edited_catalogue(tmp_path):
     htsr(*command, "--catalogue", tmp_path / "mine.yaml", "--out", tmp_path / "second")
     rows = at_level(rows_of(tmp_path / "second"), "L4")
     assert_worked_answers_are_right(rows)
-    assert {(event["cause"], truth_of(row)["urgency"], *event["channels"]) for row in rows for event in truth_of(row)["events"]} == {
-        ("bearing", "stop", "轴承温度"), ("bearing", "monitor", "轴承温度"), ("密封泄漏", "schedule", "轴承温度"),
-    }  # fmt: skip
+    assert {
+        (event["cause"], truth_of(row)["urgency"], *event["channels"])
+        for row in rows
+        for event in truth_of(row)["events"]
+    } == {
+        ("bearing", "stop", "轴承温度"),
+        ("bearing", "monitor", "轴承温度"),
+        ("密封泄漏", "schedule", "轴承温度"),
+    }
     assert all("bearing, 密封泄漏." in row["prompt"][1]["content"] for row in rows)
     assert any("grease it" in row["extra_info"]["answer"] for row in rows)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from harness import htsr
 from htsr_npu.errors import HtsrError
-from htsr_npu.series.reader import ReadOptions, read_export, sheets
+from htsr_npu.series.reader import ReadOptions, blocks, delimited, read_export, sheets
 
 TIMES = [datetime(2026, 3, 14, 8) + timedelta(minutes=30 * i) for i in range(60)]
 VALUES = [[1400.25 + i, -i / 2] for i in range(60)]
@@ -58,6 +58,7 @@ FORMS = {
     "separator hint": "sep=,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "ragged rows": "\n".join([HEADER + ",remark", *(row + ",checked" * (i == 40) for i, row in enumerate(ROWS))]),
+    "remarks of two lines": table("time,speed,温度,remark", '{t},{a},{b},"seen\nby A"'),
     "footers": CLEAN + "Total,85785,-885\n平均,1429.75,-14.75\nExported on 2026-04-01 by the historian\n",
     "cut-off last line": CLEAN + "2026-03-1",
     "newest first": "\n".join([HEADER, *reversed(ROWS)]),
@@ -66,7 +67,9 @@ FORMS = {
     "unnamed time": table(",speed,温度"),
     "time last": table("No.,speed,温度,Zeitstempel", "{i},{a},{b},{t}"),
     "date and time": table("Date,Time,speed,温度", time="%d/%m/%Y,%H:%M"),
-    "date only where it changes": re.sub(r"2026-03-1\d,(?!08:00|00:00)", ",", table("日期,时间,speed,温度", time="%Y-%m-%d,%H:%M")),
+    "date only where it changes": re.sub(
+        r"2026-03-1\d,(?!08:00|00:00)", ",", table("日期,时间,speed,温度", time="%Y-%m-%d,%H:%M")
+    ),
     "a column for each part": table("year,month,day,hour,minute,speed,温度", time="%Y,%m,%d,%H,%M"),
     "month first": table(time="%-m/%-d/%Y %-I:%M:%S %p"),
     "two-digit years": table(time="%d/%m/%y %H:%M"),
@@ -84,13 +87,17 @@ FORMS = {
     "long, with any names": table("when,what,how much", "{t},speed,{a}\n{t},温度,{b}"),
     "long, with no header": table("", "'{t}','speed','电机转速',{a}\n'{t}','温度','轴承温度',{b}"),
     "wincc": european(
-        table('"VarName";"TimeString";"VarValue";"Validity";"Time_ms"', '"speed";"{t}";{a};1;46095{i}\n"温度";"{t}";{b};1;46095{i}', "%d.%m.%Y %H:%M:%S")
+        table(
+            '"VarName";"TimeString";"VarValue";"Validity";"Time_ms"',
+            '"speed";"{t}";{a};1;46095{i}\n"温度";"{t}";{b};1;46095{i}',
+            "%d.%m.%Y %H:%M:%S",
+        )
         + '"$RT_OFF$";"15.03.2026 13:41:00";0;2;46096\n'
     ),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "gbk": CLEAN.encode("gbk"),
-}  # fmt: skip
+}
 
 
 def read(folder, content, **options):
@@ -105,8 +112,10 @@ def assert_is_the_table(export):
     assert export.clock.wall.tolist() == TIMES
 
 
+@pytest.mark.parametrize("block", [200, 1 << 20])
 @pytest.mark.parametrize("form", FORMS)
-def test_forms_of_one_table(tmp_path, form):
+def test_forms_of_one_table(tmp_path, monkeypatch, form, block):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
     assert_is_the_table(read(tmp_path, FORMS[form]))
 
 
@@ -268,7 +277,7 @@ def test_a_flag_settles_what_is_ambiguous(tmp_path):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
 def test_limits(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(sheets, limit, 2)
+    monkeypatch.setattr(sheets if limit == "MAX_BYTES" else blocks, limit, 2)
     with pytest.raises(HtsrError, match="Export fewer tags"):
         read(tmp_path, CLEAN)
 

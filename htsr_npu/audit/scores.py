@@ -17,7 +17,7 @@ FOLDS = 4
 def blind_scores(examples: Sequence[Example]) -> dict[str, np.ndarray]:
     """For questions of one level: each policy's reward on each, in one order."""
     scores: dict[str, list[float]] = defaultdict(list)
-    for seen, unseen in _folds(examples):
+    for seen, unseen in folds(examples):
         for name, policy in fit_policies(seen).items():
             scores[name] += [score_answer(format_claim(policy(each)), each.truth)["score"] for each in unseen]
     return {name: np.array(values) for name, values in scores.items()}
@@ -25,7 +25,7 @@ def blind_scores(examples: Sequence[Example]) -> dict[str, np.ndarray]:
 
 def fixed_interval_iou(faulty: Sequence[Example]) -> float:
     ious = []
-    for seen, unseen in _folds(faulty):
+    for seen, unseen in folds(faulty):
         interval = best_interval(seen)
         for each in unseen:
             (start, end), events = interval(each.truth.length), each.truth.events or []
@@ -34,7 +34,7 @@ def fixed_interval_iou(faulty: Sequence[Example]) -> float:
     return float(np.mean(ious))
 
 
-def _folds(examples: Sequence[Example]) -> Iterator[tuple[list[Example], list[Example]]]:
+def folds(examples: Sequence[Example]) -> Iterator[tuple[list[Example], list[Example]]]:
     series = list(dict.fromkeys(each.series_id for each in examples))
     fold = dict(zip(series, np.random.default_rng(0).permutation(len(series)) % FOLDS, strict=True))
     for number in range(min(FOLDS, len(series))):

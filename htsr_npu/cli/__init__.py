@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli import data, doctor, launch, merge, patches, selftest, warm_start
+from htsr_npu.cli import analyze, data, doctor, evaluate, launch, merge, patches, selftest, serve, warm_start
 from htsr_npu.errors import HtsrError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -14,6 +14,9 @@ app.add_typer(data.app, name="data")
 app.command("warm-start")(warm_start.warm_start)
 app.command("launch")(launch.launch)
 app.command("merge")(merge.merge)
+app.command("serve")(serve.serve)
+app.command("evaluate")(evaluate.evaluate)
+app.command("analyze")(analyze.analyze)
 app.command("doctor")(doctor.doctor)
 app.command("selftest")(selftest.selftest)
 app.command("apply-patches")(patches.apply_patches)

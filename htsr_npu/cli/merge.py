@@ -20,20 +20,7 @@ def merge(
     base: Annotated[str | None, typer.Option(help="The base model, if it has moved since the run.")] = None,
 ) -> None:
     """Fold a run's adapter into its base model. Needs no accelerator."""
-    from htsr_npu.launcher.preflight import check_packages
-    from htsr_npu.models.hub import model_folder
-    from htsr_npu.runs.folder import RunFolder
-    from htsr_npu.staging import require_unused
-    from htsr_npu.task.card import Card
+    from htsr_npu.launcher.merging import merge_run
 
-    folder = RunFolder(run)
-    record, shards = folder.record(), folder.shards(step)
-    require_unused(out)
-    check_packages("torch", "transformers")
-    base_folder = model_folder(base or (record.model_path if Path(record.model_path).is_dir() else record.model))
-    typer.echo(f"Folding {shards} into {base_folder}", err=True)
-
-    from htsr_npu.models.merge import merge_checkpoint
-
-    merge_checkpoint(base_folder, shards, out, Card.read(run), dtype.value if dtype else record.dtype)
+    merge_run(run, out, step, dtype.value if dtype else None, base)
     print(f"Wrote {out}")

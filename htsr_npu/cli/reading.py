@@ -25,6 +25,9 @@ DecimalOption = Annotated[Decimal | None, typer.Option(case_sensitive=False, hel
 Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet. By default, the largest.")]
 Channels = Annotated[list[str] | None, typer.Option(help="A channel's name, or a pattern such as 'P1_*'. Repeatable.")]
 Missing = Annotated[list[float] | None, typer.Option(help="A number that stands for no reading. Repeatable.")]
+NormalPeriod = Annotated[
+    tuple[str, str] | None, typer.Option(metavar="START END", help="A known-good time, for the normal band.")
+]
 Resample = Annotated[str | None, typer.Option(help="Average onto an even grid, such as 10min.")]
 
 

@@ -1,6 +1,9 @@
 """Tables on standard output. A cell is text, whatever it holds."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -12,7 +15,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for title in header:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(_CONTROL.sub("?", str(cell))) for cell in row))
     console = Console()
     console.width = console.width if console.is_terminal else 200
     console.print(table)

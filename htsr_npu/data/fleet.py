@@ -34,15 +34,21 @@ def with_bands(members: list[Recording], given: Bands) -> list[Recording]:
     if members[0].equipment is None:
         members = [_with_series(each, _aligned(each.whole.series, members[0].whole.series)) for each in members]
     channels = members[0].whole.series.channels
-    bands: dict[str, tuple[float, float]] = {}
-    if good := [_known_good(each) for each in members if each.known_good[0] < each.known_good[1]]:
-        for name, values in zip(channels, np.concatenate(good).T, strict=True):
-            if not np.isnan(values).all():
-                low, high = (float(f"{edge:.6g}") for edge in np.nanpercentile(values, BAND_PERCENTILES))
-                bands |= {name: (low, high)} if low < high else {}
+    good = [_known_good(each) for each in members if each.known_good[0] < each.known_good[1]]
+    bands = bands_of(channels, np.concatenate(good)) if good else {}
     by_key = {canonical(name): band for name, band in given.items()}
     bands |= {name: by_key[canonical(name)] for name in channels if canonical(name) in by_key}
     return [_with_series(each, replace(each.whole.series, bands=each.whole.series.bands | bands)) for each in members]
+
+
+def bands_of(channels: Sequence[str], known_good: np.ndarray) -> dict[str, tuple[float, float]]:
+    bands = {}
+    for name, values in zip(channels, known_good.T, strict=True):
+        if not np.isnan(values).all():
+            low, high = (float(f"{edge:.6g}") for edge in np.nanpercentile(values, BAND_PERCENTILES))
+            if low < high:
+                bands[name] = (low, high)
+    return bands
 
 
 def describe(members: Sequence[Recording]) -> Equipment:

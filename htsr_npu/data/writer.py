@@ -18,6 +18,7 @@ from htsr_npu.data.splits import SPLITS
 from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
 from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card, Equipment, PlotSettings
+from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
 
 FORMAT_VERSION = 1
@@ -48,7 +49,7 @@ class Contents:
 
 def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> dict[str, Any]:
     """Write `out` and return its manifest. Memory does not grow with the number of series."""
-    total, lengths = sum(contents.sizes.values()), _Lengths()
+    total, asked = sum(contents.sizes.values()), _Asked(contents.equipment)
     with staged_folder(out) as folder:
         (folder / "series").mkdir()
         (folder / "previews").mkdir()
@@ -57,7 +58,7 @@ def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> d
 
         def watched(results: Iterable[Rendered]) -> Iterator[Rendered]:
             for result in results:
-                lengths.add(result.subject)
+                asked.add(result.subject)
                 output.on_series(total)
                 yield result
 
@@ -71,25 +72,32 @@ def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> d
             **contents.extras,
         }.items():
             (folder / name).write_text(text, encoding="utf-8")
-        equipment = {
-            name: each.model_copy(update={"lengths": lengths[name]})
-            for name, each in contents.equipment.items()
-            if name in lengths
-        }
+        equipment = asked.equipment
         Card(
             prompt_template=output.prompt.source,
             causes=list(dict.fromkeys(cause for each in equipment.values() for cause in each.causes)),
             channels=list(dict.fromkeys(channel for each in equipment.values() for channel in each.channels)),
             equipment=equipment,
+            languages=sorted(asked.languages),
             plot=output.plot,
         ).write(folder)
     return manifest
 
 
-class _Lengths(dict[str, tuple[int, int]]):
+class _Asked:
+    """The lengths, levels and languages that a dataset turns out to have."""
+
+    def __init__(self, planned: Mapping[str, Equipment]) -> None:
+        self.planned = planned
+        self.equipment: dict[str, Equipment] = {}
+        self.languages: set[Language] = set()
+
     def add(self, subject: Subject) -> None:
-        seen = [*self.get(subject.equipment, ()), len(subject.labelled.series)]
-        self[subject.equipment] = (min(seen), max(seen))
+        kind = self.equipment.setdefault(subject.equipment, self.planned[subject.equipment].model_copy())
+        lengths = [*(kind.lengths or ()), len(subject.labelled.series)]
+        kind.lengths = (min(lengths), max(lengths))
+        kind.levels = sorted({*kind.levels, *(question.level for question in subject.questions)})
+        self.languages.update(question.language for question in subject.questions)
 
 
 def _write_split(folder: Path, split: str, results: Iterable[Rendered]) -> dict[str, int]:

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict
@@ -25,6 +26,8 @@ class Profile(BaseModel):
     model: str
     dtype: str
     warm_start_rate: float
+    server: Literal["vllm", "transformers"] = "vllm"
+    server_arguments: list[str] = []
     memory_gib: int = 0
     ranks_share_device: bool = False
     fork_workers: bool = False

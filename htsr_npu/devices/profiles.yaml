@@ -4,6 +4,7 @@
 #   memory_gib      a device's memory, for doctor's estimates where there is no device to ask
 #   model, dtype    the default model, and the type that it computes in
 #   warm_start_rate the learning rate that suits that model
+#   server          what `serve` starts, vllm unless it says otherwise; server_arguments go to vLLM
 #   fork_workers    Ray's workers are forks of one process, which has done their imports
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
 #   env             always set; tunable_env: set unless the user has; unset: removed
@@ -22,6 +23,7 @@ cpu:
   # Without AMX or AVX512-BF16, bfloat16 is emulated and several times slower.
   dtype: float32
   warm_start_rate: 1.0e-3
+  server: transformers
   ranks_share_device: true
   fork_workers: true
   env:
@@ -82,6 +84,7 @@ a2: &ascend
   model: *qwen
   dtype: bfloat16
   warm_start_rate: 1.0e-4
+  server_arguments: [--mm-processor-cache-gb=0]
   source:
     - /usr/local/Ascend/ascend-toolkit/set_env.sh
     - /usr/local/Ascend/nnal/atb/set_env.sh

@@ -21,7 +21,7 @@ class Stopped(HtsrError):
     """The user or a scheduler asked the run to end."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(f"Stopped by {signal.Signals(number).name}. Checkpoints saved so far are kept.")
+        super().__init__(f"Stopped by {signal.Signals(number).name}. What was saved so far is kept.")
         self.exit_code = 128 + number
 
 

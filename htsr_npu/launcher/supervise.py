@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from htsr_npu.errors import HtsrError
@@ -46,23 +47,25 @@ def supervise(
             for line in lines:
                 if NOT_SHARED in line:
                     say(f"warning: {line[line.index(NOT_SHARED) :]}")
-            recent.extend(_DECORATION.sub("", line) for line in lines)
+            recent.extend(lines)
             for step, data in metrics.new_entries():
                 on_metrics(step, data)
             if time.monotonic() > deadline:
-                raise _failure(f"It did not finish in {seconds:.0f} s", recent, run)
+                raise failure(f"It did not finish in {seconds:.0f} s", recent, run.log)
             # One poll later than the message, so that its traceback has arrived.
             if swallowed:
-                raise _failure("A reward or rollout raised an error", recent, run)
+                raise failure("A reward or rollout raised an error", recent, run.log)
             swallowed = any(SWALLOWED_ERROR in line for line in lines)
             if child.returncode is not None and not swallowed:
                 break
     if child.returncode:
-        raise _failure(f"Training failed with exit code {child.returncode}", recent, run)
+        raise failure(f"Training failed with exit code {child.returncode}", recent, run.log)
 
 
-def _failure(what: str, recent: Sequence[str], run: RunFolder) -> HtsrError:
+def failure(what: str, lines: Sequence[str], log: Path) -> HtsrError:
+    """With the errors among a log's last `lines`."""
+    recent = [_DECORATION.sub("", line) for line in lines]
     errors = [line for line in recent if _EXCEPTION.match(line) and "RayTaskError" not in line]
     ours = [line.partition("HtsrError: ")[2] for line in errors if "HtsrError: " in line]
     cause = ours[-1:] or list(dict.fromkeys(errors))[-3:] or [line for line in recent if line.strip()][-5:]
-    return HtsrError("\n".join([f"{what}:", *(f"  {line[:500]}" for line in cause), f"The full log is {run.log}"]))
+    return HtsrError("\n".join([f"{what}:", *(f"  {line[:500]}" for line in cause), f"The full log is {log}"]))

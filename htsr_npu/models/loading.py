@@ -5,13 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
 
 def load_model(folder: Path | str, dtype: torch.dtype) -> Any:
     config = AutoConfig.from_pretrained(folder)
     auto = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
     return auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").eval()
+
+
+def save_processor(base: Path, folder: Path, max_pixels: int | None, min_pixels: int | None = None) -> None:
+    processor = AutoProcessor.from_pretrained(base)
+    if max_pixels and hasattr(processor, "image_processor"):
+        settings = pixel_budget_settings(processor.image_processor, max_pixels, min_pixels)
+        processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
+        # vLLM, and transformers before 5, read this file and not the processor's own.
+        processor.image_processor.save_pretrained(folder)
+    processor.save_pretrained(folder)
 
 
 def pixel_budget_settings(image_processor: Any, max_pixels: int, min_pixels: int | None = None) -> dict[str, Any]:

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
-from transformers import AutoProcessor
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.models.adapter import lora_updates
-from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.models.loading import load_model, save_processor
 from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card
 
@@ -29,13 +28,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
         for weight, update in lora_updates(model, adapter, alpha):
             weight.copy_(weight.float() + update)
         model.save_pretrained(folder, max_shard_size="5GB")
-        processor = AutoProcessor.from_pretrained(base)
-        if card.max_pixels and hasattr(processor, "image_processor"):
-            settings = pixel_budget_settings(processor.image_processor, card.max_pixels, card.min_pixels)
-            processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
-            # vLLM, and transformers before 5, read this file and not the processor's own.
-            processor.image_processor.save_pretrained(folder)
-        processor.save_pretrained(folder)
+        save_processor(base, folder, card.max_pixels, card.min_pixels)
         card.write(folder)
 
 

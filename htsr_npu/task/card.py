@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.staging import replace_text
+from htsr_npu.task.claim import Level
+from htsr_npu.task.entries import Language
 
 CARD_FILE = "htsr.json"
 
@@ -25,6 +27,7 @@ class Equipment(BaseModel):
     causes: list[str] = []
     units: dict[str, str] = {}
     bands: dict[str, tuple[float, float]] = {}
+    levels: list[Level] = []
     lengths: tuple[int, int] | None = None
     step_seconds: float | None = None
 
@@ -37,6 +40,7 @@ class Card(BaseModel):
     causes: list[str] = []
     channels: list[str] = []
     equipment: dict[str, Equipment] = {}
+    languages: list[Language] = []
     plot: PlotSettings | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None

@@ -26,9 +26,7 @@ def import_series(
     preset: Annotated[str | None, typer.Option(help="--cause and --normal for a public dataset: skab.")] = None,
     channel: reading.Channels = None,
     resample: reading.Resample = None,
-    normal_period: Annotated[
-        tuple[str, str] | None, typer.Option(metavar="START END", help="A known-good time, for the normal band.")
-    ] = None,
+    normal_period: reading.NormalPeriod = None,
     window: Annotated[
         int | None, typer.Option(min=20, help="Steps in a window. By default, four faults' length.")
     ] = None,

@@ -9,9 +9,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import Export, ReadOptions, names, reading
+from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.options import Lines, Unreadable, some
-from htsr_npu.series.reader.sheets import SAMPLE_ROWS, read_sheet
+from htsr_npu.series.reader.sheets import read_sheet
 from htsr_npu.series.reader.times import Clock, is_date, is_time_of_day, read_times
 
 MAX_ENTRIES = 20_000
@@ -114,6 +116,13 @@ def read_periods(
         if periods[-1].instants[1] < periods[-1].instants[0]:
             raise Unreadable(f"the end, {cells[last]}, is before the start, {cells[first]}.", line)
     return periods
+
+
+def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> Clock | None:
+    try:
+        return read_periods([period[0]], [period[1]], np.array([1]), options, [])[0] if period else None
+    except Unreadable as problem:
+        raise UsageError(f"--normal-period: {problem}") from None
 
 
 def _table(path: Path, options: ReadOptions, notes: list[str]) -> Log:

@@ -12,6 +12,7 @@ from htsr_npu.data.sources.recordings import Recording
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import read_export
 from htsr_npu.series.series import LabelledSeries, Series, Span
+from htsr_npu.task.claim import Level
 
 MAX_LENGTH = 100_000_000
 
@@ -25,6 +26,13 @@ class Event(BaseModel):
 
 class About(BaseModel):
     total_length: int = Field(gt=0, le=MAX_LENGTH)
+    difficulty: str = "unknown"
+
+
+class QuestionPair(BaseModel):
+    level: Level
+    question: str
+    answer: str
 
 
 class Record(BaseModel):
@@ -33,6 +41,7 @@ class Record(BaseModel):
     timeseries_path: str
     metadata: About
     ground_truth_events: list[Event]
+    qa_pairs: list[QuestionPair] = []
 
 
 class ChannelAbout(BaseModel):
@@ -84,7 +93,7 @@ def read_longts(index: Path, catalogue: Catalogue, notes: list[str]) -> list[Rec
         picture = None if path.is_file() else picture_path(path)
         if picture and not picture.is_file():
             raise HtsrError(f"{where}: neither {path} nor {picture.name} exists.")
-        series = _series(path, record, has_readings=picture is None)
+        series = series_of(path, record, has_readings=picture is None)
         spans: list[Span] = []
         for event in record.ground_truth_events:
             start, end = event.range
@@ -105,7 +114,7 @@ def read_longts(index: Path, catalogue: Catalogue, notes: list[str]) -> list[Rec
     return recordings
 
 
-def _series(path: Path, record: Record, has_readings: bool) -> Series:
+def series_of(path: Path, record: Record, has_readings: bool) -> Series:
     described = path.with_name(f"{path.stem}_metadata.json")
     try:
         channels = SeriesAbout.model_validate_json(described.read_bytes()).channels if described.is_file() else []

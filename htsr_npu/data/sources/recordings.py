@@ -9,11 +9,10 @@ import numpy as np
 
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labels import Labelling, column_spans, matches
-from htsr_npu.data.sources.logs import Log, LogEntry, read_log, read_periods
-from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.data.sources.logs import Log, LogEntry, read_log, read_normal_period
+from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import Export, ReadOptions, names, read_export, reading
 from htsr_npu.series.reader.options import Unreadable, some
-from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import LabelledSeries, Series, Span
 from htsr_npu.staging import file_name
@@ -51,7 +50,7 @@ def read_recordings(
     if labelling.causes and not any(matches(file, pattern) for file in files for pattern in labelling.causes):
         raise HtsrError("No file matches a cause's pattern. Patterns match the end of a path, such as 'valve1/*'.")
     logs = [read_log(path, preparing.options, notes) for path in labelling.logs]
-    period = _period(preparing)
+    period = read_normal_period(preparing.normal_period, preparing.options)
     root = os.path.commonpath([file.parent for file in files]) if files else ""
     recordings: list[Recording] = []
     placed: dict[int, bool] = {}
@@ -75,16 +74,6 @@ def read_recordings(
     for log in logs:
         _account_for(log, placed, notes)
     return recordings
-
-
-def _period(preparing: Preparing) -> Clock | None:
-    if preparing.normal_period is None:
-        return None
-    start, end = preparing.normal_period
-    try:
-        return read_periods([start], [end], np.array([1]), preparing.options, [])[0]
-    except Unreadable as problem:
-        raise UsageError(f"--normal-period: {problem}") from None
 
 
 def _spans(

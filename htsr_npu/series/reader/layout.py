@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from htsr_npu.series.reader import names
+from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.numbers import undress
 from htsr_npu.series.reader.options import Lines, Unreadable, on_lines
-from htsr_npu.series.reader.sheets import SAMPLE_ROWS, Sheet, matching
+from htsr_npu.series.reader.sheets import Sheet, matching
 from htsr_npu.series.reader.times import is_date, is_time_of_day
 
 Kind = Literal["date", "clock", "number", "text", "empty"]

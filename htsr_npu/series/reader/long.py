@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from htsr_npu.series.reader import names
+from htsr_npu.series.reader.blocks import MAX_COLUMNS, require_cells
 from htsr_npu.series.reader.layout import Column
-from htsr_npu.series.reader.sheets import MAX_COLUMNS, distinct, require_cells
+from htsr_npu.series.reader.sheets import distinct
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Readings
 

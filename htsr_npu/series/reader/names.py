@@ -58,6 +58,11 @@ def is_unit(text: str) -> bool:
     return bool(_UNIT.fullmatch(unicodedata.normalize("NFKC", text).casefold().strip("()[] ")))
 
 
+def unit_key(unit: str) -> str:
+    """`°C`, `℃` and `degC` are one unit, as are `m³/h` and `m3/h`."""
+    return key(unit).removeprefix("deg").replace("_", "").replace("rmin", "rpm")
+
+
 def split_unit(name: str) -> tuple[str, str | None]:
     """`flow (m3/h)` has a unit, and `temp (inlet)` and `motor[2]` have none."""
     match = _BRACKETED.fullmatch(name)

@@ -1,9 +1,7 @@
 """The cells of a CSV, Excel or parquet file, whatever they mean."""
 
-import csv
-import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,21 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from charset_normalizer import from_path
 
+from htsr_npu.series.reader.blocks import Block, block_of, require_cells
+from htsr_npu.series.reader.delimited import text_blocks
 from htsr_npu.series.reader.names import key
 from htsr_npu.series.reader.options import Lines, Unreadable, some
 
 MAX_BYTES = 2 << 30
-MAX_CELLS = 300_000_000
-MAX_COLUMNS = 5000
-SEPARATORS = ("\t", ";", "|", ",", "，")
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
-SAMPLE_ROWS = 200
-BATCH_CELLS = 200_000
-_ONE_VALUE = re.compile(r"[-+]?\d[^\t;|,，]*(,[\d.]+)*")
-
-Row = tuple[int, list[str]]
+EXCEL_BLOCK_ROWS = 2000
+BLANKS = " \t\r\n\xa0\u3000\u200b\ufeff\x00\x1a"
 
 
 @dataclass(frozen=True)
@@ -69,14 +61,7 @@ def read_sheet(path: Path, sheet: str | None, notes: list[str]) -> Sheet:
         raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
     if suffix == ".parquet":
         return _parquet(path, notes)
-    return _gather(_excel_rows(path, sheet, notes) if suffix in (".xlsx", ".xlsm") else _text_rows(path))
-
-
-def require_cells(rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise Unreadable(
-            f"it has over {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Export fewer tags, or a shorter time."
-        )
+    return _gather(_excel_blocks(path, sheet, notes) if suffix in (".xlsx", ".xlsm") else text_blocks(path))
 
 
 def _require_size(size: int) -> None:
@@ -84,39 +69,7 @@ def _require_size(size: int) -> None:
         raise Unreadable(f"it holds more than {MAX_BYTES >> 30} GiB. Export fewer tags, or a shorter time.")
 
 
-def _text_rows(path: Path) -> Iterator[Row]:
-    guess = from_path(path, cp_isolation=ENCODINGS).best()
-    if guess is None:
-        raise Unreadable("it is not a text file. Save it as CSV in UTF-8, as .xlsx or as .parquet.")
-    encoding = "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding
-    del guess
-    with path.open(encoding=encoding, errors="replace", newline="") as file:
-        sample = list(islice(filter(str.strip, file), SAMPLE_ROWS))
-        file.seek(0)
-        quote = "'" if sum(line.count("'") for line in sample) > max(len(sample), "".join(sample).count('"')) else '"'
-        line = 1
-        try:
-            separator = max(SEPARATORS, key=lambda each: _merit(sample, each, quote))
-            reader = csv.reader(file, delimiter=separator, quotechar=quote, skipinitialspace=True)
-            for row in reader:
-                if reader.line_num > line and any(
-                    cell.count(separator) > len(row) > 0 < cell.count("\n") for cell in row
-                ):
-                    raise csv.Error("it swallows the rows below")
-                yield line, row
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise Unreadable(f"a quotation mark is not closed, or this is no table ({error}).", line) from None
-
-
-def _merit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:
-    """How many whole numbers and times this separator cuts out, and how many lines it cuts at all."""
-    rows = (next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True)) for line in lines)
-    cut = [row for row in rows if len(row) > 1]
-    return sum(bool(_ONE_VALUE.fullmatch(cell.strip())) for row in cut for cell in row), len(cut)
-
-
-def _excel_rows(path: Path, wanted: str | None, notes: list[str]) -> Iterator[Row]:
+def _excel_rows(path: Path, wanted: str | None, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
     from openpyxl import load_workbook
 
     try:
@@ -147,28 +100,30 @@ def _excel_text(value: Any) -> str:
     )
 
 
-def _gather(rows: Iterable[Row]) -> Sheet:
-    batches: list[list[pa.Array]] = []
-    lines: list[Lines] = []
-    rows, width, count = iter(rows), 0, 0
-    while batch := list(islice(rows, BATCH_CELLS // width if width else 10)):
-        numbers, cells = zip(*batch, strict=True)
-        width, count = max(1, width, *map(len, cells)), count + len(batch)
+def _excel_blocks(path: Path, wanted: str | None, notes: list[str]) -> Iterator[Block]:
+    rows = _excel_rows(path, wanted, notes)
+    while batch := list(islice(rows, EXCEL_BLOCK_ROWS)):
+        yield block_of(batch)
+
+
+def _gather(blocks: Iterable[Block]) -> Sheet:
+    kept: list[Block] = []
+    width = count = 0
+    for block in blocks:
+        width, count = max(width, len(block.columns)), count + len(block.lines)
         require_cells(count, width)
-        padded = pa.array(
-            [row if len(row) == width else row + [""] * (width - len(row)) for row in cells], pa.list_(pa.string())
-        )
-        flat = pc.utf8_trim(padded.flatten(), " \t\r\n\xa0\u3000\u200b\ufeff\x00\x1a")
-        filled = np.flatnonzero(np.asarray(pc.binary_length(flat)).reshape(-1, width).any(axis=1))
-        batches.append([flat.take(filled * width + column) for column in range(width)])
-        lines.append(np.array(numbers)[filled])
-    if not sum(map(len, lines)):
+        trimmed = [pc.utf8_trim(each, BLANKS) for each in block.columns]
+        filled = np.any([np.asarray(pc.binary_length(each)) for each in trimmed], axis=0)
+        kept.append(Block(trimmed if filled.all() else [each.filter(filled) for each in trimmed], block.lines[filled]))
+    if not sum(len(block.lines) for block in kept):
         raise Unreadable("it is empty.")
     columns = [
-        pa.chunked_array([batch[column] if column < len(batch) else pa.repeat("", len(batch[0])) for batch in batches])
-        for column in range(width)
+        pa.chunked_array(
+            [each.columns[at] if at < len(each.columns) else pa.repeat("", len(each.lines)) for each in kept]
+        )
+        for at in range(width)
     ]
-    return Sheet(columns, np.concatenate(lines))
+    return Sheet(columns, np.concatenate([block.lines for block in kept]))
 
 
 def _parquet(path: Path, notes: list[str]) -> Sheet:

@@ -1,0 +1,1 @@
+"""From a plant's export to a diagnosis of it."""

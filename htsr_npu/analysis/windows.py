@@ -1,0 +1,98 @@
+"""Ask a model about each overlapping window of a series."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from htsr_npu.analysis.fitting import Fitted
+from htsr_npu.data.explain import wordings
+from htsr_npu.errors import HtsrError
+from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
+from htsr_npu.series.plot import draw_all
+from htsr_npu.task.card import Card, PlotSettings
+from htsr_npu.task.claim import Claim, Level, parse_claim
+from htsr_npu.task.entries import Language
+from htsr_npu.task.prompt import Prompt
+
+MAX_WINDOWS = 5000
+USUAL_WINDOW = 2000
+
+
+@dataclass(frozen=True)
+class Window:
+    """It has a `claim`, or else a `problem` that makes it unusable."""
+
+    start: int
+    end: int
+    answer: str = ""
+    claim: Claim | None = None
+    problem: str | None = None
+
+
+def plan_windows(fitted: Fitted, size: int | None) -> list[tuple[int, int]]:
+    """As long as the longest series in training, each overlapping the next by at least half."""
+    length, (shortest, longest) = len(fitted.series), fitted.equipment.lengths or (0, USUAL_WINDOW)
+    size = min(length, size or longest)
+    if size < shortest:
+        fitted.warnings.append(f"A window has {size} steps, and the model never saw fewer than {shortest}.")
+    count = 1 + math.ceil(2 * (length - size) / size)
+    if count > MAX_WINDOWS:
+        raise HtsrError(f"The file takes {count:,} windows, over the limit of {MAX_WINDOWS:,}. Pass --resample.")
+    return [(start, start + size) for start in np.linspace(0, length - size, count).round().astype(int).tolist()]
+
+
+def level_for(fitted: Fitted) -> Level:
+    return max(fitted.equipment.levels, default="L4" if fitted.equipment.causes else "L2")
+
+
+def ask_windows(
+    service: Service,
+    fitted: Fitted,
+    card: Card,
+    spans: list[tuple[int, int]],
+    *,
+    language: Language,
+    max_tokens: int,
+    workers: int,
+    advance: Callable[[int], None],
+) -> list[Window]:
+    prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), level_for(fitted)
+    recorded = [span for span in spans if not np.isnan(fitted.series.window(*span).values).all()]
+
+    def request(span: tuple[int, int]) -> tuple[tuple[int, int], list[dict[str, object]]]:
+        series = fitted.series.window(*span)
+        plots = draw_all(series, card.plot or PlotSettings())
+        messages = prompt.messages(
+            question=wordings(language)["questions"][level][0],
+            level=level,
+            length=len(series),
+            channels=series.channels,
+            causes=fitted.equipment.causes,
+            language=language,
+            plots=len(plots),
+        )
+        return span, with_pictures(messages, plots)
+
+    def call(job: tuple[tuple[int, int], list[dict[str, object]]]) -> Window:
+        return service.chat(job[1], lambda reply: _read(job[0], reply, level), max_tokens=max_tokens, temperature=0)
+
+    windows = {span: Window(*span, problem="there are no readings") for span in spans}
+    for (span, _), outcome in concurrently(call, map(request, recorded), workers):
+        windows[span] = (
+            Window(*span, problem=f"the call failed: {outcome}") if isinstance(outcome, CallFailed) else outcome
+        )
+        advance(len(recorded))
+    return list(windows.values())
+
+
+def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:
+    claim, problem = parse_claim(reply.text), None
+    if claim is None:
+        problem = "the answer was cut off; raise --max-tokens" if reply.cut_off else "the answer holds no valid claim"
+    elif claim.verdict == "fault" and not claim.events and level != "L1":
+        problem = "the answer claims a fault, but not when"
+    elif any(event.start >= span[1] - span[0] for event in claim.events or []):
+        problem = "the answer names steps that the window does not have"
+    return Window(*span, reply.text, None if problem else claim, problem)

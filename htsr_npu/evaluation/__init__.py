@@ -1,0 +1,1 @@
+"""Ask a model and score its answers: exact metrics, yardsticks, HES and comparisons."""

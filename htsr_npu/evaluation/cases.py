@@ -1,0 +1,154 @@
+"""The questions of an evaluation: those of a dataset, or of a benchmark in LongTS-Industrial's layout."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from htsr_npu.data.examples import Example, read_examples
+from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
+from htsr_npu.errors import HtsrError
+from htsr_npu.series.series import Series
+from htsr_npu.series.store import read_series
+from htsr_npu.task.catalogue import SEVERITIES
+from htsr_npu.task.claim import Level, Truth, parse_truth
+from htsr_npu.task.prompt import IMAGE_PLACEHOLDER, Prompt
+
+# As the benchmark's own evaluator asks: with no format, and the bare question.
+PLAIN_SYSTEM = (
+    "你是工业设备诊断工程师。图中每个子图对应一个传感器，横轴是时间步。"
+    "回答时请给出具体的时间区间和数值，并说明各通道之间的联系。"
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`example.about` holds the series' id, its equipment, and the question with its reference answer."""
+
+    example: Example
+    difficulty: str
+    readings: Callable[[], Series] | None
+
+    @property
+    def row(self) -> dict[str, str]:
+        """The fields of `predictions.jsonl` that say what was asked."""
+        about = self.example.about
+        return {
+            "id": self.example.series_id,
+            "level": self.example.truth.level,
+            "domain": about.get("equipment") or "unknown",
+            "difficulty": self.difficulty,
+            "question": about.get("question") or self.example.text,
+            "answer_gt": about.get("answer") or "",
+        }
+
+
+@dataclass(frozen=True)
+class Exam:
+    """`training` is what blind policies may be fitted on. `pictures` gives those of each case, in order."""
+
+    cases: list[Case]
+    training: list[Example]
+    pictures: Callable[[Sequence[Case]], Iterator[list[bytes]]]
+    is_benchmark: bool
+    source: Path
+
+    def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "Exam":
+        """A sample at random, since a file's first rows may all be alike."""
+        cases = [case for case in self.cases if not levels or case.example.truth.level in levels]
+        if not cases:
+            raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(cases))[:limit])
+        return replace(self, cases=[cases[index] for index in chosen])
+
+
+def dataset_exam(folder: Path, split: str) -> Exam:
+    def case(example: Example) -> Case:
+        path = folder / "series" / f"{Path(example.series_id).name}.parquet"
+        return Case(
+            example, example.about.get("severity") or "unknown", partial(read_series, path) if path.is_file() else None
+        )
+
+    def pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
+        rows = {case.example.row for case in cases}
+        return (each.picture_bytes() for each in read_examples(folder, split) if each.row in rows)
+
+    has_training = split != "train" and (folder / "train.parquet").is_file()
+    training = list(read_examples(folder, "train", pictures=False)) if has_training else []
+    cases = [case(example) for example in read_examples(folder, split, pictures=False)]
+    return Exam(cases, training, pictures, False, folder / f"{split}.parquet")
+
+
+def benchmark_exam(index: Path, data: Path, prompt: Prompt | None) -> Exam:
+    """With no `prompt`, questions are asked bare, and answers hold no claim."""
+    records = list(records_in(index))
+    causes: dict[str, set[str]] = defaultdict(set)
+    for _, record in records:
+        causes[record.domain].update(event.type for event in record.ground_truth_events)
+    cases: list[Case] = []
+    for where, record in records:
+        path = readings_path(record, data, where)
+        severities = {event.severity for event in record.ground_truth_events}
+        severity = next((each for each in reversed(SEVERITIES) if each in severities), None)
+        for pair in record.qa_pairs:
+            truth = _truth(record, pair.level, where)
+            if prompt is None:
+                messages = [
+                    {"role": "system", "content": PLAIN_SYSTEM},
+                    {"role": "user", "content": IMAGE_PLACEHOLDER + pair.question},
+                ]
+            else:
+                offered = sorted(causes[record.domain])
+                messages = prompt.messages(
+                    question=pair.question,
+                    level=pair.level,
+                    length=truth.length,
+                    channels=[],
+                    causes=offered,
+                    language="zh",
+                )
+            about = {
+                "series_id": record.id,
+                "equipment": record.domain,
+                "severity": severity,
+                "question": pair.question,
+                "answer": pair.answer,
+            }
+            example = Example(index.stem, len(cases), messages, truth, about, [picture_path(path)])
+            cases.append(
+                Case(
+                    example,
+                    record.metadata.difficulty,
+                    partial(series_of, path, record, True) if path.is_file() else None,
+                )
+            )
+    return Exam(cases, [], _benchmark_pictures, True, index)
+
+
+def _benchmark_pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
+    paths = dict.fromkeys(path for case in cases for path in case.example.pictures)
+    if missing := [path for path in paths if isinstance(path, Path) and not path.is_file()]:
+        raise HtsrError(f"{len(missing)} of {len(paths)} pictures are missing, such as {missing[0]}. Check --data-dir.")
+    return (case.example.picture_bytes() for case in cases)
+
+
+def _truth(record: Record, level: Level, where: str) -> Truth:
+    events = [
+        {"start": each.range[0], "end": each.range[1]}
+        | ({} if level == "L2" else {"cause": each.type, "channels": each.affected_channels or None})
+        for each in record.ground_truth_events
+    ]
+    fields: dict[str, Any] = {
+        "level": level,
+        "length": record.metadata.total_length,
+        "verdict": "fault" if events else "normal",
+    }
+    try:
+        return parse_truth(json.dumps(fields if level == "L1" else fields | {"events": events}))
+    except HtsrError as problem:
+        raise HtsrError(f"{where}: {problem}.") from None

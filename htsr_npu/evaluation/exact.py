@@ -1,0 +1,38 @@
+"""Metrics that need no judge. Each is a ratio, to which a question adds a numerator and a denominator."""
+
+from htsr_npu.rewards.events import match_events
+from htsr_npu.rewards.htsr import score_answer
+from htsr_npu.task.claim import Claim, Truth, parse_claim
+
+METRICS = ("reward", "valid", "verdict", "false_alarms", "iou", "event_f1", "cause", "urgency")
+FOUND_IOU = 0.5
+
+Tally = dict[str, tuple[float, float]]
+
+
+def tally(answer: str, truth: Truth) -> Tally:
+    """An answer with no valid claim is wrong about everything, and raises no alarm."""
+    claim = parse_claim(answer)
+    parts: Tally = {
+        "reward": (score_answer(answer, truth)["score"], 1),
+        "valid": (claim is not None, 1),
+        "verdict": (claim is not None and claim.verdict == truth.verdict, 1),
+    }
+    if truth.verdict == "normal":
+        parts["false_alarms"] = (claim is not None and claim.verdict == "fault", 1)
+    if truth.urgency is not None and truth.level == "L4":
+        parts["urgency"] = (claim is not None and claim.urgency == truth.urgency, 1)
+    return parts | (_events(claim, truth) if truth.events is not None and truth.level != "L1" else {})
+
+
+def _events(claim: Claim | None, truth: Truth) -> Tally:
+    claimed, true = (claim.events if claim else None) or [], truth.events or []
+    matches = match_events(claimed, true, truth.length)
+    parts: Tally = {"event_f1": (2 * sum(match.iou >= FOUND_IOU for match in matches), len(claimed) + len(true))}
+    if true:
+        parts["iou"] = (sum(match.iou for match in matches) / max(len(claimed), len(true)), 1)
+    if truth.level != "L2" and (named := sum(event.cause is not None for event in true)):
+        right = sum(match.iou > 0 and match.claimed.cause == match.true.cause is not None for match in matches)
+        # Listing every cause must not pay.
+        parts["cause"] = (right, named + max(0, len(claimed) - len(true)))
+    return parts

@@ -1,0 +1,128 @@
+"""HES = DA x (0.4 SS + 0.6 AQ), for each answer, as LongTS-Industrial defines it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from htsr_npu.evaluation.cache import Cache, key_of
+from htsr_npu.evaluation.endpoints import LOCAL
+from htsr_npu.evaluation.judge import INSTRUCTIONS, NO_ANSWER, SETTINGS, Opinion, read_opinion, request
+from htsr_npu.evaluation.service import CallFailed, Endpoint, Service, concurrently
+from htsr_npu.models.hub import model_folder
+from htsr_npu.task.claim import CLOSE, OPEN
+
+DIRECTION_SCORES = {"aligned": 1.0, "partial": 0.5, "wrong": 0.0}
+# text-embedding-v3 takes 10 inputs of 8,192 tokens, and a rare character is several tokens.
+INPUTS_A_REQUEST = 10
+LONGEST_INPUT = 4000
+
+Row = Mapping[str, Any]
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Grader:
+    judge: Service
+    embeddings: Endpoint
+    embed: Callable[[Sequence[str]], list[list[float]]]
+    longest_input: int
+    workers: int
+
+    @classmethod
+    def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "Grader":
+        if embeddings.url != LOCAL:
+            return cls(Service(judging), embeddings, Service(embeddings).embed, LONGEST_INPUT, workers)
+        from htsr_npu.models.embedding import LocalEmbedder
+
+        local = LocalEmbedder(model_folder(embeddings.model))
+        return cls(Service(judging), embeddings, local, local.longest_text, workers)
+
+    @property
+    def label(self) -> dict[str, str]:
+        """Scores under different labels do not compare."""
+        endpoint = self.judge.endpoint
+        return {
+            "model": endpoint.model,
+            "at": endpoint.origin,
+            "prompt": key_of(INSTRUCTIONS)[:8],
+            "embeddings": self.embeddings.model,
+        }
+
+    def grade(
+        self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
+    ) -> list[dict[str, Any] | CallFailed]:
+        similarities = self._similarities(
+            [(_prose(row["prediction"]), _prose(row["answer_gt"])) for row in rows], cache
+        )
+        opinions = self._opinions(rows, lengths, cache, advance)
+        return [
+            opinion if isinstance(opinion, CallFailed) else ss if isinstance(ss, CallFailed) else score(opinion, ss)
+            for opinion, ss in zip(opinions, similarities, strict=True)
+        ]
+
+    def _opinions(
+        self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
+    ) -> list[Opinion | CallFailed]:
+        endpoint = self.judge.endpoint
+        requests = [
+            request(row, steps) if row["prediction"] else None for row, steps in zip(rows, lengths, strict=True)
+        ]
+        keys = [key_of(endpoint.url, endpoint.model, each, SETTINGS) if each else None for each in requests]
+        new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in cache.entries}
+        failures = {}
+        for key, outcome in concurrently(
+            lambda key: self.judge.chat(new[key], read_opinion, **SETTINGS), new, self.workers
+        ):
+            if isinstance(outcome, CallFailed):
+                failures[key] = outcome
+            else:
+                cache.put(key, outcome.model_dump())
+            advance(len(new))
+        return [failures.get(key) or Opinion(**cache.entries[key]) if key else NO_ANSWER for key in keys]
+
+    def _similarities(self, pairs: Sequence[Pair], cache: Cache) -> list[float | CallFailed]:
+        keys = {pair: key_of(self.embeddings.url, self.embeddings.model, pair) for pair in pairs if all(pair)}
+        new = [pair for pair, key in keys.items() if key not in cache.entries]
+        failures: dict[Pair, CallFailed] = {}
+        workers = 1 if self.embeddings.url == LOCAL else self.workers
+        for batch, outcome in concurrently(self._cosines, _batches(new, INPUTS_A_REQUEST // 2), workers):
+            if isinstance(outcome, CallFailed):
+                failures |= dict.fromkeys(batch, outcome)
+            else:
+                for pair, cosine in zip(batch, outcome, strict=True):
+                    cache.put(keys[pair], cosine)
+        return [failures.get(pair) or cache.entries[keys[pair]] if all(pair) else 0.0 for pair in pairs]
+
+    def _cosines(self, pairs: Sequence[Pair]) -> list[float]:
+        """A text that is too long for the model is the mean of its parts."""
+        size = self.longest_input
+        parts = {text: [text[at : at + size] for at in range(0, len(text), size)] for pair in pairs for text in pair}
+        inputs = list(dict.fromkeys(part for each in parts.values() for part in each))
+        vectors = dict(
+            zip(
+                inputs,
+                (each for batch in _batches(inputs, INPUTS_A_REQUEST) for each in self.embed(batch)),
+                strict=True,
+            )
+        )
+        means = {
+            text: np.average([vectors[part] for part in each], 0, list(map(len, each))) for text, each in parts.items()
+        }
+        return [float(means[a] @ means[b] / np.linalg.norm(means[a]) / np.linalg.norm(means[b])) for a, b in pairs]
+
+
+def score(opinion: Opinion, ss: float) -> dict[str, Any]:
+    da, aq = DIRECTION_SCORES[opinion.direction], (opinion.quality - 1) / 4
+    return {"ss": ss, "da": da, "aq": aq, "hes": da * (0.4 * ss + 0.6 * aq), **opinion.model_dump()}
+
+
+def _prose(answer: str) -> str:
+    """The claim's JSON is alike in all answers, and would only raise their similarity."""
+    before, _, rest = answer.partition(OPEN)
+    return (before + rest.partition(CLOSE)[2]).strip() or answer.strip()
+
+
+def _batches(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,83 @@
+"""A model's folder of results, in the layout of LongTS-Industrial's evaluator."""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.evaluation.service import without_thinking
+from htsr_npu.staging import replace_text
+
+Row = dict[str, Any]
+
+
+class _Prediction(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    id: str
+    level: str
+    question: str
+    answer_gt: str
+    prediction: str | None
+    domain: str = "unknown"
+    difficulty: str = "unknown"
+
+
+def identity(row: Mapping[str, Any]) -> tuple[str, str, str]:
+    """A series may have two questions at one level."""
+    return row["id"], row["level"], row["question"]
+
+
+@dataclass(frozen=True)
+class ResultsFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, results: Path, model: str) -> "ResultsFolder":
+        parts = [part for part in model.replace("\\", "/").split("/") if part.strip(".")]
+        return cls(results / ("--".join(parts)[-200:] or "model"))
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.jsonl"
+
+    def read_predictions(self) -> list[Row]:
+        """Where a question was answered twice, the later answer counts."""
+        if not self.predictions.is_file():
+            raise HtsrError(f"{self.predictions} does not exist. Without --eval-only, the model is asked.")
+        rows = {}
+        for number, line in enumerate(self.predictions.read_text(encoding="utf-8-sig").split("\n"), start=1):
+            try:
+                if line.strip():
+                    row = _Prediction.model_validate_json(line).model_dump()
+                    row["prediction"], thinking = without_thinking(row["prediction"] or "")
+                    rows[identity(row)] = row | ({"thinking": thinking} if thinking else {})
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise HtsrError(
+                    f"{self.predictions}, line {number}: {' '.join(map(str, first['loc']))} {first['msg']}."
+                ) from None
+        if not rows:
+            raise HtsrError(f"{self.predictions} is empty.")
+        return list(rows.values())
+
+    def write_predictions(self, rows: Iterable[Row]) -> None:
+        """Answers that another program wrote are not in our cache, so they are set aside."""
+        if self.predictions.is_file() and any(
+            b'"cut_off"' not in line for line in self.predictions.read_bytes().splitlines()
+        ):
+            names = (self.path / f"predictions.{number}.jsonl" for number in itertools.count(1))
+            self.predictions.rename(next(name for name in names if not name.exists()))
+        self.write_lines(self.predictions.name, rows)
+
+    def write_lines(self, name: str, rows: Iterable[Row]) -> None:
+        replace_text(self.path / name, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
+def write_json(path: Path, content: Any) -> None:
+    replace_text(path, json.dumps(content, ensure_ascii=False, indent=2) + "\n")

@@ -1,0 +1,35 @@
+"""A model folder from a run."""
+
+from pathlib import Path
+
+from htsr_npu.launcher.preflight import check_packages
+from htsr_npu.launcher.progress import say
+from htsr_npu.models.hub import model_folder
+from htsr_npu.runs.folder import RunFolder
+from htsr_npu.staging import require_unused
+from htsr_npu.task.card import Card
+
+
+def merge_run(run: Path, out: Path, step: str = "last", dtype: str | None = None, base: str | None = None) -> None:
+    folder = RunFolder(run)
+    record, shards = folder.record(), folder.shards(step)
+    require_unused(out)
+    check_packages("torch", "transformers")
+    base_folder = model_folder(base or (record.model_path if Path(record.model_path).is_dir() else record.model))
+    say(f"Folding {shards} into {base_folder}")
+
+    from htsr_npu.models.merge import merge_checkpoint
+
+    merge_checkpoint(base_folder, shards, out, Card.read(run), dtype or record.dtype)
+
+
+def weights_of(model: str, step: str = "last") -> Path:
+    """The folder of a model, a hub's model or a run. A run's step is merged once, into its `merged` folder."""
+    run = RunFolder(Path(model).expanduser())
+    if not (run.path / "run.json").is_file():
+        return model_folder(model)
+    shards = run.shards(step)
+    merged = run.path / "merged" / shards.relative_to(run.checkpoints).parts[0]
+    if not merged.is_dir():
+        merge_run(run.path, merged, step)
+    return merged.absolute()

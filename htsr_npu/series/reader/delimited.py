@@ -1,0 +1,87 @@
+"""The cells of a text file, a block of lines at a time."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from charset_normalizer import from_path
+from pyarrow import csv as arrow_csv
+
+from htsr_npu.series.reader.blocks import SAMPLE_ROWS, Block, block_of, require_cells
+from htsr_npu.series.reader.options import Unreadable
+
+SEPARATORS = ("\t", ";", "|", ",", "，")
+ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+BLOCK_CHARACTERS = 2 << 20
+_ONE_VALUE = re.compile(r"[-+]?\d[^\t;|,，]*(,[\d.]+)*")
+
+
+def text_blocks(path: Path) -> Iterator[Block]:
+    guess = from_path(path, cp_isolation=ENCODINGS).best()
+    if guess is None:
+        raise Unreadable("it is not a text file. Save it as CSV in UTF-8, as .xlsx or as .parquet.")
+    encoding = "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding
+    del guess
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        sample = list(islice(filter(str.strip, file), SAMPLE_ROWS))
+        file.seek(0)
+        singles, doubles = (sum(line.count(mark) for line in sample) for mark in "'\"")
+        quote = "'" if singles > max(len(sample), doubles) else '"'
+        separator = max(SEPARATORS, key=lambda each: _merit(sample, each, quote))
+        line = 1
+        while lines := file.readlines(BLOCK_CHARACTERS):
+            block, count = _regular(lines, line, separator, quote) or _ragged(lines, file, line, separator, quote)
+            yield block
+            line += count
+
+
+def _merit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:
+    """How many whole numbers and times this separator cuts out, and how many lines it cuts at all."""
+    cut = []
+    for line in lines:
+        with suppress(csv.Error):
+            row = next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
+            cut += [row] if len(row) > 1 else []
+    return sum(bool(_ONE_VALUE.fullmatch(cell.strip())) for row in cut for cell in row), len(cut)
+
+
+def _regular(lines: list[str], first: int, separator: str, quote: str) -> tuple[Block, int] | None:
+    """pyarrow is several times as fast as `csv`, but needs every line to be one row of the same width."""
+    text = "".join(lines)
+    if not separator.isascii() or text.count(quote) % 2 or f" {quote}" in text:
+        return None
+    with suppress(pa.ArrowInvalid, csv.Error):
+        width = len(next(csv.reader(lines[:1], delimiter=separator, quotechar=quote)))
+        require_cells(1, width)
+        names = list(map(str, range(max(1, width))))
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text.encode()),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=separator, quote_char=quote, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        if table.num_rows == len(lines):
+            return Block([each.combine_chunks() for each in table.columns], first + np.arange(len(lines))), len(lines)
+    return None
+
+
+def _ragged(lines: list[str], rest: Iterator[str], first: int, separator: str, quote: str) -> tuple[Block, int]:
+    """And how many lines that took: a quoted cell may go on into the `rest`."""
+    reader = csv.reader(chain(lines, rest), delimiter=separator, quotechar=quote, skipinitialspace=True)
+    rows: list[tuple[int, list[str]]] = []
+    while (before := reader.line_num) < len(lines):
+        try:
+            row = next(reader)
+            if reader.line_num > before + 1 and any("\n" in cell and cell.count(separator) > len(row) for cell in row):
+                raise csv.Error("it swallows the rows below")
+        except csv.Error as error:
+            raise Unreadable(
+                f"a quotation mark is not closed, or this is no table ({error}).", first + before
+            ) from None
+        rows.append((first + before, row))
+    return block_of(rows), reader.line_num

@@ -1,0 +1,147 @@
+"""Real servers, with the real openai client."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from datasets_made import rows_of
+from harness import HTSR, LOOPBACK, htsr, run, started
+
+pytestmark = pytest.mark.launch
+
+CLIENT = """
+import json, openai, sys
+client = openai.OpenAI(base_url=sys.argv[1], api_key="none")
+(model,) = client.models.list().data
+plot = {"type": "image_url", "image_url": {"url": sys.stdin.read()}}
+content = [plot, {"type": "text", "text": "Name the top channel."}]
+answer = client.chat.completions.create(model=model.id, messages=[{"role": "user", "content": content}], max_tokens=12)
+print(json.dumps([model.id, answer.usage.prompt_tokens, answer.choices[0].message.content]))
+"""
+
+
+def beside(process):
+    """The start of a command that runs in the same network namespace."""
+    own, theirs = (f"/proc/{pid}/ns/net" for pid in ("self", process.pid))
+    user = ["--user", "--preserve-credentials"] if os.geteuid() else []
+    return (
+        []
+        if Path(own).readlink() == Path(theirs).readlink()
+        else ["nsenter", f"--target={process.pid}", "--net", *user]
+    )
+
+
+def ask_about_a_plot(server, url, pump):
+    plot = "data:image/png;base64," + base64.b64encode(rows_of(pump)[0]["images"][0]["bytes"]).decode()
+    command = [*beside(server), sys.executable, "-c", CLIENT, url]
+    return json.loads(
+        subprocess.run(command, input=plot, text=True, stdout=subprocess.PIPE, check=True, timeout=120).stdout
+    )
+
+
+def assert_stops_cleanly(server):
+    ours = psutil.Process(server.pid).children(recursive=True)
+    listening = [each.laddr.ip for process in ours for each in process.net_connections() if each.status == "LISTEN"]
+    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 130
+    assert [process for process in ours if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_smolvlm_reads_a_plot_and_takes_the_benchmark(smolvlm, pump, test_data, tmp_path):
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    with started([*LOOPBACK, *HTSR, "serve", name, "--log", tmp_path / "log"], HTSR_DEVICE="cpu") as server:
+        assert server.stdout.readline() == f"Serving {name} at http://127.0.0.1:8000/v1\n", server.stderr.read()
+        listed, tokens, answer = ask_about_a_plot(server, "http://127.0.0.1:8000/v1", pump)
+        assert (listed, 64 < tokens < 128) == (name, True), "one tile, as in training"
+        assert "vibration" in answer.lower()
+        flags = [
+            "--data-dir",
+            test_data / "longts",
+            "--results-dir",
+            tmp_path,
+            "--max-tokens",
+            4,
+            "--limit",
+            5,
+            "--weights",
+            "base",
+            "--json",
+        ]
+        result = run(
+            [*beside(server), *HTSR, "evaluate", "--models", name, *flags], VLM_BASE_URL="http://127.0.0.1:8000/v1"
+        )
+        assert_stops_cleanly(server)
+    results = json.loads(result.stdout)["models"][name]
+    assert (results["complete"], results["total_samples"], results["exact"]["overall"]["valid"]["value"]) == (
+        True,
+        5,
+        0,
+    )
+    assert "classical detector" in results["yardsticks"]
+
+
+def test_evaluate_starts_a_server_for_a_run_once(learned, verdict_task, tiny_model, tmp_path):
+    folder = shutil.copytree(learned[0], tmp_path / "run")
+    flags = [
+        "--data-dir",
+        verdict_task,
+        "--split",
+        "val",
+        "--results-dir",
+        tmp_path / "results",
+        "--max-tokens",
+        1,
+        "--json",
+    ]
+    first, again = (
+        run([*LOOPBACK, *HTSR, "evaluate", "--models", folder, *flags], HTSR_DEVICE="cpu") for _ in range(2)
+    )
+    assert json.loads(first.stdout)["models"][str(folder)]["exact"]["overall"]["reward"]["value"] == 1
+    assert ("Starting transformers" in first.stderr, "Starting" in again.stderr, again.stdout) == (
+        True,
+        False,
+        first.stdout,
+    )
+
+
+@pytest.mark.slow
+def test_vllm_serves(tiny_model, pump, vllm_environment, tmp_path):
+    flags = [
+        "--server",
+        "vllm",
+        "--name",
+        "泵",
+        "--max-length",
+        1024,
+        "--port",
+        8123,
+        "--log",
+        tmp_path / "log",
+        "--",
+        "--enforce-eager",
+    ]
+    command = [*LOOPBACK, vllm_environment["HTSR_PYTHON"], "-m", "htsr_npu", "serve", tiny_model, *flags]
+    with started(command, HTSR_DEVICE="cpu", **vllm_environment) as server:
+        assert server.stdout.readline() == "Serving 泵 at http://127.0.0.1:8123/v1\n", server.stderr.read()
+        listed, tokens, _ = ask_about_a_plot(server, "http://127.0.0.1:8123/v1", pump)
+        assert (listed, tokens > 256) == ("泵", True)
+        assert_stops_cleanly(server)
+
+
+def test_a_taken_port_and_a_setting_that_would_be_ignored_are_refused(tiny_model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "--port" in htsr("serve", tiny_model, "--port", port, expect=1, HTSR_DEVICE="cpu").stderr
+    assert (
+        "for vLLM" in htsr("serve", tiny_model, "--port", port, "--max-length", 99, expect=2, HTSR_DEVICE="cpu").stderr
+    )
