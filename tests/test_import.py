@@ -120,6 +120,8 @@ def test_a_logs_whole_days_open_end_and_zones(tmp_path):
         Span(0, 24),
         Span(60, 72),
     ]
+    pd.DataFrame({"assigned to": ["Li"], "start": TIMES[:1], "end": TIMES[:1]}).to_excel(tmp_path / "log.xlsx")
+    assert spans_of(tmp_path, content, logs=[tmp_path / "log.xlsx"]) == [Span(0, 24)]
     zoned = content.replace(":00,", ":00+08:00,")
     assert spans_of(tmp_path, zoned, "start,end\n2026-03-13T02:00Z,2026-03-13T11:00Z\n") == [Span(10, 20)]
     assert spans_of(tmp_path, zoned, "start,end\n2026-03-13 10:00,2026-03-13 19:00\n") == [Span(10, 20)]

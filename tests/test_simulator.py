@@ -1,10 +1,13 @@
 import io
 import json
 import re
+import signal
+import time
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +15,7 @@ from PIL import Image
 
 from answerable import classifier_accuracy, detector_reward, draw_series
 from datasets_made import SPLITS, assert_worked_answers_are_right, at_level, rows_of, truth_of
-from harness import htsr
+from harness import HTSR, htsr, started
 from htsr_npu.audit.scores import blind_scores
 from htsr_npu.data.examples import Example
 from htsr_npu.data.questions import Asking, ask
@@ -92,6 +95,19 @@ def test_a_failure_or_a_used_folder_loses_nothing(tmp_path, pump):
     assert list(tmp_path.iterdir()) == []
     assert "already exists" in htsr("data", "simulate", "--out", pump, expect=1).stderr
     assert "--series" in htsr("data", "simulate", "--out", tmp_path, "--series", 2, expect=2).stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stop_leaves_no_dataset_and_no_worker(tmp_path, stop):
+    with started([*HTSR, "data", "simulate", "--out", tmp_path / "out", "--series", 9000, "--workers", 2]) as process:
+        while not any(tmp_path.glob(".out*/series/*")):
+            time.sleep(0.2)
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(stop)
+        # It ends only when every process that holds the pipe has.
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert len(workers) >= 2
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_catalogue():

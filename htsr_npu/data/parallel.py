@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -28,10 +29,9 @@ def in_order(function: Callable[[Job], Result], jobs: Iterable[Job], workers: in
     if workers == 1:
         yield from map(function, jobs)
         return
-    # Not forked, since pyarrow and the progress bar have threads. Ctrl-C is for the parent to act on.
-    context, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
     pending: deque[Future[Result]] = deque()
-    with ProcessPoolExecutor(workers, context, signal.signal, deaf) as pool:
+    # Not forked, since pyarrow and the progress bar have threads.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_the_parent) as pool:
         try:
             for job in jobs:
                 pending.append(pool.submit(function, job))
@@ -41,3 +41,15 @@ def in_order(function: Callable[[Job], Result], jobs: Iterable[Job], workers: in
                 yield pending.popleft().result()
         except BrokenProcessPool:
             raise HtsrError("A worker was killed, perhaps for want of memory. Try fewer --workers.") from None
+
+
+def _follow_the_parent() -> None:
+    """Ctrl-C is for the parent to act on. If it is killed, a worker would wait for jobs for ever."""
+
+    def end_with_it() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_it, daemon=True).start()

@@ -13,7 +13,7 @@ from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import Export, ReadOptions, names, reading
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.options import Lines, Unreadable, some
-from htsr_npu.series.reader.sheets import read_sheet
+from htsr_npu.series.reader.sheets import EXCEL, read_sheet
 from htsr_npu.series.reader.times import Clock, is_date, is_time_of_day, read_times
 
 MAX_ENTRIES = 20_000
@@ -39,6 +39,7 @@ ROLES = {
     "channels": [r"(?:affected_)?(?:channels?|tags?|sensors?|signals?)|.*(?:测点|通道)"],
     "file": [r"file(?:_?name)?|path|recording|文件名?"],
 }
+MIDNIGHT = " 00:00:00"
 DAY = np.timedelta64(1, "D")
 
 
@@ -148,7 +149,11 @@ def _table(path: Path, options: ReadOptions, notes: list[str]) -> Log:
     if not rows:
         raise Unreadable("it has no entries.")
     starts, ends = ([_moment(row, found[edge], found["day"]) for row in rows] for edge in ("start", "end"))
-    in_steps = all(re.fullmatch(r"\d{1,7}", cell) for cell in starts + ends) and path.suffix.lower() != ".xlsx"
+    is_excel = path.suffix.lower() in EXCEL
+    if is_excel and all(cell.endswith(MIDNIGHT) for cell in starts):
+        # Excel gives a bare date a time.
+        ends = [cell.removesuffix(MIDNIGHT) for cell in ends]
+    in_steps = all(re.fullmatch(r"\d{1,7}", cell) for cell in starts + ends) and not is_excel
     periods = [None] * len(rows) if in_steps else read_periods(starts, ends, lines, options, notes)
     entries = []
     for row, line, start, end, period in zip(rows, lines, starts, ends, periods, strict=True):
@@ -185,7 +190,7 @@ def _moment(row: list[str], columns: list[int], day: list[int]) -> str:
     cells = [row[column] for column in columns]
     clock = next(filter(is_time_of_day, cells), None)
     date = next(filter(is_date, [*cells, *(row[column] for column in day if clock)]), None)
-    return f"{date.removesuffix(' 00:00:00')} {clock}" if date and clock else cells[0]
+    return f"{date.removesuffix(MIDNIGHT)} {clock}" if date and clock else date or cells[0]
 
 
 def _nab(path: Path, notes: list[str]) -> Log:

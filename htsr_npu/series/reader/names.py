@@ -36,7 +36,10 @@ TAG = _names(
 VALUE = _names(r"(var|tag)?_?(value|val) reading measurement wert (数|测量|测点|采集)?值")
 UNITS = _names(r"(eng_?)?units? uom einheit 单位 단위")
 QUALITY = _names(r"(?:(.+?)_)?(quality|qual|q|status|validity|valid|error) (.*?)(质量码?|品质|状态)")
-LABEL = _names(r"(is_)?(anomaly|label|fault) .+_(mask|label) 标签 异常 故障 是否(异常|故障)")
+LABEL = _names(
+    r"(is_)?(anomaly|label|fault)(_?(flag|type|class|code|name|number))? .+_(mask|label)"
+    r" 标签 (是否)?(异常|故障)(标[志记签]|类型|代码)?"
+)
 OTHER_LABEL = _names("changepoint change_point")
 SUMMARY = _names(
     r"(grand_|sub_?)?(totals?|sum|summe|gesamt|avg|average|mean|min|max|minimum|maximum|count|std)(_.*)?"

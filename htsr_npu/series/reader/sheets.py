@@ -18,6 +18,7 @@ from htsr_npu.series.reader.names import key
 from htsr_npu.series.reader.options import Lines, Unreadable, some
 
 MAX_BYTES = 2 << 30
+EXCEL = (".xlsx", ".xlsm")
 EXCEL_BLOCK_ROWS = 2000
 BLANKS = " \t\r\n\xa0\u3000\u200b\ufeff\x00\x1a"
 
@@ -61,7 +62,7 @@ def read_sheet(path: Path, sheet: str | None, notes: list[str]) -> Sheet:
         raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
     if suffix == ".parquet":
         return _parquet(path, notes)
-    return _gather(_excel_blocks(path, sheet, notes) if suffix in (".xlsx", ".xlsm") else text_blocks(path))
+    return _gather(_excel_blocks(path, sheet, notes) if suffix in EXCEL else text_blocks(path))
 
 
 def _require_size(size: int) -> None:
