@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # GRPO for Qwen3-VL-8B on an Ascend A2 node: 8 NPUs, each with 64 GB.
 #
-#   DATA_DIR=data/pump bash launch/grpo_a2.sh [Hydra overrides]
+#   DATA_DIR=data/sim bash launch/grpo_a2.sh [Hydra overrides]
 #
 # DRY_RUN=1 prints the settings. docs/training.md lists the other variables.
 set -euo pipefail

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # GRPO for Qwen3-VL-8B on 2 NVIDIA A800s, each with 80 GB.
 #
-#   DATA_DIR=data/pump bash launch/grpo_a800.sh [Hydra overrides]
+#   DATA_DIR=data/sim bash launch/grpo_a800.sh [Hydra overrides]
 #
 # DRY_RUN=1 prints the settings. docs/training.md lists the other variables.
 set -euo pipefail

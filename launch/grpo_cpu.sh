@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # GRPO for SmolVLM-256M on a CPU, sampling with transformers.
 #
-#   DATA_DIR=data/pump bash launch/grpo_cpu.sh [Hydra overrides]
+#   DATA_DIR=data/sim bash launch/grpo_cpu.sh [Hydra overrides]
 #
 # DRY_RUN=1 prints the settings. docs/training.md lists the other variables.
 set -euo pipefail

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From a fresh clone to a trained model, on a CPU: install, simulate, warm-start, GRPO, merge.
+# From a fresh clone to a trained model, on a CPU: install, simulate, warm-start, GRPO, merge, evaluate, analyze.
 #
 #   bash launch/quickstart.sh [Hydra overrides for GRPO]
 #
@@ -12,30 +12,32 @@ out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
 grpo_steps=trainer.total_training_steps=5
 export HTSR_DEVICE=cpu
+# The models are scored here, whatever services the shell names.
+unset VLM_BASE_URL VLM_API_KEY JUDGE_BASE_URL JUDGE_API_KEY JUDGE_MODEL EMBEDDING_BASE_URL
 
 htsr() { "$HTSR_PYTHON" -m htsr_npu "$@"; }
 stage() { printf '\n== %s (%d min so far)\n' "$1" $((SECONDS / 60)) >&2; }
 
 [[ ${DRY_RUN:-0} == 0 ]] || exec bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@"
 
-stage "1/5 Install"
+stage "1/7 Install"
 # From a wheel there is no repository to install, and `htsr-npu launch` has set HTSR_PYTHON.
 if [[ -z ${HTSR_PYTHON:-} ]]; then
   bash "$LAUNCH_DIR/install.sh" cpu
   export HTSR_PYTHON=$REPOSITORY/.venv/bin/python
 fi
 
-stage "2/5 Simulate a pump"
+stage "2/7 Simulate a pump"
 # A task that a model of 256M parameters can learn in minutes: when a fault happens, on three channels.
 [[ -n ${DATA_DIR:-} || -d $data ]] ||
   htsr data simulate --out "$data" --series 240 --seed 0 --machine pump --level L2 --language en --brief \
     --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0
 
-stage "3/5 Warm start"
+stage "3/7 Warm start"
 [[ -d $out/warm ]] ||
   htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-120}" ${MODEL_PATH:+--model "$MODEL_PATH"}
 
-stage "4/5 GRPO"
+stage "4/7 GRPO"
 if [[ ! -f $out/result.txt ]]; then
   [[ ! -d $out/grpo ]] || mv "$out/grpo" "$out/grpo-unfinished-$(date +%s)"
   DATA_DIR=$data MODEL_PATH=$out/warm RUN_DIR=$out/grpo \
@@ -43,8 +45,24 @@ if [[ ! -f $out/result.txt ]]; then
   mv "$out/result.partial" "$out/result.txt"
 fi
 
-stage "5/5 Merge"
+stage "5/7 Merge"
 [[ -d $out/model ]] || htsr merge "$out/grpo" --out "$out/model"
+
+stage "6/7 Evaluate, before and after GRPO"
+split="test"
+[[ -f $data/test.parquet ]] || split="val"
+table=$(htsr evaluate --models "$out/warm" "$out/model" --data-dir "$data" --split "$split" --limit 24 \
+  --results-dir "$out/results")
+
+stage "7/7 Analyze a series that training did not see"
+# A dataset made elsewhere has no readings. An unusable answer is a result too, and the page shows it.
+answers=("$out"/results/*model/predictions.jsonl)
+series=$("$HTSR_PYTHON" -c 'import json; print(json.loads(input())["id"])' <"${answers[0]}")
+if [[ -f $data/series/$series.parquet ]]; then
+  htsr analyze "$data/series/$series.parquet" --model "$out/model" --out "$out/analysis.html" ||
+    [[ -f $out/analysis.html ]]
+fi
 
 stage "Done: the model is in $out/model"
 cat "$out/result.txt"
+echo "$table"

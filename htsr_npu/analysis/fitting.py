@@ -51,7 +51,7 @@ def fit(export: Export, card: Card, fitting: Fitting) -> Fitted:
     if missing:
         warnings.append(f"The model was trained with {some(missing, 20)}, which the file lacks. --rename maps names.")
     if unused:
-        warnings.append(f"The model was not trained with {some(unused, 20)}, and is not shown them.")
+        warnings.append(f"Not shown to the model, which was not trained with them: {some(unused, 20)}.")
     if not shown:
         if len(series.channels) > MAX_SENSORS:
             raise HtsrError(f"The file has over {MAX_SENSORS} channels. Choose those that matter with --channel.")

@@ -88,12 +88,15 @@ def write_report(
         return [(left, right - left) for left, right in edges]
 
     wide = PlotSettings(width=OVERVIEW_WIDTH, height=min(640, 20 + OVERVIEW_LANE * len(series.channels)))
-    ticks = np.linspace(0, length - 1, OVERVIEW_TICKS).astype(int).tolist() if export.clock else []
+    ticks = [int(length * (tick + 0.5) / OVERVIEW_TICKS) for tick in range(OVERVIEW_TICKS if export.clock else 0)]
     overview = {
         "plots": draw_all(series, wide),
         "marks": marks([event["steps"] for event in diagnosis["events"]], length, wide.width),
         "unusable": marks([(each.start, each.end) for each in windows if not each.claim], length, wide.width),
-        "times": [_place(export, fitted, step, step + 1)["start"] for step in ticks],
+        "times": [
+            (100 * step_position(step, length, wide.width), _place(export, fitted, step, step + 1)["start"])
+            for step in ticks
+        ],
     }
     notable = [
         pair
