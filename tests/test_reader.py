@@ -85,7 +85,7 @@ FORMS = {
     "excel's days": table(time=lambda each: (each - datetime(1899, 12, 30)) / timedelta(1)),
     "long": table("Tag,Time,Value,Quality", "speed,{t},{a},192\n温度,{t},{b},192"),
     "long, with any names": table("when,what,how much", "{t},speed,{a}\n{t},温度,{b}"),
-    "long, with no header": table("", "'{t}','speed','电机转速',{a}\n'{t}','温度','轴承温度',{b}"),
+    "long, with no header": table("", "'{t}','speed','电机转速',{a},192\n'{t}','温度','轴承温度',{b},192"),
     "wincc": european(
         table(
             '"VarName";"TimeString";"VarValue";"Validity";"Time_ms"',
@@ -174,9 +174,24 @@ def test_units(tmp_path, content):
     assert export.series.units == {"speed": "rpm", "温度": "°C"}
 
 
-def test_western_text_is_not_taken_for_chinese(tmp_path):
-    export = read(tmp_path, table("Zeit,Drehzahl (1/min),Öltemperatur (°C)").encode("cp1252"))
-    assert export.series.units == {"Drehzahl": "1/min", "Öltemperatur": "°C"}
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *[("cp1252", name) for name in ("T °C", "µS", "Größe", "Öltemperatur", "Débit m³")],
+        *[("gbk", name) for name in ("压力", "A相电流", "镕炉出口温度")],
+        ("utf-8", "Neë Sâtü-Façvömé"),
+    ],
+)
+def test_a_short_name_in_each_encoding(tmp_path, encoding, name):
+    content = table("time,tag,value", f"{{t}},{name},{{a}}"), table(f"time,{name},x")
+    assert [read(tmp_path, each.encode(encoding)).series.channels[0] for each in content] == [name] * 2
+
+
+def test_an_encoding_that_is_guessed_is_noted_and_can_be_named(tmp_path):
+    content = table("time,軸承溫度,x").encode("big5")
+    assert "--encoding" in read(tmp_path, content).notes[0]
+    printed = htsr("data", "inspect", tmp_path / "export.csv", "--encoding", "big5").stdout
+    assert ("軸承溫度" in printed, "note" in printed) == (True, False)
 
 
 @pytest.mark.parametrize("cell", ["Comm Fail", "#N/A", "-9999", "-9999.0", "9.99999999e+37", "253", "inf"])
@@ -232,6 +247,16 @@ def test_an_hour_that_repeats_is_kept_in_its_order(tmp_path):
 def test_a_clock_that_lost_its_seconds_loses_no_rows(tmp_path):
     export = read(tmp_path, "time,x\n" + "".join(f"{TIMES[index // 6]},{index % 6 // 2}\n" for index in range(60)))
     assert len(export.series) == 60
+
+
+@pytest.mark.parametrize("by_tag", [False, True])
+def test_tags_with_times_of_their_own(tmp_path, by_tag):
+    rows = [f"{time},{'AB'[index % 2]},{index}" for index, time in enumerate(TIMES)]
+    export = read(tmp_path, "\n".join(["Datum,Messstelle,Messwert", *(rows[::2] + rows[1::2] if by_tag else rows)]))
+    assert export.series.channels == ["A", "B"]
+    assert export.series.channel("B")[1::2].tolist() == list(range(1, 60, 2))
+    states = read(tmp_path, table("time,mode,speed", "{t},auto,{a}").replace("auto", "manual", 20))
+    assert states.series.channels == ["speed"]
 
 
 def test_several_machines_in_one_file(tmp_path):

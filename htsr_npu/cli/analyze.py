@@ -37,6 +37,7 @@ def analyze(
     decimal: reading.DecimalOption = None,
     sheet: reading.Sheet = None,
     missing: reading.Missing = None,
+    encoding: reading.Encoding = None,
     max_tokens: Annotated[int, typer.Option(min=1)] = 1024,
     rpm: options.Rpm = 300,
     workers: options.Workers = 20,
@@ -66,7 +67,7 @@ def analyze(
     out = out or Path(f"{file.stem}.analysis.html")
     if out.is_dir() or out.resolve() == file.resolve():
         raise UsageError(f"--out is {out}. Name the page to write.")
-    read_options = reading.read_options(date_order, decimal, sheet, channel, missing)
+    read_options = reading.read_options(date_order, decimal, sheet, channel, missing, encoding)
     fitting = Fitting(
         machine, renames, parse_step(resample) if resample else None, read_normal_period(normal_period, read_options)
     )

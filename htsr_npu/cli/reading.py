@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from htsr_npu.errors import UsageError
+
 if TYPE_CHECKING:
     from htsr_npu.series.reader import ReadOptions
 
@@ -23,6 +25,7 @@ class Decimal(str, Enum):
 DateOrderOption = Annotated[DateOrder | None, typer.Option(case_sensitive=False, help="For dates such as 04/03/2026.")]
 DecimalOption = Annotated[Decimal | None, typer.Option(case_sensitive=False, help="For numbers such as 1,480.")]
 Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet. By default, the largest.")]
+Encoding = Annotated[str | None, typer.Option(help="A text file's, such as gbk, big5 or cp949, if it is misread.")]
 Channels = Annotated[list[str] | None, typer.Option(help="A channel's name, or a pattern such as 'P1_*'. Repeatable.")]
 Missing = Annotated[list[float] | None, typer.Option(help="A number that stands for no reading. Repeatable.")]
 NormalPeriod = Annotated[
@@ -41,7 +44,12 @@ def read_options(
     sheet: str | None,
     channels: list[str] | None,
     missing: list[float] | None,
+    encoding: str | None,
 ) -> "ReadOptions":
     from htsr_npu.series.reader import ReadOptions
 
-    return ReadOptions(value_of(date_order), value_of(decimal), sheet, channels or (), missing or ())
+    try:
+        "a".encode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"There is no --encoding {encoding!r}. Try gbk, big5, cp949 or cp1252.") from None
+    return ReadOptions(value_of(date_order), value_of(decimal), sheet, channels or (), missing or (), encoding)

@@ -36,6 +36,7 @@ def import_series(
     decimal: reading.DecimalOption = None,
     sheet: reading.Sheet = None,
     missing: reading.Missing = None,
+    encoding: reading.Encoding = None,
     image_dir: Annotated[Path | None, typer.Option(help="Where EasyR1's image paths start.")] = None,
     seed: making.Seed = 0,
     level: making.Levels = None,
@@ -61,7 +62,7 @@ def import_series(
         raise UsageError("--whole cuts no windows, so it takes no --window or --windows-per-file.")
     causes = {pattern: name for pattern, _, name in pairs}
     labelling = Labelling(label_column, causes, normal or [], labels or [], catalogue)
-    options = reading.read_options(date_order, decimal, sheet, channel, missing)
+    options = reading.read_options(date_order, decimal, sheet, channel, missing, encoding)
     with progress("Importing series") as advance:
         manifest = import_dataset(
             paths,

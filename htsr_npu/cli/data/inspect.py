@@ -19,13 +19,16 @@ def inspect(
     decimal: reading.DecimalOption = None,
     sheet: reading.Sheet = None,
     missing: reading.Missing = None,
+    encoding: reading.Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Show how an export is read: its rows, times and channels, and what was dropped or assumed."""
     from htsr_npu.series.reader import read_export
 
     with progress("Reading"):
-        summary = read_export(file, reading.read_options(date_order, decimal, sheet, channel, missing)).summary()
+        summary = read_export(
+            file, reading.read_options(date_order, decimal, sheet, channel, missing, encoding)
+        ).summary()
     if as_json:
         print(json.dumps(summary, ensure_ascii=False))
         return

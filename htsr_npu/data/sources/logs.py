@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +127,7 @@ def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> 
 
 
 def _table(path: Path, options: ReadOptions, notes: list[str]) -> Log:
-    sheet = read_sheet(path, None, notes)
+    sheet = read_sheet(path, replace(options, sheet=None), notes)
     if len(sheet.lines) > MAX_ENTRIES:
         raise Unreadable(f"it has over {MAX_ENTRIES:,} rows. A log has one row for each fault.")
     rows, lines = sheet.rows(MAX_ENTRIES), sheet.lines

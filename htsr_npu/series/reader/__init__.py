@@ -71,7 +71,7 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
     options = options or ReadOptions()
     notes: list[str] = []
     with reading(path):
-        table, clock = timed_rows(find_table(read_sheet(path, options.sheet, notes), notes), options.date_order, notes)
+        table, clock = timed_rows(find_table(read_sheet(path, options, notes), notes), options.date_order, notes)
         if not len(table.lines):
             raise Unreadable("it has no rows of readings.")
         tags = find_tags(table.columns, clock)

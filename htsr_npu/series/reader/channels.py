@@ -55,7 +55,9 @@ def long_channels(
     qualities = {each: bad for each in rest if (bad := flagged_rows(each, certain=bool(measures))) is not None}
     if not measures:
         numeric = [each for each in rest if each.kind == "number" and each not in qualities]
-        measures = _without_counters(numeric, table, notes)
+        # A number with no name that never changes is a code, such as that of good quality.
+        telling = [each for each in numeric if each.name or len(distinct(each.cells)[0]) > 1]
+        measures = _without_counters(telling or numeric, table, notes)
     if not measures:
         raise Unreadable("no column holds readings.")
     unit_column = next((each for each in rest if names.is_a(names.UNITS, each.name)), None)

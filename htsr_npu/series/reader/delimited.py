@@ -9,25 +9,21 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import from_path
+from charset_normalizer import CharsetMatch, from_path
 from pyarrow import csv as arrow_csv
 
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS, Block, block_of, require_cells
 from htsr_npu.series.reader.options import Unreadable
 
 SEPARATORS = ("\t", ";", "|", ",", "，")
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+# In order of preference. Everyday Chinese is within gb2312; the Western `°C` is a rare character of gb18030.
+ENCODINGS = ["utf_8", "utf_16", "gb2312", "cp1252", "gb18030"]
 BLOCK_CHARACTERS = 2 << 20
 _ONE_VALUE = re.compile(r"[-+]?\d[^\t;|,，]*(,[\d.]+)*")
 
 
-def text_blocks(path: Path) -> Iterator[Block]:
-    guess = from_path(path, cp_isolation=ENCODINGS).best()
-    if guess is None:
-        raise Unreadable("it is not a text file. Save it as CSV in UTF-8, as .xlsx or as .parquet.")
-    encoding = "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding
-    del guess
-    with path.open(encoding=encoding, errors="replace", newline="") as file:
+def text_blocks(path: Path, encoding: str | None, notes: list[str]) -> Iterator[Block]:
+    with path.open(encoding=encoding or _encoding(path, notes), errors="replace", newline="") as file:
         sample = list(islice(filter(str.strip, file), SAMPLE_ROWS))
         file.seek(0)
         singles, doubles = (sum(line.count(mark) for line in sample) for mark in "'\"")
@@ -38,6 +34,20 @@ def text_blocks(path: Path) -> Iterator[Block]:
             block, count = _regular(lines, line, separator, quote) or _ragged(lines, file, line, separator, quote)
             yield block
             line += count
+
+
+def _encoding(path: Path, notes: list[str]) -> str:
+    guess = min(from_path(path, cp_isolation=ENCODINGS, threshold=1), key=_doubt, default=None)
+    if guess is None:
+        raise Unreadable("it is not a text file. Save it as CSV in UTF-8, as .xlsx or as .parquet, or pass --encoding.")
+    if not guess.encoding.startswith("utf"):
+        notes.append(f"read the text as {guess.encoding}; if names look wrong, pass --encoding")
+    return "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding
+
+
+def _doubt(guess: CharsetMatch) -> tuple[bool, float, int]:
+    rank = min(map(ENCODINGS.index, guess.could_be_from_charset))
+    return rank > 0, guess.chaos, rank
 
 
 def _merit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:

@@ -33,13 +33,12 @@ def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
     chosen = named[:1] if has_value else []
     if chosen and not repeats:
         return _tags(chosen)
-    if not chosen and repeats < len(moments) / 4:
-        return None
     identifiers = [each for each in columns if each.kind == "text" or names.key(each.name).endswith("id")]
-    not_tags = (names.UNITS, names.QUALITY, names.VALUE)
-    for column in [*chosen, *named, *identifiers]:
-        if any(names.is_a(kind, column.name) for kind in not_tags) or len(distinct(column.cells)[0]) > MAX_COLUMNS:
-            continue
+    candidates = (each for each in [*chosen, *named, *identifiers] if _could_be_tags(each))
+    if not chosen and repeats < len(moments) / 4:
+        has_one_measure = sum(each.kind == "number" for each in columns) == 1
+        return next((_tags([each]) for each in candidates if has_one_measure and _take_turns(each, clock)), None)
+    for column in candidates:
         tried = [*(each for each in chosen if each is not column), column]
         left = int(pd.DataFrame({"moment": moments, "tag": _tags(tried).which}).duplicated().sum())
         if left < 0.9 * repeats:
@@ -47,6 +46,18 @@ def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
         if repeats < len(moments) / 4 and chosen:
             break
     return _tags(chosen) if chosen else None
+
+
+def _could_be_tags(column: Column) -> bool:
+    is_other = any(names.is_a(kind, column.name) for kind in (names.UNITS, names.QUALITY, names.VALUE))
+    return not is_other and len(distinct(column.cells)[0]) <= min(MAX_COLUMNS, max(2, len(column.cells) / 2))
+
+
+def _take_turns(column: Column, clock: Clock) -> bool:
+    """Tags that each have their own times alternate, or start the clock again. A machine's states do neither."""
+    changes = np.diff(distinct(column.cells)[1]) != 0
+    steps = np.sign(np.diff(clock.instants).astype(int))
+    return bool(changes.any() and (changes.mean() > 0.4 or (steps[changes] == -np.median(steps)).all()))
 
 
 def _tags(columns: list[Column]) -> Tags:

@@ -21,6 +21,7 @@ class ReadOptions:
     sheet: str | None = None
     channels: Sequence[str] = ()
     missing: Sequence[float] = ()
+    encoding: str | None = None
 
 
 class Unreadable(ValueError):

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from htsr_npu.series.reader.blocks import Block, block_of, require_cells
 from htsr_npu.series.reader.delimited import text_blocks
 from htsr_npu.series.reader.names import key
-from htsr_npu.series.reader.options import Lines, Unreadable, some
+from htsr_npu.series.reader.options import Lines, ReadOptions, Unreadable, some
 
 MAX_BYTES = 2 << 30
 EXCEL = (".xlsx", ".xlsm")
@@ -53,7 +53,7 @@ def distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return texts.to_pylist(), np.asarray(pc.index_in(column, texts))
 
 
-def read_sheet(path: Path, sheet: str | None, notes: list[str]) -> Sheet:
+def read_sheet(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
     if not path.is_file():
         raise Unreadable("there is no such file.")
     _require_size(path.stat().st_size)
@@ -62,7 +62,9 @@ def read_sheet(path: Path, sheet: str | None, notes: list[str]) -> Sheet:
         raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
     if suffix == ".parquet":
         return _parquet(path, notes)
-    return _gather(_excel_blocks(path, sheet, notes) if suffix in EXCEL else text_blocks(path))
+    return _gather(
+        _excel_blocks(path, options.sheet, notes) if suffix in EXCEL else text_blocks(path, options.encoding, notes)
+    )
 
 
 def _require_size(size: int) -> None:
