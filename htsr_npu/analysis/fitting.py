@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Fitted:
     missing: list[str]
     unused: list[str]
     warnings: list[str]
+
+    @cached_property
+    def rising_steps(self) -> np.ndarray:
+        """`steps` go back where the clock does, and could not be searched."""
+        return np.maximum.accumulate(self.steps)
 
 
 def fit(export: Export, card: Card, fitting: Fitting) -> Fitted:

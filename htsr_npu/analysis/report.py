@@ -11,7 +11,7 @@ from htsr_npu.analysis.fitting import Fitted
 from htsr_npu.analysis.joining import join_events
 from htsr_npu.analysis.windows import Window, level_for
 from htsr_npu.pages import write_page
-from htsr_npu.series.plot import draw_all, step_position
+from htsr_npu.series.plot import draw_all, marks, step_position
 from htsr_npu.series.reader import Export
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.claim import URGENCIES, canonical
@@ -70,8 +70,7 @@ def diagnose(file: Path, model: str, export: Export, fitted: Fitted, windows: Se
 
 def _place(export: Export, fitted: Fitted, start: int, end: int) -> dict[str, Any]:
     """`start` and `end` are the times of the first and last rows within the steps; `rows` are half-open, from 0."""
-    steps = np.maximum.accumulate(fitted.steps)
-    first, last = np.searchsorted(steps, [start, end]).tolist()
+    first, last = np.searchsorted(fitted.rising_steps, [start, end]).tolist()
     # Steps that hold no row lie between two rows.
     ends = (first, last - 1) if first < last else (first - 1, first)
     times = [export.clock.iso(row) if export.clock else None for row in ends]
@@ -82,10 +81,6 @@ def write_report(
     out: Path, diagnosis: dict[str, Any], export: Export, fitted: Fitted, windows: Sequence[Window], plot: PlotSettings
 ) -> None:
     series, length = fitted.series, len(fitted.series)
-
-    def marks(spans: Sequence[Sequence[float]], steps: int, width: int) -> list[tuple[float, float]]:
-        edges = [[100 * step_position(min(step, steps), steps, width) for step in span] for span in spans]
-        return [(left, right - left) for left, right in edges]
 
     wide = PlotSettings(width=OVERVIEW_WIDTH, height=min(640, 20 + OVERVIEW_LANE * len(series.channels)))
     ticks = [int(length * (tick + 0.5) / OVERVIEW_TICKS) for tick in range(OVERVIEW_TICKS if export.clock else 0)]

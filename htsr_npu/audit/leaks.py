@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from htsr_npu.data.examples import Example
 from htsr_npu.series.series import Series
-from htsr_npu.series.store import read_series
+from htsr_npu.series.store import read_series, series_path
 
 RUN = 16
 # One run in so many is kept, chosen by its content, so that two cuts of one recording keep the same ones.
@@ -34,7 +34,7 @@ class Leaks:
         self._splits[name] = example.split
         pictures = b"".join(example.picture_bytes())
         self._compare(name, [example.series_id, *([hashlib.sha256(pictures).digest()] if pictures else [])], 1)
-        path = self.folder / "series" / f"{Path(example.series_id).name}.parquet"
+        path = series_path(self.folder, example.series_id)
         if path.is_file():
             self._compare(name, _runs(read_series(path)), FEWEST_SHARED_RUNS)
 

@@ -47,7 +47,7 @@ def candidate_for(
     from htsr_npu.evaluation.asking import Candidate, weights_in
     from htsr_npu.evaluation.cache import key_of
     from htsr_npu.evaluation.endpoints import model_endpoint
-    from htsr_npu.evaluation.service import Endpoint, Service
+    from htsr_npu.evaluation.service import NO_KEY, Endpoint, Service
     from htsr_npu.launcher.serving import served, server_kind
 
     with ExitStack() as stack:
@@ -58,7 +58,7 @@ def candidate_for(
                 return stack.enter_context(closing(Service(endpoint)))
             server = stack.enter_context(served(folder or Path(model), serving, log))
             return stack.enter_context(
-                closing(Service(Endpoint(server.url, server.name, os.environ.get("VLLM_API_KEY") or "EMPTY")))
+                closing(Service(Endpoint(server.url, server.name, os.environ.get("VLLM_API_KEY") or NO_KEY)))
             )
 
         if folder is None:

@@ -1,6 +1,5 @@
 """The prose of a worked answer. Its readings are measured on the series."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from htsr_npu.series.plot import rounded
 from htsr_npu.series.series import LabelledSeries, Series, Span
 from htsr_npu.task.claim import Level, Trend
 from htsr_npu.task.entries import Language
@@ -101,8 +101,7 @@ def _reading(series: Series, channel: str, value: float) -> str:
     """With as many digits as the plot's own labels."""
     values = series.channel(channel)
     spread = np.nanmax(values) - np.nanmin(values)
-    decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
-    return _plain(f"{round(value, decimals) + 0.0:.{decimals}f} {series.units.get(channel, '')}".strip())
+    return _plain(f"{rounded(value, spread)} {series.units.get(channel, '')}".strip())
 
 
 def _plain(text: str) -> str:

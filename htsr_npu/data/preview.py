@@ -8,7 +8,8 @@ import numpy as np
 
 from htsr_npu.data.examples import Example, read_examples, splits_in
 from htsr_npu.pages import write_page
-from htsr_npu.series.plot import step_position
+from htsr_npu.series.plot import marks
+from htsr_npu.series.store import series_path
 from htsr_npu.task.card import Card
 from htsr_npu.task.claim import Truth
 
@@ -45,12 +46,10 @@ def write_preview(folder: Path, out: Path, count: int, split: str | None = None,
 
 def _entry(folder: Path, questions: list[Example], width: int | None) -> _Entry:
     fullest = max(questions, key=lambda each: each.truth.level)
-    truth, marks = fullest.truth, []
+    truth, faults = fullest.truth, []
     # Where the steps lie is known only in the plots that we drew.
-    if width and (folder / "series" / f"{Path(fullest.series_id).name}.parquet").is_file():
-        for event in truth.events or []:
-            left, right = (100 * step_position(step, truth.length, width) for step in (event.start, event.end))
-            marks.append((left, right - left))
+    if width and series_path(folder, fullest.series_id).is_file():
+        faults = marks([(event.start, event.end) for event in truth.events or []], truth.length, width)
     source = fullest.about.get("source")
     about = [
         fullest.split,
@@ -58,4 +57,6 @@ def _entry(folder: Path, questions: list[Example], width: int | None) -> _Entry:
         fullest.about.get("severity"),
         source != fullest.series_id and source,
     ]
-    return _Entry(fullest.series_id, [each for each in about if each], truth, questions, fullest.picture_bytes(), marks)
+    return _Entry(
+        fullest.series_id, [each for each in about if each], truth, questions, fullest.picture_bytes(), faults
+    )

@@ -15,7 +15,7 @@ from htsr_npu.data.questions import Question
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.plot import draw_all
 from htsr_npu.series.series import LabelledSeries
-from htsr_npu.series.store import write_series
+from htsr_npu.series.store import series_path, write_series
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.prompt import Prompt
 
@@ -60,7 +60,7 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
         plots = [_fitted(picture, labelled.source, plot) for picture in subject.pictures]
     else:
         plots = draw_all(series, plot)
-        write_series(series, folder / "series" / f"{labelled.id}.parquet")
+        write_series(series, series_path(folder, labelled.id))
     rows = [
         {
             "data_source": "htsr",

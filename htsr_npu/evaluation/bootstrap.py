@@ -14,7 +14,8 @@ BATCH = 100
 def estimate(tallies: Sequence[Tally], series: Sequence[str], minus: Sequence[Tally] | None = None) -> dict[str, Any]:
     """Each metric's value and interval. With `minus`, those of the difference on the same questions."""
     sides = [tallies] if minus is None else [tallies, minus]
-    metrics = [name for name in _names(tallies) if all(name in _names(side) for side in sides)]
+    scored = list(map(_names, sides))
+    metrics = [name for name in scored[0] if name in scored[-1]]
     _, which = np.unique(series, return_inverse=True)
     sums = np.zeros((which.max() + 1, len(sides), len(metrics), 2))
     np.add.at(

@@ -14,8 +14,8 @@ from htsr_npu.data.examples import Example, read_examples
 from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.series import Series
-from htsr_npu.series.store import read_series
-from htsr_npu.task.catalogue import SEVERITIES
+from htsr_npu.series.store import read_series, series_path
+from htsr_npu.task.catalogue import worst
 from htsr_npu.task.claim import Level, Truth, parse_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER, Prompt
 
@@ -69,7 +69,7 @@ class Exam:
 
 def dataset_exam(folder: Path, split: str) -> Exam:
     def case(example: Example) -> Case:
-        path = folder / "series" / f"{Path(example.series_id).name}.parquet"
+        path = series_path(folder, example.series_id)
         return Case(
             example, example.about.get("severity") or "unknown", partial(read_series, path) if path.is_file() else None
         )
@@ -93,8 +93,7 @@ def benchmark_exam(index: Path, data: Path, prompt: Prompt | None) -> Exam:
     cases: list[Case] = []
     for where, record in records:
         path = readings_path(record, data, where)
-        severities = {event.severity for event in record.ground_truth_events}
-        severity = next((each for each in reversed(SEVERITIES) if each in severities), None)
+        severity = worst({event.severity for event in record.ground_truth_events})
         for pair in record.qa_pairs:
             truth = _truth(record, pair.level, where)
             if prompt is None:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -52,6 +53,18 @@ def lanes_in(settings: PlotSettings) -> int:
 def step_position(step: float, length: int, width: int) -> float:
     """Where a step is drawn, as a share of the picture's width."""
     return (LEFT + step / length * (width - LEFT - RIGHT)) / width
+
+
+def marks(spans: Iterable[Sequence[float]], length: int, width: int) -> list[tuple[float, float]]:
+    """The left edge and the width of each span of steps, in percent of the picture's width."""
+    edges = [[100 * step_position(min(step, length), length, width) for step in span] for span in spans]
+    return [(left, right - left) for left, right in edges]
+
+
+def rounded(value: float, spread: float) -> str:
+    """With enough digits to tell apart two readings that lie `spread` from each other."""
+    decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"
 
 
 def _draw(series: Series, channels: list[str], settings: PlotSettings) -> bytes:
@@ -140,6 +153,5 @@ def _draw_lane(axes: Axes, series: Series, channel: str, bottom: float, top: flo
 
 def _tick(value: float, spread: float) -> str:
     """Enough digits to tell a lane's two ends apart, in the room that the margin has."""
-    decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
-    text = f"{round(value, decimals) + 0.0:.{decimals}f}"
+    text = rounded(value, spread)
     return text if len(text) <= 8 else f"{value:.3g}".replace("e+0", "e").replace("e-0", "e-")

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from htsr_npu.task.catalogue import SEVERITIES
+from htsr_npu.task.catalogue import worst
 from htsr_npu.task.claim import URGENCIES, Trend, Urgency
 from htsr_npu.task.entries import Language
 
@@ -84,5 +84,4 @@ class LabelledSeries:
     @property
     def severity(self) -> str | None:
         """That of the worst fault."""
-        known = {span.severity for span in self.spans}
-        return next((severity for severity in reversed(SEVERITIES) if severity in known), None)
+        return worst({span.severity for span in self.spans})

@@ -12,6 +12,11 @@ from htsr_npu.series.series import Series
 TIME_COLUMN = "__time__"
 
 
+def series_path(dataset: Path, series_id: str) -> Path:
+    """An id may come from someone else's dataset, and must not lead out of the folder."""
+    return dataset / "series" / f"{Path(series_id).name}.parquet"
+
+
 def write_series(series: Series, path: Path) -> None:
     fields = [
         pa.field(name, pa.float64(), metadata={"htsr": json.dumps([series.units.get(name), series.bands.get(name)])})

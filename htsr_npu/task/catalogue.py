@@ -1,6 +1,6 @@
 """Machines, their channels and their faults: ours in `equipment/*.yaml`, or a user's own file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -14,6 +14,10 @@ Severity = Literal["mild", "moderate", "severe"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 MACHINES = ("coal_mill", "pump", "transformer", "wind_turbine")
 MAX_SENSORS = 256
+
+
+def worst(severities: Collection[str | None]) -> Severity | None:
+    return next((each for each in reversed(SEVERITIES) if each in severities), None)
 
 
 class Sensor(Entry):
