@@ -10,6 +10,7 @@ from htsr_npu.data.verdicts import picture
 from htsr_npu.models.loading import load_model, pixel_budget_settings
 from htsr_npu.models.sampler import Answer, Sampler
 from htsr_npu.models.tower import TowerCache, pictures_of
+from htsr_npu.models.tower_store import TowerStore
 
 
 @pytest.fixture(scope="module", params=["tiny_model", "smolvlm"])
@@ -60,7 +61,7 @@ def test_greedy_answers_of_unequal_length_match_generate(family):
     sampler = Sampler(model, stop_tokens=[])
     answers = [
         Answer(sampler.prefill(inputs["input_ids"][0].tolist(), pictures_of(inputs)), 0, length, temperature=0)
-        for inputs, length in zip(prompts, (6, 3), strict=True)
+        for inputs, length in zip(prompts, (70, 3), strict=True)
     ]
     sampler.decode(answers)
     for inputs, answer in zip(prompts, answers, strict=True):
@@ -70,6 +71,42 @@ def test_greedy_answers_of_unequal_length_match_generate(family):
         assert answer.log_probs == pytest.approx(
             [float(row.log_softmax(-1).max()) for row in expected.logits], abs=1e-3
         )
+
+
+def test_an_answer_does_not_depend_on_those_that_share_its_row(tiny_model):
+    sampler = Sampler(load_model(tiny_model, torch.float32), stop_tokens=[])
+    prefixes = [sampler.prefill(prompt, {}) for prompt in ([1, 2, 3], [4, 5, 6, 7, 8])]
+    together, alone = ([Answer(prefixes[n % 2], n, 3 + n % 4, top_k=2) for n in range(12)] for _ in range(2))
+    sampler.decode(together)
+    for joint, single in zip(together, alone, strict=True):
+        sampler.decode([single])
+        assert joint.tokens == single.tokens
+        assert joint.log_probs == pytest.approx(single.log_probs, abs=1e-4)
+    assert 4 < len({tuple(answer.tokens[:3]) for answer in together}) < 12
+
+
+def test_stored_features_serve_the_same_tower_and_no_other(tiny_model, tmp_path):
+    model = load_model(tiny_model, torch.float32)
+    pictures = {"pixel_values": torch.randn(16, 1536), "image_grid_thw": torch.tensor([[1, 4, 4]])}
+
+    def features_and_runs(name):
+        model.save_pretrained(tmp_path / name)
+        cache = TowerCache(model)
+        cache.store = TowerStore(tmp_path / "towers", tmp_path / name, torch.float32, "cpu")
+        with cache.serving([pictures], [cache.key(pictures)]):
+            return model.model.visual(pictures["pixel_values"]).pooler_output, cache.encoded
+
+    first, runs = features_and_runs("base")
+    assert runs == 1
+    model.get_output_embeddings().weight.data += 1
+    again, runs = features_and_runs("trained")
+    assert (runs, torch.equal(first, again)) == (0, True)
+    (stored,) = tmp_path.glob("towers/*/*")
+    stored.write_bytes(stored.read_bytes()[:100])
+    assert [features_and_runs("trained")[1] for _ in range(2)] == [1, 0]
+    model.model.visual.merger.linear_fc2.bias.data += 1
+    other, runs = features_and_runs("other")
+    assert (runs, torch.equal(first, other)) == (1, False)
 
 
 def test_sampling_follows_the_distribution_and_the_limits(tiny_model):
@@ -100,4 +137,4 @@ def test_the_rollout_server_prefills_once_for_a_group(tiny_model):
         return await asyncio.gather(*(server.generate([5, 6, 7], sampling, str(index)) for index in range(8)))
 
     assert len({tuple(output.token_ids) for output in asyncio.run(group())}) == 8
-    assert widths == [(1, 3)] + [(8, 1)] * 4
+    assert [width for _, width in widths] == [3, 1, 1, 1, 1]

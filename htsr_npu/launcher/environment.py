@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from htsr_npu.devices import Profile
 from htsr_npu.runs.folder import RunFolder
-from htsr_npu.runs.switches import GROUP_ENGINE, group_engine_is_on
+from htsr_npu.runs.switches import GROUP_ENGINE, TOWER_CACHE, group_engine_is_on, tower_cache
 
 PLUGIN = "htsr_npu.verl_ext.plugin"
 # A user who wants any of these sets it otherwise.
@@ -36,6 +36,7 @@ def run_variables(
         # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
         **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else {}),
         GROUP_ENGINE: "1" if group_engine_is_on(environ) else "0",
+        **({TOWER_CACHE: str(folder)} if (folder := tower_cache(environ)) else {}),
         "VERL_USE_EXTERNAL_MODULES": ",".join(dict.fromkeys(modules)),
         "VERL_FILE_LOGGER_PATH": str(run.metrics),
         "TENSORBOARD_DIR": str(run.path / "tensorboard"),

@@ -1,5 +1,6 @@
 """Sample answers with transformers: one prefill a prompt, then all answers decoded as one batch."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -7,8 +8,9 @@ from typing import Any
 
 import torch
 from torch.nn.functional import pad
-from transformers import DynamicCache, TopKLogitsWarper, TopPLogitsWarper
+from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
+from htsr_npu.models.decoding import RoomyLayer, one_token_attention
 from htsr_npu.models.tower import TOWERS, Pictures, TowerCache
 
 
@@ -38,6 +40,9 @@ class Answer:
     log_probs: list[float] = field(default_factory=list)
 
 
+Draw = tuple[Answer, torch.Generator]
+
+
 class Sampler:
     def __init__(self, model: Any, stop_tokens: Collection[int], banned_tokens: Sequence[int] = ()) -> None:
         self.model = model
@@ -61,28 +66,37 @@ class Sampler:
 
     @torch.inference_mode()
     def decode(self, answers: Sequence[Answer]) -> None:
-        """Fill in each answer's tokens and their log-probabilities."""
+        """Fill in each answer's tokens and their log-probabilities. Answers share a row until they differ."""
         device = self.model.device
-        live = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
-        cache, mask = _stack([answer.prefix for answer in answers])
-        logits = torch.stack([answer.prefix.logits for answer in answers])
-        while True:
-            going = [row for row, scores in enumerate(logits.float().cpu()) if self._extend(*live[row], scores)]
-            if not going:
-                return
-            if len(going) < len(live):
-                cache.batch_select_indices(torch.tensor(going, device=device))
-                live, mask = [live[row] for row in going], mask[going]
-            mask = pad(mask, (0, 1), value=1)
-            ids = torch.tensor([[answer.tokens[-1]] for answer, _ in live], device=device)
-            positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer, _ in live]
-            logits = self.model(
-                input_ids=ids,
-                attention_mask=mask,
-                position_ids=torch.tensor(positions, device=device),
-                past_key_values=cache,
-                use_cache=True,
-            ).logits[:, -1]
+        prefixes = list({id(answer.prefix): answer.prefix for answer in answers}.values())
+        draws = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
+        rows = [[draw for draw in draws if draw[0].prefix is prefix] for prefix in prefixes]
+        cache, mask = _stack(prefixes)
+        logits = torch.stack([prefix.logits for prefix in prefixes])
+        while branches := self._branch(rows, logits.float().cpu()):
+            if (parents := [row for row, _ in branches]) != list(range(len(rows))):
+                cache.batch_select_indices(torch.tensor(parents, device=device))
+                mask = mask[parents]
+            rows, mask = list(branches.values()), pad(mask, (0, 1), value=1)
+            leaders = [row[0][0] for row in rows]
+            positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer in leaders]
+            with one_token_attention(self.model):
+                logits = self.model(
+                    input_ids=torch.tensor([answer.tokens[-1:] for answer in leaders], device=device),
+                    attention_mask=mask,
+                    position_ids=torch.tensor(positions, device=device),
+                    past_key_values=cache,
+                    use_cache=True,
+                ).logits[:, -1]
+
+    def _branch(self, rows: Sequence[list[Draw]], logits: torch.Tensor) -> dict[tuple[int, int], list[Draw]]:
+        """Give each answer a token. Those that go on, by their row and that token."""
+        branches = defaultdict(list)
+        for row, (draws, scores) in enumerate(zip(rows, logits, strict=True)):
+            for answer, generator in draws:
+                if self._extend(answer, generator, scores):
+                    branches[row, answer.tokens[-1]].append((answer, generator))
+        return branches
 
     def _extend(self, answer: Answer, generator: torch.Generator, logits: torch.Tensor) -> bool:
         """Append a token, and say whether the answer goes on."""
@@ -109,12 +123,12 @@ class Sampler:
 def _stack(prefixes: Sequence[Prefix]) -> tuple[Any, torch.Tensor]:
     """One cache with a row for each prefix, padded on the left, and its attention mask."""
     width = max(map(len, prefixes))
-    cache = DynamicCache()
+    layers = []
     for index in range(len(prefixes[0].layers)):
         keys, values = (
             torch.cat([pad(prefix.layers[index][side], (0, 0, width - len(prefix), 0)) for prefix in prefixes])
             for side in (0, 1)
         )
-        cache.update(keys, values, index)
+        layers.append(RoomyLayer(keys, values))
     mask = [[0] * (width - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
-    return cache, torch.tensor(mask, device=prefixes[0].logits.device)
+    return Cache(layers=layers), torch.tensor(mask, device=prefixes[0].logits.device)

@@ -10,6 +10,8 @@ from cachetools import LRUCache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
+from htsr_npu.models.tower_store import TowerStore
+
 CACHE_BYTES = 2 << 30
 
 # What the processor gives for one prompt's pictures.
@@ -83,6 +85,7 @@ class TowerCache:
 
     def __init__(self, model: Any) -> None:
         self.tower = TOWERS[model.config.model_type](model)
+        self.store: TowerStore | None = None
         self.encoded = self.adopted = 0
         self._features: LRUCache[str, Features] = LRUCache(CACHE_BYTES, lambda parts: sum(p.nbytes for p in parts))
 
@@ -103,9 +106,13 @@ class TowerCache:
         return digest.hexdigest()
 
     def lacking(self, keys: Sequence[str]) -> list[str]:
-        return [key for key in keys if key not in self._features]
+        held = self.held(keys)
+        return [key for key in keys if key not in held]
 
     def held(self, keys: Sequence[str]) -> dict[str, Features]:
+        for key in keys:
+            if key not in self._features and self.store and (stored := self.store.read(key)):
+                self._features[key] = stored
         return {key: self._features[key] for key in keys if key in self._features}
 
     def adopt(self, features: Mapping[str, Features]) -> None:
@@ -131,6 +138,8 @@ class TowerCache:
                     fresh = self.tower.encode(real_call, list(wanted.values()) or batch[:1], pixels.device)
                 for key, parts in zip(wanted, fresh, strict=False):
                     features[key] = self._features[key] = tuple(part.to("cpu", copy=True) for part in parts)
+                    if self.store:
+                        self.store.write(key, features[key])
                 self.encoded += len(fresh)
             columns = zip(*(features[key] for key in keys), strict=True)
             return self.tower.as_output(tuple(torch.cat(column).to(pixels.device) for column in columns))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +17,9 @@ from verl.workers.engine.utils import detach_tree, postprocess_batch_func
 from htsr_npu.models import group_attention, head
 from htsr_npu.models.micro_batches import Row, plan, stretch
 from htsr_npu.models.tower import TOWERS, TowerCache
+from htsr_npu.models.tower_store import TowerStore
 from htsr_npu.runs import metrics
-from htsr_npu.runs.switches import group_engine_is_on
+from htsr_npu.runs.switches import group_engine_is_on, tower_cache
 from htsr_npu.verl_ext import pictures, self_check
 from htsr_npu.verl_ext.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
 from htsr_npu.verl_ext.packing import Pack, has_pictures_in_an_answer, rows_of
@@ -61,6 +63,9 @@ class GroupEngine(SeededEngine):
         self.shares = obstacle is None
         if obstacle:
             self._say_once(obstacle)
+        if self.tower and self._tower_frozen and (root := tower_cache()):
+            model = Path(self.model_config.local_path)
+            self.tower.store = TowerStore(root, model, self._autocast_dtype, get_device_name())
 
     def _obstacle(self) -> str | None:
         if self.use_ulysses_sp:

@@ -4,6 +4,7 @@ import asyncio
 import pickle
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from htsr_npu.models.adapter import lora_updates
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.sampler import Answer, Prefix, Sampler
 from htsr_npu.models.tower import Features, pictures_of
+from htsr_npu.models.tower_store import TowerStore
+from htsr_npu.runs.switches import tower_cache
 from htsr_npu.verl_ext.cpu_platform import release_freed_memory
 
 MAX_DECODE_ROWS = 64
@@ -44,6 +47,8 @@ class RolloutServer:
         stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         banned = get_vision_placeholder_token_ids(self.processor)
         self.sampler = Sampler(self.model, [] if config.ignore_eos else stop_tokens, banned)
+        if self.sampler.tower and (root := tower_cache()):
+            self.sampler.tower.store = TowerStore(root, Path(model_config.local_path), self.model.dtype, "cpu")
         self.step: int | None = None
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
         # For the answers of a group that arrive after the others have started.
@@ -91,6 +96,7 @@ class RolloutServer:
         self._answers_to.clear()
         if tower_changed and self.sampler.tower:
             self.sampler.tower.clear()
+            self.sampler.tower.store = None
 
     async def generate(
         self,

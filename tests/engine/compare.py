@@ -78,8 +78,11 @@ def make_batch(config, case):
     rows = []
     for number, (words, pictures, lengths) in enumerate(groups):
         inputs = prompt(config, words, pictures, generator)
+        # Answers begin alike, and the shortest may be all opening.
+        opening = torch.randint(256, (30 if words == 1 else 3,), generator=generator)
         for length in lengths:
-            answer, seen = torch.randint(256, (length,), generator=generator), pictures_of(inputs)
+            answer = torch.cat([opening, torch.randint(256, (length,), generator=generator)])[:length]
+            seen = pictures_of(inputs)
             if case["image_in_answer"] and not rows and not dist.get_rank():
                 again = prompt(config, 2, 1, generator)
                 answer = again["input_ids"][0]

@@ -1,0 +1,73 @@
+"""Greedy answers to an exam, in batches and with the tower's features from disk: ten times a CPU server's speed."""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from transformers import AutoProcessor
+
+from htsr_npu.evaluation.cases import Case, Exam
+from htsr_npu.evaluation.predictions import Row
+from htsr_npu.models.loading import load_model, pixel_budget_settings
+from htsr_npu.models.sampler import Answer, Prefix, Sampler
+from htsr_npu.models.tower import TowerCache, pictures_of
+from htsr_npu.models.tower_store import TowerStore
+from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
+
+BATCH = 50
+MAX_TOKENS = 96
+MAX_PIXELS = 512 * 512
+
+
+class Answerer:
+    def __init__(self, folder: Path, towers: Path) -> None:
+        self.processor = AutoProcessor.from_pretrained(folder)
+        self.sampler = Sampler(load_model(folder, torch.float32), [self.processor.tokenizer.eos_token_id])
+        assert self.sampler.tower, f"{folder} is not a vision-language model"
+        self.sampler.tower.store = TowerStore(towers, folder, torch.float32, "cpu")
+
+    def rows(self, exam: Exam, blank: bool = False) -> Iterator[Row]:
+        """As `evaluate` writes them to predictions.jsonl."""
+        asked = zip(exam.cases, exam.pictures(exam.cases), strict=True)
+        while batch := list(islice(asked, BATCH)):
+            prefixes: dict[Any, Prefix] = {}
+            answers = []
+            for ids, pictures in (self.encode(case, shown, blank) for case, shown in batch):
+                # With blank images, most prompts are the same.
+                if (key := (tuple(ids), TowerCache.key(pictures))) not in prefixes:
+                    prefixes[key] = self.sampler.prefill(ids, pictures)
+                answers.append(Answer(prefixes[key], 0, MAX_TOKENS, temperature=0))
+            self.sampler.decode(answers)
+            for (case, _), answer in zip(batch, answers, strict=True):
+                text = self.processor.tokenizer.decode(answer.tokens, skip_special_tokens=True)
+                yield case.row | {"prediction": text.strip(), "cut_off": len(answer.tokens) == MAX_TOKENS}
+
+    def store_features(self, exam: Exam) -> None:
+        tower = self.sampler.tower
+        for case, shown in zip(exam.cases, exam.pictures(exam.cases), strict=True):
+            ids, pictures = self.encode(case, shown, blank=False)
+            if tower and tower.lacking([tower.key(pictures)]):
+                self.sampler.prefill(ids, pictures)
+
+    def encode(self, case: Case, pictures: Sequence[bytes], blank: bool) -> tuple[list[int], dict[str, torch.Tensor]]:
+        images = [Image.open(io.BytesIO(each)).convert("RGB") for each in pictures]
+        if blank:
+            images = [Image.new("RGB", each.size, "white") for each in images]
+        messages = [each | {"content": _parts(each["content"])} for each in case.example.messages]
+        text = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        settings = pixel_budget_settings(self.processor.image_processor, MAX_PIXELS)
+        inputs = self.processor(text=[text], images=images, add_special_tokens=False, return_tensors="pt", **settings)
+        return inputs["input_ids"][0].tolist(), pictures_of(inputs)
+
+
+def _parts(content: str) -> list[dict[str, Any]]:
+    parts = [
+        part
+        for text in content.split(IMAGE_PLACEHOLDER)
+        for part in ({"type": "image"}, {"type": "text", "text": text})
+    ]
+    return [part for part in parts[1:] if part.get("text") != ""]

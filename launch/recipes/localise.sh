@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# The settings of benchmarks/proof.py: a small model learns when a fault happened, from brief answers.
+
+DATA+=(
+  data.train_batch_size=8
+  data.max_response_length=64
+)
+
+ACTOR+=(
+  actor_rollout_ref.actor.optim.lr=1e-4
+  # This saves the reference's pass, and the update of every group whose rewards are equal.
+  actor_rollout_ref.actor.use_kl_loss=False
+)
