@@ -1,0 +1,143 @@
+"""Does GRPO help? Warm-start SmolVLM-256M, train it on two seeds and without GRPO, and score all on unseen questions.
+
+    python benchmarks/proof.py --out runs/proof [--skab SKAB/data]
+
+Run it again after an interruption: finished stages are kept. It exits 1 if a claim of docs/results.md fails.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from answering import Answerer
+from proof_table import BASE, CONTINUED, WARM, claims, grpo_name, tables
+
+from htsr_npu.cli.progress import progress
+from htsr_npu.devices import load_profile
+from htsr_npu.evaluation.cases import Exam, dataset_exam
+from htsr_npu.evaluation.predictions import ResultsFolder, write_json
+from htsr_npu.evaluation.results import BLANK_FILE, Answers, compare, conclude
+from htsr_npu.launcher.merging import weights_of
+from htsr_npu.models.hub import model_folder
+from htsr_npu.runs.switches import TOWER_CACHE
+
+HTSR = (sys.executable, "-m", "htsr_npu")
+ASKING = ("--language", "en", "--brief")
+TASK = (
+    *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
+    *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
+)
+WARM_STEPS, GRPO_STEPS, SEEDS = 150, 60, (1, 2)
+# Of the questions at the levels that were not trained, and of SKAB's.
+SAMPLE = 60
+STAGE_SECONDS = 3 * 3600
+
+
+class Proof:
+    def __init__(self, out: Path) -> None:
+        self.out, self.towers = out, out / "towers"
+        self.base = model_folder(load_profile("cpu").model)
+
+    def stage(self, name: str, make: Callable[[Path], object]) -> float:
+        """How long it took, now or before. What an unfinished attempt left is made anew."""
+        done, folder = self.out / "seconds" / name, self.out / name
+        if not done.is_file():
+            print(f"== {name}", file=sys.stderr, flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            started = time.monotonic()
+            make(folder)
+            done.parent.mkdir(exist_ok=True)
+            write_json(done, round(time.monotonic() - started))
+        return float(done.read_text())
+
+    def run(self, *command: object, **variables: object) -> None:
+        variables |= {"HTSR_DEVICE": "cpu", TOWER_CACHE: self.towers}
+        env = os.environ | {name: str(value) for name, value in variables.items()}
+        subprocess.run(list(map(str, command)), env=env, check=True, timeout=STAGE_SECONDS, stdout=sys.stderr)
+
+    def exams(self, skab: Path | None) -> dict[str, Exam]:
+        simulate = (*HTSR, "data", "simulate", *TASK, "--out")
+        self.stage("data", lambda out: self.run(*simulate, out, "--series", 750, "--seed", 0, "--level", "L2"))
+        self.stage("exam", lambda out: self.run(*simulate, out, "--series", 3000, "--seed", 1))
+        whole = dataset_exam(self.out / "exam", "test")
+        sample = {case.example.series_id for case in whole.narrowed(["L2"], SAMPLE, 0).cases}
+        cases = [case for case in whole.cases if case.example.truth.level == "L2" or case.example.series_id in sample]
+        exams = {"simulated": replace(whole, cases=cases)}
+        if skab:
+            importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *ASKING, "--out")
+            self.stage("skab", lambda out: self.run(*importing, out))
+            # No model here learns from SKAB, and this split draws on the most recordings.
+            exams["skab"] = dataset_exam(self.out / "skab", "train").narrowed([], SAMPLE, 0)
+        return exams
+
+    def supervised(self, name: str, model: Path, steps: int, seed: int) -> float:
+        options = ("--data", self.out / "data", "--model", model, "--steps", steps, f"trainer.seed={seed}")
+        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options))
+
+    def grpo(self, seed: int) -> float:
+        command = (*HTSR, "launch", "grpo_cpu", f"trainer.total_training_steps={GRPO_STEPS}")
+        unvalidated = ("trainer.val_before_train=False", "trainer.test_freq=-1")
+        given = {"DATA_DIR": self.out / "data", "MODEL_PATH": self.out / WARM, "RECIPE": "localise", "SEED": seed}
+        return self.stage(grpo_name(seed), lambda out: self.run(*command, *unvalidated, RUN_DIR=out, **given))
+
+    def models(self) -> dict[str, Path]:
+        # Beforehand, so that the times compared are those of training alone.
+        training = dataset_exam(self.out / "data", "train")
+        self.stage("features", lambda _: Answerer(self.base, self.towers).store_features(training))
+        step_seconds = self.supervised(WARM, self.base, WARM_STEPS, seed=1) / WARM_STEPS
+        longest = max(self.grpo(seed) for seed in SEEDS)
+        self.supervised(CONTINUED, self.out / WARM, round(longest / step_seconds), seed=2)
+        names = [WARM, *map(grpo_name, SEEDS), CONTINUED]
+        return {BASE: self.base} | {name: weights_of(str(self.out / name)) for name in names}
+
+    def answers(self, name: str, model: Path, exam: Exam, results: Path) -> Answers:
+        folder = ResultsFolder.of(results, name)
+
+        def ask(_: Path) -> None:
+            answerer = Answerer(model, self.towers)
+            folder.write_lines(BLANK_FILE, answerer.rows(exam, blank=True))
+            folder.write_predictions(answerer.rows(exam))
+
+        self.stage(f"{results.name}-{name}", ask)
+        blank = list(map(json.loads, (folder.path / BLANK_FILE).read_bytes().splitlines()))
+        return Answers(name, folder, exam, folder.read_predictions(), blank)
+
+    def score(self, models: dict[str, Path], exam: Exam, results: Path) -> dict[str, Any]:
+        evaluated = [self.answers(name, model, exam, results) for name, model in models.items()]
+        scores = {each.model: conclude(each, None, progress) for each in evaluated}
+        return {"models": scores, "differences": compare([_at_l2(each) for each in evaluated], results)}
+
+
+def _at_l2(answers: Answers) -> Answers:
+    exam = answers.exam and answers.exam.narrowed(["L2"], None, 0)
+    return replace(answers, exam=exam, rows=[row for row in answers.rows if row["level"] == "L2"])
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--skab", type=Path, help="the data folder of the Skoltech Anomaly Benchmark")
+    given = parser.parse_args(arguments)
+    out = given.out.absolute()
+    if out.is_dir() and any(out.iterdir()) and not (out / "seconds").is_dir():
+        parser.error(f"{out} holds other files. Choose a new folder.")
+    (out / "seconds").mkdir(parents=True, exist_ok=True)
+    proof = Proof(out)
+    exams, models = proof.exams(given.skab), proof.models()
+    scored = {name: proof.score(models, exam, out / "results" / name) for name, exam in exams.items()}
+    print(tables(scored, {path.name: float(path.read_text()) for path in (out / "seconds").iterdir()}))
+    verdicts = claims(scored["simulated"], SEEDS)
+    print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")
+    return 0 if all(verdicts.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
