@@ -18,8 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from answering import Answerer
-from proof_table import BASE, CONTINUED, WARM, claims, grpo_name, tables
-
 from htsr_npu.cli.progress import progress
 from htsr_npu.devices import load_profile
 from htsr_npu.evaluation.cases import Exam, dataset_exam
@@ -28,6 +26,7 @@ from htsr_npu.evaluation.results import BLANK_FILE, Answers, compare, conclude
 from htsr_npu.launcher.merging import weights_of
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.switches import TOWER_CACHE
+from proof_table import BASE, CONTINUED, WARM, claims, grpo_name, tables
 
 HTSR = (sys.executable, "-m", "htsr_npu")
 ASKING = ("--language", "en", "--brief")
@@ -35,7 +34,7 @@ TASK = (
     *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
     *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
 )
-WARM_STEPS, GRPO_STEPS, SEEDS = 150, 60, (1, 2)
+WARM_STEPS, WARM_RATE, GRPO_STEPS, SEEDS = 150, 2e-3, 40, (1, 2)
 # Of the questions at the levels that were not trained, and of SKAB's.
 SAMPLE = 60
 STAGE_SECONDS = 3 * 3600
@@ -79,8 +78,9 @@ class Proof:
         return exams
 
     def supervised(self, name: str, model: Path, steps: int, seed: int) -> float:
-        options = ("--data", self.out / "data", "--model", model, "--steps", steps, f"trainer.seed={seed}")
-        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options))
+        options = ("--data", self.out / "data", "--model", model, "--steps", steps)
+        overrides = (f"optim.lr={WARM_RATE}", f"trainer.seed={seed}")
+        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options, *overrides))
 
     def grpo(self, seed: int) -> float:
         command = (*HTSR, "launch", "grpo_cpu", f"trainer.total_training_steps={GRPO_STEPS}")
