@@ -8,6 +8,8 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 
 PROFILE=cpu
+WEIGHT_TRANSPORT=gloo
+TEXT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 : "${DEVICES_PER_NODE:=1}"
 
 DATA+=(

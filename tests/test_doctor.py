@@ -132,7 +132,7 @@ def test_the_estimate_counts_the_8b_models_parameters():
         ({"prompt": [{"role": "user", "content": "?"}]}, "0 <image> for 1 images"),
         ({"prompt": "<image>?"}, "not a list of chat messages"),
         ({"reward_model": "fault"}, "has no ground_truth"),
-        ({"data_source": "other"}, "scores only 'htsr'"),
+        ({"data_source": "other"}, "this reward scores htsr, gsm8k"),
     ],
 )
 def test_bad_data(tmp_path, monkeypatch, columns, message):

@@ -85,6 +85,27 @@ def test_an_answer_does_not_depend_on_those_that_share_its_row(tiny_model):
     assert 4 < len({tuple(answer.tokens[:3]) for answer in together}) < 12
 
 
+@pytest.mark.parametrize("name", ["sliding", "recurrent", "qwen3_next", "gpt2"])
+def test_any_causal_model_samples_with_its_adapter(name, tmp_path):
+    import peft
+
+    from htsr_npu.models.adapter import lora_updates
+
+    model = load_model(families.build(name, tmp_path / name), torch.float32).requires_grad_(False)
+    lora = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
+    policy = peft.get_peft_model(load_model(tmp_path / name, torch.float32), lora).eval()
+    for weight, update in lora_updates(model, {k: v for k, v in policy.state_dict().items() if "lora_" in k}, 1):
+        weight.add_(update)
+    sampler, prompts = Sampler(model, stop_tokens=[]), [list(range(1, 13)), [7, 8, 9]]
+    prefixes = [sampler.prefill(prompt, {}) for prompt in prompts]
+    answers = [Answer(prefixes[n % 2], n, 8 + n, top_k=3) for n in range(6)]
+    sampler.decode(answers)
+    for n, answer in enumerate(answers):
+        ids = torch.tensor(prompts[n % 2] + answer.tokens)
+        expected = policy(ids[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+        assert answer.log_probs == pytest.approx(expected[-8 - n :].tolist(), abs=1e-3)
+
+
 def test_stored_features_serve_the_same_tower_and_no_other(tiny_model, tmp_path):
     model = load_model(tiny_model, torch.float32)
     pictures = {"pixel_values": torch.randn(16, 1536), "image_grid_thw": torch.tensor([[1, 4, 4]])}

@@ -110,3 +110,14 @@ def test_positions_survive_rows_of_equal_length(lengths):
     for caller in (engine_workers, base):
         caller.maybe_fix_3d_position_ids(batch)
         assert [row.tolist() for row in batch["position_ids"].unbind()] == [row.tolist() for row in rows]
+
+
+def test_the_recipes_hooks():
+    from verl.utils.checkpoint.fsdp_checkpoint_manager import FSDPCheckpointManager
+    from verl.utils.dataset.rl_dataset import RLHFDataset
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+
+    assert parameters(RLHFDataset._build_messages) == ["self", "example", "key"]
+    assert parameters(FSDPEngine._build_lora_module) == ["self", "module"]
+    assert 'self.model_config.model_type == "language_model"' in inspect.getsource(FSDPEngine._build_module)
+    assert '".adapter_" in k' in inspect.getsource(FSDPCheckpointManager.save_checkpoint)

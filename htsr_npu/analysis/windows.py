@@ -9,15 +9,19 @@ import numpy as np
 from htsr_npu.analysis.fitting import Fitted
 from htsr_npu.data.explain import wordings
 from htsr_npu.errors import HtsrError
+from htsr_npu.evaluation.conversation import Manner
 from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.card import Card, PlotSettings
 from htsr_npu.task.claim import Claim, Level, parse_claim
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
+from htsr_npu.tools.toolbox import Subject
 
 MAX_WINDOWS = 5000
 USUAL_WINDOW = 2000
+
+_Job = tuple[tuple[int, int], list[dict[str, object]], Subject]
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,13 @@ def ask_windows(
     max_tokens: int,
     workers: int,
     advance: Callable[[int], None],
+    manner: Manner | None = None,
 ) -> list[Window]:
+    asking = manner or Manner()
     prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), level_for(fitted)
     recorded = [span for span in spans if not np.isnan(fitted.series.window(*span).values).all()]
 
-    def request(span: tuple[int, int]) -> tuple[tuple[int, int], list[dict[str, object]]]:
+    def request(span: tuple[int, int]) -> _Job:
         series = fitted.series.window(*span)
         plots = draw_all(series, card.plot or PlotSettings())
         messages = prompt.messages(
@@ -73,13 +79,14 @@ def ask_windows(
             language=language,
             plots=len(plots),
         )
-        return span, with_pictures(messages, plots)
+        subject = Subject(lambda: series, card.plot)
+        return span, with_pictures(asking.opening(messages, language, subject), plots), subject
 
-    def call(job: tuple[tuple[int, int], list[dict[str, object]]]) -> Window:
-        return service.chat(job[1], lambda reply: _read(job[0], reply, level), max_tokens=max_tokens, temperature=0)
+    def call(job: _Job) -> Window:
+        return _read(job[0], asking.converse(service, job[1], job[2], max_tokens=max_tokens, temperature=0), level)
 
     windows = {span: Window(*span, problem="there are no readings") for span in spans}
-    for (span, _), outcome in concurrently(call, map(request, recorded), workers):
+    for (span, *_), outcome in concurrently(call, map(request, recorded), workers):
         windows[span] = (
             Window(*span, problem=f"the call failed: {outcome}") if isinstance(outcome, CallFailed) else outcome
         )

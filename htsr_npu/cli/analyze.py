@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from htsr_npu.cli import manner as manners
 from htsr_npu.cli import reading
 from htsr_npu.cli import serving as options
 from htsr_npu.cli.data.making import Json, Language
@@ -47,6 +48,11 @@ def analyze(
     max_length: options.MaxLength = None,
     max_pixels: options.MaxPixels = 512 * 512,
     as_json: Json = False,
+    thinking_depth: manners.Depth = None,
+    tool: manners.Tools = None,
+    documents: manners.Documents = None,
+    retrieval_url: manners.RetrievalUrl = None,
+    turns: manners.Turns = None,
 ) -> None:
     """Diagnose an export. Exits 1 if any window's answer is unusable, and 0 for a fault as for normal running."""
     from htsr_npu.analysis.fitting import Fitting, fit
@@ -74,6 +80,7 @@ def analyze(
     export = reader.read_export(file, read_options)
     folder = None if options.is_remote() else weights_of(model, step)
     trained = Card.read(card or folder or Path(model))
+    manner = manners.Asked(thinking_depth, tool, documents, retrieval_url, turns).manner(trained)
     with reader.reading(file):
         fitted = fit(export, trained, fitting)
     spans = plan_windows(fitted, window)
@@ -94,6 +101,7 @@ def analyze(
                 max_tokens=max_tokens,
                 workers=candidate.workers,
                 advance=advance,
+                manner=manner,
             )
     shutil.rmtree(log.parent)
     diagnosis = diagnose(file, model, export, fitted, windows)

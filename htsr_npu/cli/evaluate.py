@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from htsr_npu.cli import manner as manners
 from htsr_npu.cli import serving as options
 from htsr_npu.cli.data.making import Json, Levels
 from htsr_npu.cli.progress import progress
@@ -54,6 +55,13 @@ def evaluate(
     max_length: options.MaxLength = None,
     max_pixels: options.MaxPixels = 512 * 512,
     as_json: Json = False,
+    thinking_depth: manners.Depth = None,
+    tool: manners.Tools = None,
+    documents: manners.Documents = None,
+    retrieval_url: manners.RetrievalUrl = None,
+    turns: manners.Turns = None,
+    max_tool_iters: Annotated[int | None, typer.Option(min=0, max=19, help="As --turns, less the last.")] = None,
+    output_name: Annotated[str | None, typer.Option(help="For one model: the name of its results' folder.")] = None,
 ) -> None:
     """Score models beside blind policies and a detector. JUDGE_BASE_URL or JUDGE_API_KEY adds HES."""
     from htsr_npu.cli.scoreboard import print_scoreboard
@@ -64,12 +72,18 @@ def evaluate(
     from htsr_npu.evaluation.results import ask_model, compare, conclude, stored_answers
     from htsr_npu.launcher.merging import weights_of
     from htsr_npu.launcher.serving import Serving
+    from htsr_npu.task.card import Card
 
     names = list(dict.fromkeys([*(models or []), *(more_models or [])]))
     if eval_only and not names:
         names = sorted(path.parent.name for path in results_dir.glob("*/predictions.jsonl"))
     if not names:
         raise UsageError("Name a model with --models: a folder, a run, or a name at VLM_BASE_URL.")
+    if output_name and len(names) > 1:
+        raise UsageError("--output-name is for one model.")
+    if max_tool_iters is not None:
+        tool, turns = tool or ["analyze_interval"], max_tool_iters + 1
+    asked = manners.Asked(thinking_depth, tool, documents, retrieval_url, turns)
     judging = judge_endpoints(rpm, os.environ)
     grader = Grader.connect(*judging, workers) if judging else None
     serving = Serving(
@@ -84,13 +98,14 @@ def evaluate(
     for name, model in folders.items():
         exam = _exam(questions, data_dir, model, plain) if questions.is_file() else None
         exam = exam and exam.narrowed([each.value for each in level or []], limit, seed)
-        folder = ResultsFolder.of(results_dir, name)
+        folder = ResultsFolder.of(results_dir, output_name or name)
         if eval_only or exam is None:
             answers = stored_answers(name, exam, folder, only_answered)
         else:
             # Thinking models refuse a temperature.
             usual = (2048, None if "thinking" in name.lower() else 0.3) if exam.is_benchmark else (512, 0)
-            sampling = Sampling(max_tokens or usual[0], usual[1] if temperature is None else temperature)
+            manner = asked.manner(Card.read(model) if model else Card())
+            sampling = Sampling(max_tokens or usual[0], usual[1] if temperature is None else temperature, manner)
             with options.candidate_for(name, model, serving, folder.path / "server.log", rpm, workers) as candidate:
                 candidate = replace(candidate, weights=candidate.weights or weights)
                 with_blank = not exam.is_benchmark if blank is None else blank

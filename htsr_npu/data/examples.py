@@ -10,6 +10,8 @@ from htsr_npu.data.splits import SPLITS
 from htsr_npu.errors import HtsrError
 from htsr_npu.task.claim import Truth, parse_truth
 
+TEXT_SOURCES = ("gsm8k", "length", "combined", "exact_match")
+
 
 @dataclass(frozen=True)
 class Example:
@@ -40,7 +42,10 @@ def splits_in(folder: Path) -> list[str]:
 
 def read_examples(folder: Path, split: str, *, pictures: bool = True) -> Iterator[Example]:
     path = folder / f"{split}.parquet"
-    for index, row in enumerate(read_rows(path, ["prompt", "reward_model"], ["extra_info", *["images"] * pictures])):
+    optional = ["data_source", "extra_info", *["images"] * pictures]
+    for index, row in enumerate(read_rows(path, ["prompt", "reward_model"], optional)):
+        if row.get("data_source") in TEXT_SOURCES:
+            raise HtsrError(f"{path} holds questions in text, and this is for questions about series.")
         try:
             truth = parse_truth(str((row["reward_model"] or {}).get("ground_truth")))
         except HtsrError as problem:

@@ -28,6 +28,8 @@ class Profile(BaseModel):
     warm_start_rate: float
     server: Literal["vllm", "transformers"] = "vllm"
     server_arguments: list[str] = []
+    transport_modules: list[str] = []
+    megatron_modules: list[str] = []
     memory_gib: int = 0
     ranks_share_device: bool = False
     fork_workers: bool = False

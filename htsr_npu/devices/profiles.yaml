@@ -5,6 +5,8 @@
 #   model, dtype    the default model, and the type that it computes in
 #   warm_start_rate the learning rate that suits that model
 #   server          what `serve` starts, vllm unless it says otherwise; server_arguments go to vLLM
+#   transport_modules, megatron_modules
+#                   what the recipes separate and megatron import
 #   fork_workers    Ray's workers are forks of one process, which has done their imports
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
 #   env             always set; tunable_env: set unless the user has; unset: removed
@@ -50,7 +52,7 @@ cpu:
     - trainer.device=cpu
     - actor_rollout_ref.actor.use_torch_compile=False
     # verl places ranks only on the GPU and NPU resources, and reserves three CPUs for each.
-    - ++ray_kwargs.ray_init.num_gpus=${trainer.n_gpus_per_node}
+    - ++ray_kwargs.ray_init.num_gpus=10
     - ray_kwargs.ray_init.num_cpus=32
     - ++ray_kwargs.ray_init.object_store_memory=1000000000
 
@@ -63,6 +65,8 @@ cuda:
   model: &qwen Qwen/Qwen3-VL-8B-Instruct
   dtype: bfloat16
   warm_start_rate: 1.0e-4
+  transport_modules: [cupy]
+  megatron_modules: [megatron, mbridge, transformer_engine]
   env:
     VERL_PLATFORM: nvidia
   tunable_env:
@@ -84,6 +88,7 @@ a2: &ascend
   model: *qwen
   dtype: bfloat16
   warm_start_rate: 1.0e-4
+  megatron_modules: [megatron, mbridge, mindspeed]
   server_arguments: [--mm-processor-cache-gb=0]
   source:
     - /usr/local/Ascend/ascend-toolkit/set_env.sh

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from htsr_npu.doctor import capacity, data, rollout, settings, sizes, software
+from htsr_npu.doctor import additions, capacity, data, recipes, rollout, settings, sizes, software
 from htsr_npu.doctor.situation import Situation
 from htsr_npu.finding import Finding
 
@@ -21,6 +21,11 @@ RUN_CHECKS = (
     settings.ignored,
     settings.training,
     settings.ascend,
+    additions.options,
+    recipes.model,
+    recipes.online_dpo,
+    recipes.separate,
+    recipes.megatron,
     rollout.engine,
     rollout.adapter,
     sizes.divisions,

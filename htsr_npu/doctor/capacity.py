@@ -17,14 +17,16 @@ SHARED_MEMORY = Path("/dev/shm")
 SMALLEST_SHARED_MEMORY = GIB
 
 
-def _trained(run: Situation, shape: Shape) -> int:
-    adapters = run.lora_rank * shape.layers * (11 * shape.width + 3 * shape.feed_forward)
+def _trained(run: Situation, shape: Shape, model: str = MODEL) -> int:
+    adapters = run.get(f"{model}.lora_rank", 0) * shape.layers * (11 * shape.width + 3 * shape.feed_forward)
     return adapters or shape.parameters
 
 
 def _state(run: Situation, shape: Shape) -> float:
-    """Over all ranks: float32 weights and, for those that are trained, a gradient and two moments."""
-    return 4 * shape.parameters + 12 * _trained(run, shape)
+    """Over all ranks: the weights and, for those that are trained, a gradient and two moments. A critic has its own."""
+    width = 2 if run.get(f"{ACTOR}.fsdp_config.model_dtype") in ("bf16", "bfloat16") else 4
+    models = [MODEL, "critic.model"] if run.has_critic else [MODEL]
+    return width * sum(shape.parameters + 3 * _trained(run, shape, model) for model in models)
 
 
 def _activations(run: Situation, shape: Shape, width: int) -> float:
@@ -34,7 +36,8 @@ def _activations(run: Situation, shape: Shape, width: int) -> float:
         tokens = run.get(f"{ACTOR}.ppo_max_token_len_per_gpu", tokens)
     layer = 10 * shape.width + 4 * shape.feed_forward
     checkpointed = run.get(f"{MODEL}.enable_gradient_checkpointing", True)
-    kept = shape.layers * shape.width + layer if checkpointed else shape.layers * layer
+    on_device = 1 if run.get(f"{MODEL}.enable_activation_offload") else shape.layers
+    kept = on_device * shape.width + layer if checkpointed else shape.layers * layer
     return tokens * (width * kept + 10 * shape.vocabulary)
 
 
@@ -74,7 +77,8 @@ def device_memory(run: Situation) -> Findings:
         share,
         f"Raise {ROLLOUT}.gpu_memory_utilization or tensor_model_parallel_size.",
     )
-    resident = 0 if run.get(f"{ACTOR}.fsdp_config.param_offload") else state
+    offloaded = any(run.get(f"{ACTOR}.{engine}.param_offload") for engine in ("fsdp_config", "megatron"))
+    resident = 0 if offloaded or run.is_separate else state
     yield _compare(
         "memory-sampling",
         "Sampling on a device",

@@ -17,8 +17,8 @@ from htsr_npu.errors import HtsrError
 from htsr_npu.patching.packages import Package
 from htsr_npu.verl_config import compose_config
 
-# Sections whose keys verl passes on without looking at them.
-PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue")
+# Sections whose keys verl passes on without looking at them, and our own.
+PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.htsr")
 
 
 @dataclass

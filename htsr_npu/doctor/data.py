@@ -105,6 +105,8 @@ def _longest_prompt(run: Situation, path: Path) -> tuple[int, int]:
             raise HtsrError(
                 f"{path}, row {index}: {text.count(IMAGE_PLACEHOLDER)} {IMAGE_PLACEHOLDER} for {len(images)} images."
             )
+        if images and run.shape and not run.shape.vision:
+            raise HtsrError(f"{path} has pictures, and the model reads only text.\nDrop RECIPE=text, or use a VLM.")
         try:
             sizes = [_size(image) for image in images]
         except (OSError, KeyError, TypeError, Image.DecompressionBombError) as problem:

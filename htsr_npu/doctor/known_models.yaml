@@ -22,3 +22,24 @@ HuggingFaceTB/SmolVLM-256M-Instruct:
     head_dim: 64
     vocab_size: 49280
   vision_config: {hidden_size: 768, patch_size: 16, image_size: 512}
+Qwen/Qwen3-8B:
+  model_type: qwen3
+  num_hidden_layers: 36
+  hidden_size: 4096
+  intermediate_size: 12288
+  num_attention_heads: 32
+  num_key_value_heads: 8
+  head_dim: 128
+  vocab_size: 151936
+Qwen/Qwen3-Next-80B-A3B-Instruct:
+  model_type: qwen3_next
+  num_hidden_layers: 48
+  full_attention_interval: 4
+  hidden_size: 2048
+  intermediate_size: 5120
+  num_experts: 512
+  moe_intermediate_size: 512
+  num_attention_heads: 16
+  num_key_value_heads: 2
+  head_dim: 256
+  vocab_size: 151936

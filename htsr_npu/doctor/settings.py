@@ -59,7 +59,7 @@ def ignored(run: Situation) -> Findings:
         yield warning(
             "multi-turn",
             "multi_turn.enable alone still gives one turn.",
-            f"Set {ROLLOUT}.agent.default_agent_loop=tool_agent",
+            f"Use RECIPE=tools, or for verl's own tools set {ROLLOUT}.agent.default_agent_loop=tool_agent",
         )
     engines = [f"actor_rollout_ref.{role}.fsdp_config.use_torch_compile" for role in ("actor", "ref")]
     wants_eager = run.profile.kind == "npu" or run.get(f"{ACTOR}.use_torch_compile") is False
@@ -81,7 +81,11 @@ def training(run: Situation) -> Findings:
             "truncation", "A prompt that is cut no longer matches its image features.", "Set data.truncation=error"
         )
     if run.profile.kind == "cpu" and run.get(f"{ACTOR}.strategy") != "fsdp2":
-        yield error("strategy", "On a CPU only FSDP2 runs.", f"Set {ACTOR}.strategy=fsdp2")
+        yield error(
+            "strategy",
+            "On a CPU only FSDP2 runs: Megatron and FSDP need an accelerator.",
+            f"Set {ACTOR}.strategy=fsdp2, and drop RECIPE=megatron.",
+        )
     attention = run.get(f"{MODEL}.override_config.attn_implementation", "flash_attention_2")
     if attention == "flash_attention_2" and run.profile.kind != "npu" and run.package("flash-attn") is None:
         yield error(

@@ -21,6 +21,9 @@ class Shape:
     vocabulary: int
     vision: dict[str, Any]
     tile_tokens: int
+    # Of all a layer's experts together.
+    expert_width: int = 0
+    recurrent: bool = False
 
     @classmethod
     def of(cls, model: str, folder: Path | None) -> "Shape | None":
@@ -44,6 +47,9 @@ class Shape:
                 tile_tokens=(vision["image_size"] // vision["patch_size"] // config["scale_factor"]) ** 2
                 if tiled
                 else 0,
+                expert_width=text.get("num_experts", 0) * text.get("moe_intermediate_size", 0),
+                recurrent="full_attention_interval" in text
+                or any(kind in ("linear_attention", "conv", "mamba") for kind in text.get("layer_types") or []),
             )
         except (KeyError, ValueError):
             return None
@@ -51,7 +57,10 @@ class Shape:
     @property
     def parameters(self) -> int:
         attention = 2 * self.width * self.head_size * (self.heads + self.kv_heads)
-        text = self.layers * (attention + 3 * self.width * self.feed_forward) + 2 * self.vocabulary * self.width
+        text = (
+            self.layers * (attention + 3 * self.width * (self.expert_width or self.feed_forward))
+            + 2 * self.vocabulary * self.width
+        )
         blocks = self.vision.get("depth") or self.vision.get("num_hidden_layers", 12)
         return text + 12 * blocks * self.vision.get("hidden_size", 0) ** 2
 

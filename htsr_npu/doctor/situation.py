@@ -27,6 +27,7 @@ class Situation:
     overrides: list[str]
     has_data: bool = True
     site: Site = field(default_factory=Site)
+    nodes: int = 1
 
     def get(self, key: str, default: Any = None) -> Any:
         value = OmegaConf.select(self.composition.config, key, throw_on_resolution_failure=False)
@@ -66,6 +67,27 @@ class Situation:
     @property
     def world(self) -> int:
         return self.ranks * self.get("trainer.nnodes", 1)
+
+    @property
+    def is_separate(self) -> bool:
+        return self.get("actor_rollout_ref.hybrid_engine") is False
+
+    @property
+    def rollout_world(self) -> int:
+        own = self.get(f"{ROLLOUT}.nnodes", 0) * self.get(f"{ROLLOUT}.n_gpus_per_node", 0)
+        return own if self.is_separate else self.world
+
+    @property
+    def has_critic(self) -> bool:
+        return self.get("critic.enable", self.get("algorithm.adv_estimator") == "gae")
+
+    @property
+    def uses_megatron(self) -> bool:
+        return self.get(f"{ACTOR}.strategy", self.get("model_engine")) == "megatron"
+
+    @property
+    def sequence_parallel(self) -> int:
+        return max(self.get(f"{ACTOR}.{part}ulysses_sequence_parallel_size", 1) for part in ("", "fsdp_config."))
 
     @property
     def uses_vllm(self) -> bool:

@@ -1,5 +1,7 @@
 """Batch, head and parallel sizes that must divide."""
 
+import math
+
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
 from htsr_npu.finding import Findings, error
 
@@ -8,22 +10,27 @@ def divisions(run: Situation) -> Findings:
     tensor = f"{ROLLOUT}.tensor_model_parallel_size"
     sequence = f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"
     batch, mini_batch, answers = "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", f"{ROLLOUT}.n"
-    sizes = {key: run.get(key, 1) for key in (tensor, sequence, batch, mini_batch, answers)}
+    kinds = ("tensor_model", "pipeline_model", "context") if run.uses_megatron else ()
+    megatron = [f"{ACTOR}.megatron.{kind}_parallel_size" for kind in kinds]
+    sizes = {key: run.get(key, 1) for key in (tensor, sequence, batch, mini_batch, answers, *megatron)}
     if wrong := [key for key, size in sizes.items() if type(size) is not int or size < 1]:
         yield error("sizes", f"{wrong[0]} is {sizes[wrong[0]]!r}.", "Give a whole number above 0.")
         return
-    sizes[sequence] = max(sizes[sequence], run.get(f"{ACTOR}.ulysses_sequence_parallel_size", 1))
-    replicas = max(1, run.world // sizes[sequence])
+    sizes[sequence] = run.sequence_parallel
+    model_ranks = math.prod(sizes[key] for key in megatron)
+    replicas = max(1, run.world // sizes[sequence] // model_ranks)
 
     # What is divided, its size, and the setting or quantity that has to divide it.
     rules = [
-        ("devices", run.world, tensor, sizes[tensor]),
+        ("devices", run.rollout_world, tensor, sizes[tensor]),
+        ("devices", run.world, "the product of Megatron's parallel sizes", model_ranks),
         ("devices", run.world, sequence, sizes[sequence]),
         (f"questions of {batch}", sizes[batch], mini_batch, sizes[mini_batch]),
         ("answers of a mini-batch", sizes[mini_batch] * sizes[answers], "the number of ranks", replicas),
     ]
     if run.shape:
-        rules += [("attention heads", run.shape.heads, key, sizes[key]) for key in (tensor, sequence)]
+        rules += [("attention heads", run.shape.heads, key, sizes[key]) for key in (tensor, sequence, *megatron[:1])]
+        rules += [("layers", run.shape.layers, key, sizes[key]) for key in megatron[1:2]]
     if not run.get(f"{ACTOR}.use_dynamic_bsz"):
         micro_batches = {
             f"{ACTOR}.ppo_micro_batch_size_per_gpu": mini_batch,

@@ -155,9 +155,10 @@ def _needs(run: Situation, need: str | None) -> bool:
             trl = run.package("trl")
             return trl is not None and not any(trl.folder.rglob("modeling_value_head.py"))
         case "separate-rollout":
-            return run.get("actor_rollout_ref.hybrid_engine") is False
+            return run.is_separate
         case "critic-without-flash-attention":
-            critic = run.get("critic.enable", run.get("algorithm.adv_estimator") == "gae")
+            # On FSDP2, the critic is our own.
+            critic = run.has_critic and run.get("critic.strategy") != "fsdp2"
             return critic and not on_npu and run.package("flash-attn") is None
     return need == "any"
 

@@ -2,18 +2,24 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from htsr_npu.evaluation.cache import Cache, key_of
-from htsr_npu.evaluation.cases import Case, Exam
+from htsr_npu.evaluation.cases import Exam
+from htsr_npu.evaluation.conversation import Manner
 from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
+from htsr_npu.series.series import Series
+from htsr_npu.tools.toolbox import Subject
 
 PROBES = 3
+
+_Job = tuple[Service, str, list[dict[str, Any]], Subject]
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,11 @@ class Sampling:
 
     max_tokens: int
     temperature: float | None
+    manner: Manner = field(default_factory=Manner)
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {"max_tokens": self.max_tokens} | ({} if self.temperature is None else {"temperature": self.temperature})
 
 
 @dataclass(frozen=True)
@@ -91,25 +98,32 @@ def ask_all(
     advance: Callable[[int], None],
     blank: bool = False,
 ) -> list[Reply | CallFailed]:
-    """A reply for each case. With `blank`, every picture is white."""
+    """A reply for each case. With `blank`, every picture is white, and tools find no readings."""
     keys: list[str] = []
     failures: dict[str, CallFailed] = {}
 
-    def unanswered() -> Iterator[tuple[Service, str, list[dict[str, Any]]]]:
+    manner, tools = sampling.manner, sampling.manner.fingerprint()
+
+    def unanswered() -> Iterator[_Job]:
         sent: set[str] = set()
         for case, pictures in zip(exam.cases, exam.pictures(exam.cases), strict=True):
-            messages = _messages(case, pictures, blank)
-            keys.append(key := key_of(weights, messages, sampling.settings))
+            readings = _emptied(case.readings) if blank and case.readings else case.readings
+            subject = Subject(readings, exam.plot)
+            opening = manner.opening(case.example.messages, case.example.about.get("language"), subject)
+            messages = with_pictures(opening, list(map(_white_like, pictures)) if blank else pictures)
+            # With tools, two series that look alike may still get different answers.
+            behind = [*tools, not blank and case.example.series_id] if tools else []
+            keys.append(key := key_of(weights, messages, sampling.settings, *behind))
             if key in cache.entries or key in sent:
                 advance(len(exam.cases))
             else:
                 sent.add(key)
-                yield candidate.connect(), key, messages
+                yield candidate.connect(), key, messages, subject
 
-    def call(job: tuple[Service, str, list[dict[str, Any]]]) -> Reply:
-        return job[0].chat(job[2], lambda reply: reply, **sampling.settings)
+    def call(job: _Job) -> Reply:
+        return manner.converse(job[0], job[2], job[3], **sampling.settings)
 
-    for (_, key, _), outcome in concurrently(call, unanswered(), candidate.workers):
+    for (_, key, *_), outcome in concurrently(call, unanswered(), candidate.workers):
         if isinstance(outcome, CallFailed):
             failures[key] = outcome
         else:
@@ -118,10 +132,16 @@ def ask_all(
     return [failures.get(key) or Reply(**cache.entries[key]) for key in keys]
 
 
-def _messages(case: Case, pictures: list[bytes], blank: bool) -> list[dict[str, Any]]:
-    return with_pictures(
-        case.example.messages, [_white(Image.open(io.BytesIO(each)).size) for each in pictures] if blank else pictures
-    )
+def _emptied(readings: Callable[[], Series]) -> Callable[[], Series]:
+    def read() -> Series:
+        series = readings()
+        return replace(series, values=np.full_like(series.values, np.nan))
+
+    return read
+
+
+def _white_like(picture: bytes) -> bytes:
+    return _white(Image.open(io.BytesIO(picture)).size)
 
 
 @lru_cache(8)

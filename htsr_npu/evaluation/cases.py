@@ -15,6 +15,7 @@ from htsr_npu.data.sources.longts import Record, picture_path, readings_path, re
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
+from htsr_npu.task.card import Card, PlotSettings
 from htsr_npu.task.catalogue import worst
 from htsr_npu.task.claim import Level, Truth, parse_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER, Prompt
@@ -57,6 +58,7 @@ class Exam:
     pictures: Callable[[Sequence[Case]], Iterator[list[bytes]]]
     is_benchmark: bool
     source: Path
+    plot: PlotSettings | None = None
 
     def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "Exam":
         """A sample at random, since a file's first rows may all be alike."""
@@ -81,7 +83,7 @@ def dataset_exam(folder: Path, split: str) -> Exam:
     has_training = split != "train" and (folder / "train.parquet").is_file()
     training = list(read_examples(folder, "train", pictures=False)) if has_training else []
     cases = [case(example) for example in read_examples(folder, split, pictures=False)]
-    return Exam(cases, training, pictures, False, folder / f"{split}.parquet")
+    return Exam(cases, training, pictures, False, folder / f"{split}.parquet", Card.read(folder).plot)
 
 
 def benchmark_exam(index: Path, data: Path, prompt: Prompt | None) -> Exam:

@@ -68,6 +68,7 @@ def ask_model(
             case.row
             | {"prediction": reply.text, "model": model, "cut_off": reply.cut_off}
             | ({"thinking": reply.thinking} if reply.thinking else {})
+            | ({"turns": reply.turns} if reply.turns else {})
             for case, reply in zip(exam.cases, replies, strict=True)
             if isinstance(reply, Reply)
         ]

@@ -1,7 +1,6 @@
 """Calls to one OpenAI-compatible service, within its rate, with a bounded number of retries."""
 
 import base64
-import ipaddress
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 import openai
 
 from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.network import is_loopback
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
 NO_KEY = "EMPTY"
@@ -54,11 +54,12 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Reply:
-    """`text` is without the reasoning."""
+    """`text` is without the reasoning. `turns` are the calls and tool responses that led to it."""
 
     text: str
     thinking: str = ""
     cut_off: bool = False
+    turns: list[str] = field(default_factory=list)
 
 
 class Service:
@@ -67,8 +68,7 @@ class Service:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise UsageError(f"The address of {endpoint.model} must look like http://127.0.0.1:8000/v1.")
         self.endpoint = endpoint
-        # A proxy that is meant for the internet must not get the calls to this machine.
-        transport = openai.DefaultHttpxClient(trust_env=not _is_loopback(parts.hostname), follow_redirects=False)
+        transport = openai.DefaultHttpxClient(trust_env=not is_loopback(parts.hostname), follow_redirects=False)
         self._client = openai.OpenAI(
             base_url=endpoint.url, api_key=endpoint.key, max_retries=0, timeout=TIMEOUT_SECONDS, http_client=transport
         )
@@ -193,9 +193,3 @@ def concurrently(
                 yield running.pop(future), error if isinstance(error, CallFailed) else future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -18,17 +19,19 @@ from htsr_npu.doctor import Finding, Situation, examine
 from htsr_npu.errors import UsageError
 from htsr_npu.launcher import preflight
 from htsr_npu.launcher.environment import process_environment, run_variables
-from htsr_npu.launcher.overrides import join, text, under
+from htsr_npu.launcher.overrides import absolute_paths, join, text, under
 from htsr_npu.launcher.progress import GrpoProgress, say
 from htsr_npu.launcher.record import describe_file, installed_versions, open_run
 from htsr_npu.launcher.supervise import supervise
 from htsr_npu.models.hub import local_folder, model_folder
 from htsr_npu.runs.folder import Device, RunFolder, RunRecord
 from htsr_npu.task.card import Card
+from htsr_npu.task.options import Options
 from htsr_npu.verl_config import compose_config
 
 # Stands in for DATA_DIR in a dry run.
 NO_DATA = Path("/DATA_DIR")
+MEGATRON = "model_engine=megatron"
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Launch:
         data = self.data or NO_DATA
         # Workers that Ray starts on other nodes inherit nothing from this process.
         forwarded = {name: text(value) for name, value in variables.items()}
-        return join(
+        ours = join(
             under("actor_rollout_ref.model", self.profile.model_settings),
             under("actor_rollout_ref.actor.fsdp_config", self.profile.engine_settings),
             under("actor_rollout_ref.ref.fsdp_config", self.profile.engine_settings),
@@ -73,8 +76,11 @@ class Launch:
             ["++ray_kwargs.ray_init.include_dashboard=False"] if self.nodes == 1 else [],
             under("ray_kwargs.ray_init.runtime_env.env_vars", forwarded),
             self.settings,
-            self.trailing,
         )
+        if MEGATRON in (*ours, *self.trailing):
+            # Its config has no such keys.
+            ours = [each for each in ours if not re.match(r"[^=]*\.(fsdp_config\.|fsdp\.|strategy=)", each)]
+        return join(ours, self.trailing)
 
     @property
     def has_data(self) -> bool:
@@ -84,7 +90,7 @@ class Launch:
         renumbered = probe(self.profile.kind, os.environ).renumbered
         overrides = self.overrides(run_variables(self.profile, self.run, self.nodes, self.ranks, renumbered))
         waived = [*waived, *os.environ.get("HTSR_WAIVE", "").replace(",", " ").split()]
-        return examine(Situation(self.profile, overrides, self.has_data), waived, environment_only)
+        return examine(Situation(self.profile, overrides, self.has_data, nodes=self.nodes), waived, environment_only)
 
 
 def dry_run(launch: Launch) -> None:
@@ -110,7 +116,8 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
     # Trailing overrides may change the model, the data or the ranks, so read them from the composed config.
     config = compose_config("ppo_trainer", launch.overrides({}))
     ranks, model = config.trainer.n_gpus_per_node, config.actor_rollout_ref.model.path
-    variables = run_variables(profile, run, config.trainer.nnodes, ranks, hardware.renumbered)
+    nodes = max(launch.nodes, config.trainer.nnodes)
+    variables = run_variables(profile, run, nodes, ranks, hardware.renumbered)
     env = process_environment(profile, variables)
     if (folder := local_folder(model)) is None:
         folder = model_folder(model)
@@ -123,7 +130,9 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
 
     steps, epochs = _duration(config, rows)
     settled = [f"actor_rollout_ref.model.path={text(folder)}", f"trainer.total_epochs={epochs}"]
-    overrides = join(launch.overrides(variables), settled)
+    if reward_model := config.reward.reward_model.model_path:
+        settled.append(f"reward.reward_model.model_path={text(model_folder(reward_model))}")
+    overrides = join(launch.overrides(variables), settled, absolute_paths(Options.of(config)))
     record = RunRecord(
         script=launch.script,
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -140,7 +149,7 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
     open_run(run, record, compose_config("ppo_trainer", overrides), overrides, Card.read(data))
 
     # vLLM reads its environment as it is imported, and Ray gives each of its servers another.
-    forks = profile.fork_workers and config.trainer.nnodes == 1 and config.actor_rollout_ref.rollout.name != "vllm"
+    forks = profile.fork_workers and nodes == 1 and config.actor_rollout_ref.rollout.name != "vllm"
     command = [sys.executable, "-m", "htsr_npu.verl_ext.forked_main" if forks else "verl.trainer.main_ppo", *overrides]
     if quiet:
         supervise(command, env, run, lambda *_: None, seconds)

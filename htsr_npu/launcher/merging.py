@@ -1,5 +1,6 @@
 """A model folder from a run."""
 
+import os
 from pathlib import Path
 
 from htsr_npu.launcher.preflight import check_packages
@@ -9,6 +10,8 @@ from htsr_npu.runs.folder import RunFolder
 from htsr_npu.staging import require_unused
 from htsr_npu.task.card import Card
 
+TRUST_REMOTE_CODE = "TRUST_REMOTE_CODE"
+
 
 def merge_run(run: Path, out: Path, step: str = "last", dtype: str | None = None, base: str | None = None) -> None:
     folder = RunFolder(run)
@@ -16,11 +19,13 @@ def merge_run(run: Path, out: Path, step: str = "last", dtype: str | None = None
     require_unused(out)
     check_packages("torch", "transformers")
     base_folder = model_folder(base or (record.model_path if Path(record.model_path).is_dir() else record.model))
+    # Not from the run's config: a folder from elsewhere must not switch this on.
+    remote_code = os.environ.get(TRUST_REMOTE_CODE) == "1"
     say(f"Folding {shards} into {base_folder}")
 
     from htsr_npu.models.merge import merge_checkpoint
 
-    merge_checkpoint(base_folder, shards, out, Card.read(run), dtype or record.dtype)
+    merge_checkpoint(base_folder, shards, out, Card.read(run), dtype or record.dtype, remote_code)
 
 
 def weights_of(model: str, step: str = "last") -> Path:

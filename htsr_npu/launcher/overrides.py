@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from htsr_npu.errors import UsageError
+from htsr_npu.task.options import SECTION, Options
 
 _OVERRIDE = re.compile(r"(~|\+{0,2})([\w.@/-]+)(=.*)?", re.DOTALL)
 
@@ -25,6 +26,14 @@ def under(prefix: str, settings: Mapping[str, Any]) -> list[str]:
     return [f"++{prefix}.{key}={value}" for key, value in settings.items()]
 
 
+def absolute_paths(options: Options) -> list[str]:
+    """A worker on another node starts in another folder."""
+    paths = {f"rewards.{name}.path": text(each.path) for name, each in options.rewards.items()}
+    paths |= {"documents": text(options.documents)} if options.documents else {}
+    paths |= {"tool_files": f"[{','.join(map(text, options.tool_files))}]"} if options.tool_files else {}
+    return under(SECTION, paths)
+
+
 def join(*layers: Iterable[str]) -> list[str]:
     """One override a key: the last. Hydra rejects a repeated `+key`, and a bare key that an earlier layer added."""
     joined: dict[str, str] = {}
@@ -36,7 +45,8 @@ def join(*layers: Iterable[str]) -> list[str]:
         earlier = joined.pop(key, "")
         if sign == "~" and earlier.startswith("+"):
             continue
-        if sign != "~" and (earlier.startswith("+") or (earlier and sign)):
+        # Our own section is in none of verl's files.
+        if sign != "~" and (earlier.startswith("+") or (earlier and sign) or key.startswith(f"{SECTION}.")):
             sign = "++"
         joined[key] = sign + key + value
     return list(joined.values())

@@ -4,6 +4,7 @@ import platform
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -11,6 +12,7 @@ from htsr_npu.data.files import count_rows, fingerprint
 from htsr_npu.runs.folder import DataFile, RunFolder, RunRecord
 from htsr_npu.staging import replace_text
 from htsr_npu.task.card import Card
+from htsr_npu.task.options import Options
 
 PACKAGES = ("htsr-npu", "verl", "torch", "torch-npu", "transformers", "peft", "ray", "vllm", "vllm-ascend")
 
@@ -32,5 +34,11 @@ def open_run(run: RunFolder, record: RunRecord, config: DictConfig, overrides: l
     replace_text(run.path / "config.yaml", OmegaConf.to_yaml(config, resolve=True))
     replace_text(run.path / "overrides.txt", "".join(f"{override}\n" for override in overrides))
     budget = {key: OmegaConf.select(config, f"data.mm_processor_kwargs.{key}") for key in ("min_pixels", "max_pixels")}
-    card.model_copy(update=budget).write(run.path)
+    options = Options.of(config)
+    manner: dict[str, Any] = {"thinking_depth": options.thinking_depth}
+    if options.uses_tools:
+        from htsr_npu.tools.toolbox import toolbox_for
+
+        manner |= {"tools": [tool.name for tool in toolbox_for(options).tools], "turns": options.turns}
+    card.model_copy(update=budget | manner).write(run.path)
     run.write_record(record)

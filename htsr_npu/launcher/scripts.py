@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from htsr_npu.resources import script_path
 from htsr_npu.runs.folder import RunFolder
 
 
-def launch_of(script: str, profile: str, settings: list[str], ranks: str, trailing: list[str]) -> Launch:
+def launch_of(
+    script: str, profile: str, settings: list[str], ranks: str, trailing: list[str], env: Mapping[str, str] = os.environ
+) -> Launch:
     """Add what the user's environment says to a script's settings."""
-    device, env = load_profile(profile), os.environ
+    device = load_profile(profile)
     run = env.get("RUN_DIR") or f"runs/{script}-{datetime.now():%Y%m%d-%H%M%S}"
     return Launch(
         script,
@@ -37,8 +40,8 @@ def read_script(name: str, trailing: list[str], recipes: bool = True) -> Launch:
     done = subprocess.run(["bash", path], env=env, capture_output=True, text=True, timeout=60)
     if done.returncode:
         raise UsageError(done.stderr.strip().removeprefix("error: "))
-    profile, ranks, *settings = done.stdout.split("\0")[:-1]
-    return launch_of(path.stem, profile, settings, ranks, trailing)
+    profile, ranks, model, nodes, *settings = done.stdout.split("\0")[:-1]
+    return launch_of(path.stem, profile, settings, ranks, trailing, env | {"MODEL_PATH": model, "NNODES": nodes})
 
 
 def _count(name: str, value: str) -> int:

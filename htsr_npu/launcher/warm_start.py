@@ -24,6 +24,7 @@ ANSWERS_PER_RANK = 4
 SETTINGS = [
     "data.custom_cls.path=pkg://htsr_npu.verl_ext.worked_answers",
     "data.custom_cls.name=WorkedAnswers",
+    "++data.htsr='${oc.select:htsr,null}'",
     "++data.max_prompt_length=4096",
     "++data.filter_overlong_prompts=False",
     "++data.mm_processor_kwargs.min_pixels=4096",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from htsr_npu.errors import HtsrError
 
@@ -16,8 +17,8 @@ def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) 
         if ".lora_A." in key:
             up = adapter[key.replace(".lora_A.", ".lora_B.")]
             name = key.removeprefix("base_model.model.").partition(".lora_A.")[0]
-            weight = model.get_submodule(name).weight
-            yield (
-                weight,
-                up.to(weight.device, torch.float32) @ down.to(weight.device, torch.float32) * (alpha / len(down)),
-            )
+            layer = model.get_submodule(name)
+            up, down = (each.to(layer.weight.device, torch.float32) for each in (up, down))
+            update = up @ down * (alpha / len(down))
+            # GPT-2 keeps its weights the other way round.
+            yield layer.weight, update.T if isinstance(layer, Conv1D) else update

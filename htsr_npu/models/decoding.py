@@ -37,7 +37,7 @@ class RoomyLayer(DynamicLayer):
         self._write(self.get_seq_length(), key_states, value_states)
         return self.keys, self.values
 
-    def batch_select_indices(self, indices: torch.Tensor) -> None:
+    def reorder_cache(self, indices: torch.Tensor) -> None:
         length = self.get_seq_length()
         self._rooms = [room.index_select(0, indices) for room in self._rooms]
         self.keys, self.values = (room[:, :, :length] for room in self._rooms)
@@ -66,10 +66,9 @@ AttentionMaskInterface.register(NAME, sdpa_mask)
 
 @contextmanager
 def one_token_attention(model: Any) -> Iterator[None]:
-    decoder = model.get_decoder()
-    before = decoder.config._attn_implementation
-    decoder.config._attn_implementation = NAME if decoder._supports_attention_backend else before
+    config = model.get_decoder().config
+    before, config._attn_implementation = config._attn_implementation, NAME
     try:
         yield
     finally:
-        decoder.config._attn_implementation = before
+        config._attn_implementation = before

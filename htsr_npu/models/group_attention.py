@@ -109,11 +109,16 @@ def group_attention(model: Any) -> Iterator[None]:
         config._attn_implementation = before
 
 
+def is_recurrent(model: Any) -> bool:
+    kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or [])
+    return model._is_stateful or bool(kinds - {"full_attention", "sliding_attention"})
+
+
 def obstacle(model: Any) -> str | None:
     """Why this model's prompts cannot be shared, if that can be told without running it."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or [])
-    if model._is_stateful or kinds - {"full_attention", "sliding_attention"}:
+    if is_recurrent(model):
         return "the model has recurrent or chunked layers"
     if "sliding_attention" in kinds or (not kinds and getattr(config, "sliding_window", None)):
         return "the model has sliding-window attention"

@@ -8,14 +8,16 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
 
-def load_model(folder: Path | str, dtype: torch.dtype) -> Any:
-    config = AutoConfig.from_pretrained(folder)
+def load_model(folder: Path | str, dtype: torch.dtype, remote_code: bool = False) -> Any:
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
     auto = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
-    return auto.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").eval()
+    return auto.from_pretrained(folder, dtype=dtype, trust_remote_code=remote_code).eval()
 
 
-def save_processor(base: Path, folder: Path, max_pixels: int | None, min_pixels: int | None = None) -> None:
-    processor = AutoProcessor.from_pretrained(base)
+def save_processor(
+    base: Path, folder: Path, max_pixels: int | None, min_pixels: int | None = None, remote_code: bool = False
+) -> None:
+    processor = AutoProcessor.from_pretrained(base, trust_remote_code=remote_code)
     if max_pixels and hasattr(processor, "image_processor"):
         settings = pixel_budget_settings(processor.image_processor, max_pixels, min_pixels)
         processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)

@@ -1,4 +1,4 @@
-"""Write a whole model from a base model and a checkpoint's adapter, on the CPU."""
+"""Write a whole model from a base model and a checkpoint, on the CPU."""
 
 import json
 import logging
@@ -16,33 +16,52 @@ from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card
 
 
-def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str) -> None:
+def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str, remote_code: bool = False) -> None:
     """`shards` is the folder that holds verl's `model_world_size_*` files."""
+    states = _load_shards(shards)
+    adapter = _adapter(states)
     meta = shards / "lora_train_meta.json"
     alpha = json.loads(meta.read_bytes())["lora_alpha"] if meta.is_file() else 0
-    if not alpha:
+    if adapter and not alpha:
         raise HtsrError(f"{meta} is missing or gives no lora_alpha. Only a whole LoRA checkpoint can be merged.")
-    adapter = read_adapter(shards)
     with staged_folder(out) as folder, torch.no_grad():
-        model = load_model(base, getattr(torch, dtype))
-        for weight, update in lora_updates(model, adapter, alpha):
-            weight.copy_(weight.float() + update)
+        model = load_model(base, getattr(torch, dtype), remote_code)
+        if adapter:
+            for weight, update in lora_updates(model, adapter, alpha):
+                weight.copy_(weight.float() + update)
+        else:
+            _load_all_weights(model, states)
         model.save_pretrained(folder, max_shard_size="5GB")
-        save_processor(base, folder, card.max_pixels, card.min_pixels)
+        save_processor(base, folder, card.max_pixels, card.min_pixels, remote_code)
         card.write(folder)
 
 
 def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
     """The LoRA tensors of an FSDP2 checkpoint, joined across ranks."""
+    if not (adapter := _adapter(_load_shards(shards))):
+        raise HtsrError(f"{shards} holds no LoRA weights.")
+    return adapter
+
+
+def _adapter(states: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    return {name: _join([state[name] for state in states]) for name in states[0] if ".lora_" in name}
+
+
+def _load_all_weights(model: Any, states: list[dict[str, Any]]) -> None:
+    """One at a time, so that memory holds the model only once."""
+    weights = model.state_dict()
+    if differing := weights.keys() ^ states[0].keys():
+        raise HtsrError(f"The checkpoint is of another model than its base: only one has {min(differing)}.")
+    for name, weight in weights.items():
+        weight.copy_(_join([state[name] for state in states]))
+
+
+def _load_shards(shards: Path) -> list[dict[str, Any]]:
     first = next(shards.glob("model_world_size_*_rank_0.pt"), None)
     if first is None:
         raise HtsrError(f"{shards} holds no weights. Choose another --step.")
     ranks = int(first.name.split("_")[3])
-    states = [_load_shard(shards / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
-    adapter = {name: _join([state[name] for state in states]) for name in states[0] if ".lora_" in name}
-    if not adapter:
-        raise HtsrError(f"{first} holds no LoRA weights. Only a LoRA checkpoint can be merged.")
-    return adapter
+    return [_load_shard(shards / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
 
 
 def _load_shard(path: Path) -> dict[str, Any]:

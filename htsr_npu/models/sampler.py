@@ -1,5 +1,6 @@
 """Sample answers with transformers: one prefill a prompt, then all answers decoded as one batch."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
+from htsr_npu.models import group_attention
 from htsr_npu.models.decoding import RoomyLayer, one_token_attention
 from htsr_npu.models.tower import TOWERS, Pictures, TowerCache
 
@@ -18,12 +20,13 @@ from htsr_npu.models.tower import TOWERS, Pictures, TowerCache
 class Prefix:
     """A prompt after its prefill. Multimodal positions make `next_position` differ from its length."""
 
-    layers: list[tuple[torch.Tensor, torch.Tensor]]
+    cache: Any
+    length: int
     logits: torch.Tensor
     next_position: int
 
     def __len__(self) -> int:
-        return self.layers[0][0].shape[2]
+        return self.length
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Sampler:
         self.model = model
         self.stop_tokens, self.banned_tokens = set(stop_tokens), list(banned_tokens)
         self.tower = TowerCache(model) if model.config.model_type in TOWERS else None
+        self._plain = group_attention.obstacle(model) is None
 
     @torch.inference_mode()
     def prefill(self, prompt: Sequence[int], pictures: Pictures) -> Prefix:
@@ -61,33 +65,40 @@ class Sampler:
             )
         with self.tower.serving([pictures], [self.tower.key(pictures)]) if self.tower and pictures else nullcontext():
             output = self.model(input_ids=ids, position_ids=positions, use_cache=True, logits_to_keep=1, **inputs)
-        layers = [(layer.keys, layer.values) for layer in output.past_key_values.layers]
-        return Prefix(layers, output.logits[0, -1], int(positions.max()) + 1)
+        return Prefix(output.past_key_values, len(prompt), output.logits[0, -1], int(positions.max()) + 1)
 
     @torch.inference_mode()
     def decode(self, answers: Sequence[Answer]) -> None:
         """Fill in each answer's tokens and their log-probabilities. Answers share a row until they differ."""
-        device = self.model.device
         prefixes = list({id(answer.prefix): answer.prefix for answer in answers}.values())
+        if self._plain:
+            with one_token_attention(self.model):
+                self._decode(answers, prefixes, *_stack(prefixes))
+            return
+        # A window or a recurrent state cannot be padded to another prompt's length.
+        for prefix in prefixes:
+            mask = torch.ones(1, len(prefix), dtype=torch.long, device=self.model.device)
+            self._decode(answers, [prefix], copy.deepcopy(prefix.cache), mask)
+
+    def _decode(self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Any, mask: torch.Tensor) -> None:
+        device = self.model.device
         draws = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
         rows = [[draw for draw in draws if draw[0].prefix is prefix] for prefix in prefixes]
-        cache, mask = _stack(prefixes)
         logits = torch.stack([prefix.logits for prefix in prefixes])
         while branches := self._branch(rows, logits.float().cpu()):
             if (parents := [row for row, _ in branches]) != list(range(len(rows))):
-                cache.batch_select_indices(torch.tensor(parents, device=device))
+                cache.reorder_cache(torch.tensor(parents, device=device))
                 mask = mask[parents]
             rows, mask = list(branches.values()), pad(mask, (0, 1), value=1)
             leaders = [row[0][0] for row in rows]
             positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer in leaders]
-            with one_token_attention(self.model):
-                logits = self.model(
-                    input_ids=torch.tensor([answer.tokens[-1:] for answer in leaders], device=device),
-                    attention_mask=mask,
-                    position_ids=torch.tensor(positions, device=device),
-                    past_key_values=cache,
-                    use_cache=True,
-                ).logits[:, -1]
+            logits = self.model(
+                input_ids=torch.tensor([answer.tokens[-1:] for answer in leaders], device=device),
+                attention_mask=mask,
+                position_ids=torch.tensor(positions, device=device),
+                past_key_values=cache,
+                use_cache=True,
+            ).logits[:, -1]
 
     def _branch(self, rows: Sequence[list[Draw]], logits: torch.Tensor) -> dict[tuple[int, int], list[Draw]]:
         """Give each answer a token. Those that go on, by their row and that token."""
@@ -124,10 +135,10 @@ def _stack(prefixes: Sequence[Prefix]) -> tuple[Any, torch.Tensor]:
     """One cache with a row for each prefix, padded on the left, and its attention mask."""
     width = max(map(len, prefixes))
     layers = []
-    for index in range(len(prefixes[0].layers)):
+    for parts in zip(*(prefix.cache.layers for prefix in prefixes), strict=True):
         keys, values = (
-            torch.cat([pad(prefix.layers[index][side], (0, 0, width - len(prefix), 0)) for prefix in prefixes])
-            for side in (0, 1)
+            torch.cat([pad(getattr(part, side), (0, 0, width - part.get_seq_length(), 0)) for part in parts])
+            for side in ("keys", "values")
         )
         layers.append(RoomyLayer(keys, values))
     mask = [[0] * (width - len(prefix)) + [1] * len(prefix) for prefix in prefixes]

@@ -1,5 +1,6 @@
 """A random model of the Qwen3-VL architecture, with a tokenizer and a processor, small enough to train in seconds."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +36,20 @@ CHAT_TEMPLATE = (
 CLAIMS = [f'<answer>{{"verdict": "{verdict}"}}{" " * n}</answer>' for verdict in ("normal", "fault") for n in range(12)]
 
 
-def tiny_tokenizer() -> Any:
+def tiny_tokenizer(more_tokens: Sequence[str] = ()) -> Any:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(SPECIAL)
-    backend.add_tokens(CLAIMS)
+    backend.add_tokens([*CLAIMS, *more_tokens])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>", pad_token="<|endoftext|>")
     tokenizer.chat_template = CHAT_TEMPLATE
     return tokenizer
 
 
-def build_tiny_model(folder: Path, head_size: int = 32) -> None:
-    tokenizer = tiny_tokenizer()
+def build_tiny_model(folder: Path, head_size: int = 32, more_tokens: Sequence[str] = ()) -> None:
+    tokenizer = tiny_tokenizer(more_tokens)
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3VLConfig(
         text_config={

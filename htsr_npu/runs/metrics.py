@@ -15,6 +15,7 @@ SHARED = "actor/prompts_shared"
 CHECK_LOG_PROBS, CHECK_GRADIENT = "actor/check_log_probs", "actor/check_gradient"
 PLOTS_ENCODED = "actor/plots_encoded"
 PLOTS_FROM_ROLLOUT = "actor/plots_from_rollout"
+DPO_LOSS, DPO_ACCURACY, DPO_PAIRS = "dpo/loss", "dpo/accuracy", "dpo/pairs"
 # Not a metric: how the log says why prompts are not shared.
 NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -30,13 +31,15 @@ NAME_HEIGHT = 15
 SMALLEST_LANE = 48
 COLOURS = ("#1f5fa8", "#c2410c", "#334155", "#7e22ce")
 BAND_COLOUR, PAUSE_COLOUR = "#d5f0d5", "#a8a8a8"
+# A style is global, and tools draw in threads.
+_DRAWING = threading.Lock()
 
 
-def draw_all(series: Series, settings: PlotSettings) -> list[bytes]:
-    """As many PNGs as it takes to give every channel a readable lane."""
+def draw_all(series: Series, settings: PlotSettings, first_step: int = 0) -> list[bytes]:
+    """As many PNGs as it takes to give every channel a readable lane. The axis counts from `first_step`."""
     count = len(series.channels)
     pictures = np.array_split(np.arange(count), math.ceil(count / lanes_in(settings)))
-    return [_draw(series, [series.channels[index] for index in picture], settings) for picture in pictures]
+    return [_draw(series, [series.channels[index] for index in picture], settings, first_step) for picture in pictures]
 
 
 def draw(series: Series, settings: PlotSettings) -> bytes:
@@ -67,22 +70,29 @@ def rounded(value: float, spread: float) -> str:
     return f"{round(value, decimals) + 0.0:.{decimals}f}"
 
 
-def _draw(series: Series, channels: list[str], settings: PlotSettings) -> bytes:
+def _draw(series: Series, channels: list[str], settings: PlotSettings, first_step: int = 0) -> bytes:
     width, height = settings.width, settings.height - BOTTOM
     lane = height / len(channels)
     # A user's matplotlibrc must not change what the model sees.
-    with style.context(["default", {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}]):
+    with (
+        _DRAWING,
+        style.context(["default", {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}]),
+    ):
         figure = Figure(figsize=((width + 0.01) / DPI, (settings.height + 0.01) / DPI), dpi=DPI)
         canvas = FigureCanvasAgg(figure)
         axes = figure.add_axes(
             (LEFT / width, BOTTOM / settings.height, 1 - (LEFT + RIGHT) / width, height / settings.height)
         )
         axes.set(xlim=(0, len(series)), ylim=(0, height), yticks=[], axisbelow=True)
-        tick_room = 20 + 8 * len(str(len(series)))
+        tick_room = 20 + 8 * len(str(first_step + len(series)))
         axes.xaxis.set_major_locator(
             MaxNLocator(max(1, (width - LEFT - RIGHT) // tick_room + 1), steps=[1, 2, 5, 10], integer=True)
         )
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)
+        if first_step:
+            ticks = axes.xaxis.get_major_locator().tick_values(first_step, first_step + len(series))
+            shown = [int(tick) for tick in ticks if 0 <= tick - first_step <= len(series)]
+            axes.set_xticks([tick - first_step for tick in shown], list(map(str, shown)))
         axes.tick_params(labelsize=12, length=3, pad=2)
         axes.grid(axis="x", color="#cccccc", linewidth=1)
         axes.spines[:].set_zorder(1)

@@ -44,6 +44,9 @@ class Card(BaseModel):
     plot: PlotSettings | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None
+    thinking_depth: int | None = Field(default=None, ge=0, le=3)
+    tools: list[str] = []
+    turns: int | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Card":

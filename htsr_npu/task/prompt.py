@@ -77,3 +77,12 @@ def _compiled(source: str) -> Prompt:
 def _as_text(text: str) -> str:
     """verl would take `<image>` in a channel's name for another picture."""
     return _MEDIA_TAG.sub(r"(\1)", text)
+
+
+def with_instruction(messages: Sequence[dict[str, Any]], instruction: str) -> list[dict[str, Any]]:
+    """At the end of the system message, which is added if there is none."""
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": instruction}, *messages]
+    given = messages[0]["content"]
+    content = f"{given}\n{instruction}" if isinstance(given, str) else [*given, {"type": "text", "text": instruction}]
+    return [messages[0] | {"content": content}, *messages[1:]]

@@ -1,19 +1,29 @@
-"""verl's dataset, for any file name, and with overlong prompts found before training."""
+"""verl's dataset, for any file name, with a recipe's instructions, and with overlong prompts found before training."""
 
 import copy
 import glob
+from pathlib import Path
 from typing import Any
 
 from qwen_vl_utils import process_vision_info
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
+from htsr_npu.data.files import paths_in
 from htsr_npu.errors import HtsrError
+from htsr_npu.series.store import series_path
+from htsr_npu.task.options import Options
+from htsr_npu.task.thinking import at_depth
+from htsr_npu.tools.toolbox import Subject, toolbox_for
+from htsr_npu.verl_ext import tool_loop
 
 
 class PromptDataset(RLHFDataset):
     data_files: list[str]
 
     def _read_files_and_tokenize(self) -> None:
+        self.options = Options.of(self.config)
+        # Series lie beside the file that asks about them.
+        self._folders = [path.parent for path in paths_in(self.data_files)]
         # `datasets` takes a path for a pattern.
         paths, self.data_files = self.data_files, [glob.escape(path) for path in self.data_files]
         super()._read_files_and_tokenize()
@@ -42,6 +52,26 @@ class PromptDataset(RLHFDataset):
                     f"Row {index} of {', '.join(self.data_files)} has a prompt of {length} tokens, and "
                     f"data.max_prompt_length is {self.max_prompt_length}. Raise it, or lower MAX_PIXELS."
                 )
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        row = super().__getitem__(index)
+        if self.options.thinking_depth is not None:
+            row["extra_info"]["thinking_depth"] = self.options.thinking_depth
+        if self.options.uses_tools:
+            row["extra_info"]["dataset"], row["agent_name"] = str(self._folder_of(row)), tool_loop.NAME
+        return row
+
+    def _folder_of(self, row: dict[str, Any]) -> Path:
+        series = (row.get("extra_info") or {}).get("series_id") or ""
+        return next((each for each in self._folders if series_path(each, series).is_file()), self._folders[0])
+
+    def _build_messages(self, example: dict[str, Any], key: str) -> list[dict[str, Any]]:
+        about = example.get("extra_info") or {}
+        messages = at_depth(example[key], self.options.thinking_depth, about.get("language"))
+        if self.options.uses_tools:
+            subject = Subject.in_dataset(self._folder_of(example), about.get("series_id"))
+            messages = toolbox_for(self.options).offer(messages, subject)
+        return super()._build_messages(example | {key: messages}, key)
 
     def messages(self, index: int) -> list[dict[str, Any]]:
         return self._build_messages(copy.deepcopy(self.dataframe[index]), key=self.prompt_key)

@@ -28,6 +28,9 @@ from htsr_npu.verl_ext.rollout import TransformersRollout
 logger = logging.getLogger(__name__)
 
 Loss = Callable[..., Any]
+PLATFORMS = (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei"))
+# verl gives these the bounds of each packed answer.
+RESETS_ITS_STATE = "qwen3_5"
 BATCH_OBSTACLES = (
     None,
     "a prompt has video",
@@ -52,6 +55,12 @@ class GroupEngine(SeededEngine):
         self.model = self.module.get_base_model() if hasattr(self.module, "peft_config") else self.module
         self.tower = TowerCache(self.model) if self.model.config.model_type in TOWERS else None
         self._tower_frozen = self.tower is not None and self.tower.frozen
+        # In one packed row, a recurrent layer would carry its state from one answer into the next.
+        self._rows_would_leak = (
+            self.use_remove_padding
+            and group_attention.is_recurrent(self.model)
+            and not self.model.config.model_type.startswith(RESETS_ITS_STATE)
+        )
         self._fetcher = pictures.Fetcher()
         self._said: set[str] = set()
         self._shared_last = False
@@ -109,6 +118,8 @@ class GroupEngine(SeededEngine):
         if batches is None:
             if tu.get(data, ON_POLICY):
                 tu.assign_non_tensor(data, calculate_entropy=True)
+            if self._rows_would_leak or self._rows_cannot_be_joined(data):
+                tu.assign_non_tensor(data, use_dynamic_bsz=False, micro_batch_size_per_gpu=1)
             return super().forward_backward_batch(data, loss_function, forward_only)
 
         tokens = data["loss_mask"].sum().to(get_device_id())
@@ -129,6 +140,13 @@ class GroupEngine(SeededEngine):
                             del output["model_output"]
                 outputs.append(output)
         return postprocess_batch_func(output_lst=outputs, indices=indices, data=data)
+
+    def _rows_cannot_be_joined(self, data: TensorDict) -> bool:
+        """verl joins pixels along their first axis, and SmolVLM counts its tiles along the second."""
+        if self.tower is None or not self.tower.tower.axis:
+            return False
+        shapes = {inputs["pixel_values"].shape for inputs in pictures.inputs_of(data) if "pixel_values" in inputs}
+        return bool(_largest_on_any_rank(len(shapes) > 1)[0])
 
     def _plan(self, data: TensorDict) -> list[list[Row]] | None:
         """The same number of micro-batches on every rank, or None on every rank."""
@@ -213,7 +231,7 @@ def _largest_on_any_rank(*numbers: int) -> list[int]:
 
 
 # An entry for a device and its vendor is preferred to verl's own, which names only the device.
-for _device, _vendor in (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei")):
+for _device, _vendor in PLATFORMS:
     EngineRegistry.register(model_type="language_model", backend="fsdp2", device=_device, vendor=_vendor)(
         GroupEngine if group_engine_is_on() else SeededEngine
     )

@@ -8,3 +8,8 @@ import htsr_npu.verl_ext.engine
 import htsr_npu.verl_ext.rollout
 import htsr_npu.verl_ext.agent_loop
 import htsr_npu.verl_ext.trainer
+import htsr_npu.verl_ext.tool_loop
+import htsr_npu.verl_ext.reward_manager
+import htsr_npu.verl_ext.critic
+import htsr_npu.verl_ext.online_dpo
+import htsr_npu.verl_ext.gloo_transport

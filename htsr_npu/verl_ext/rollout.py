@@ -8,6 +8,7 @@ import ray
 import torch
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
+from verl.workers.rollout.utils import ensure_async_iterator
 
 from htsr_npu.models.tower import Features
 
@@ -39,6 +40,11 @@ class TransformersRollout(BaseRollout):
     # Whether this process is a rank of a run that samples with these servers.
     _serving = False
 
+    def __init__(self, *args: Any, replica_rank: int | None = None, **kwargs: Any) -> None:
+        """A separate rollout is told its replica. A colocated one is the trainer's rank."""
+        super().__init__(*args, **kwargs)
+        self.replica_rank = int(os.environ["RANK"]) if replica_rank is None else replica_rank
+
     @classmethod
     def features(cls, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
         """What the servers' towers made of these pictures while sampling, if they computed in the same type."""
@@ -63,8 +69,8 @@ class TransformersRollout(BaseRollout):
         **_: Any,
     ) -> None:
         # Every rank drains the iterator, which gathers shards as it goes.
-        state = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights}
-        server = ray.get_actor(_server_name(int(os.environ["RANK"])))
+        state = {name: tensor.detach().to("cpu", copy=True) async for name, tensor in ensure_async_iterator(weights)}
+        server = ray.get_actor(_server_name(self.replica_rank))
         TransformersRollout._serving = True
         if peft_config is None:
             await server.load_weights.remote(state, global_steps)

@@ -42,7 +42,8 @@ class RolloutServer:
         self.config = config
         model_config = omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)
         self.processor = model_config.processor
-        self.model = load_model(model_config.local_path, getattr(torch, config.dtype)).requires_grad_(False)
+        dtype, remote_code = getattr(torch, config.dtype), model_config.trust_remote_code
+        self.model = load_model(model_config.local_path, dtype, remote_code).requires_grad_(False)
         ends = self.model.generation_config.eos_token_id
         stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         banned = get_vision_placeholder_token_ids(self.processor)
@@ -54,6 +55,8 @@ class RolloutServer:
         # For the answers of a group that arrive after the others have started.
         self._prefixes: LRUCache[bytes, Prefix] = LRUCache(MAX_DECODE_ROWS)
         self._answers_to: Counter[bytes] = Counter()
+        # A separate rollout is sent new weights while it samples.
+        self._sampling = asyncio.Lock()
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -81,10 +84,11 @@ class RolloutServer:
         self._start_step(step, tower_changed=self._touches_tower())
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
-        # Not strict: a tied head is sent only once.
-        if unknown := self.model.load_state_dict(weights, strict=False).unexpected_keys:
-            raise ValueError(f"The trainer sent weights that the rollout's model lacks: {unknown[:3]}")
-        self._start_step(step, tower_changed=True)
+        async with self._sampling:
+            # Not strict: a tied head is sent only once.
+            if unknown := self.model.load_state_dict(weights, strict=False).unexpected_keys:
+                raise ValueError(f"The trainer sent weights that the rollout's model lacks: {unknown[:3]}")
+            self._start_step(step, tower_changed=True)
 
     def _touches_tower(self) -> bool:
         modules = self.sampler.tower.tower.modules if self.sampler.tower else []
@@ -129,10 +133,11 @@ class RolloutServer:
             requests: list[_Request] = []
             try:
                 answers = []
-                while self._waiting and len(requests) < MAX_DECODE_ROWS:
-                    requests.append(self._waiting.pop(0))
-                    answers.append(await asyncio.to_thread(self._begin, requests[-1]))
-                await asyncio.to_thread(self.sampler.decode, answers)
+                async with self._sampling:
+                    while self._waiting and len(requests) < MAX_DECODE_ROWS:
+                        requests.append(self._waiting.pop(0))
+                        answers.append(await asyncio.to_thread(self._begin, requests[-1]))
+                    await asyncio.to_thread(self.sampler.decode, answers)
             except Exception as error:
                 for request in requests:
                     request.done.set_exception(error)

@@ -1,4 +1,4 @@
-"""verl's synchronous trainer, aware that answers come in groups."""
+"""verl's trainers, aware that answers come in groups."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import transfer_queue as tq
 from omegaconf import open_dict
 from verl.trainer.ppo.v1.trainer_base import register_trainer
+from verl.trainer.ppo.v1.trainer_separate_async import PPOTrainerSeparateAsync
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from htsr_npu.models.micro_batches import deal
@@ -21,8 +22,22 @@ def uses_group_engine(config: Any) -> bool:
     return group_engine_is_on() and config.actor_rollout_ref.actor.strategy == "fsdp2"
 
 
+@register_trainer("htsr_separate")
+class SeparateTrainer(PPOTrainerSeparateAsync):
+    def __init__(self, config: Any) -> None:
+        config.trainer.v1.trainer_mode = "separate_async"
+        super().__init__(config)
+        self.replay_buffer.poll_interval = POLL_SECONDS
+
+    def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        metrics[SPREAD] = _spread(batch)
+        return super()._compute_advantage(batch, metrics)
+
+
 @register_trainer("htsr_sync")
 class GroupTrainer(PPOTrainerSync):
+    may_skip_old_pass = True
+
     def __init__(self, config: Any) -> None:
         # verl takes any other name for an asynchronous trainer.
         config.trainer.v1.trainer_mode = "sync"
@@ -54,7 +69,7 @@ class GroupTrainer(PPOTrainerSync):
         config = self.config
         # An agent loop may give more rows than answers, and so more than one mini-batch.
         rows = config.data.train_batch_size * config.actor_rollout_ref.rollout.n
-        updates = len(batch) == rows and config.trainer.critic_warmup <= self.global_steps
+        updates = self.may_skip_old_pass and len(batch) == rows and config.trainer.critic_warmup <= self.global_steps
         self._one_update = updates and uses_group_engine(config) and on_policy.old_pass_is_redundant(config)
         if not self._one_update:
             return super()._compute_old_log_prob(batch, metrics)
@@ -62,10 +77,7 @@ class GroupTrainer(PPOTrainerSync):
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        scores = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["rm_scores"])
-        rewards = [float(row.sum()) for row in scores["rm_scores"].unbind()]
-        real = [rows for rows in _groups(batch.keys).values() if not batch.tags[rows[0]].get("is_padding")]
-        metrics[SPREAD] = sum(len({rewards[row] for row in rows}) > 1 for rows in real) / len(real)
+        metrics[SPREAD] = _spread(batch)
         # Its metrics are about the old log-probabilities, which the update has yet to give.
         return super()._compute_advantage(batch, {} if self._one_update else metrics)
 
@@ -80,6 +92,17 @@ class GroupTrainer(PPOTrainerSync):
     def on_step_end(self) -> None:
         pictures.clear_store()
         super().on_step_end()
+
+
+def real_groups(batch: Any) -> list[list[int]]:
+    """Without the rows that verl pads a batch with."""
+    return [rows for rows in _groups(batch.keys).values() if not batch.tags[rows[0]].get("is_padding")]
+
+
+def _spread(batch: Any) -> float:
+    scores = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["rm_scores"])
+    rewards, groups = [float(row.sum()) for row in scores["rm_scores"].unbind()], real_groups(batch)
+    return sum(len({rewards[row] for row in rows}) > 1 for rows in groups) / len(groups)
 
 
 def _groups(keys: list[str]) -> dict[str, list[int]]:

@@ -1,7 +1,11 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Qwen3-VL-8B with vLLM, on any accelerator.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+# verl registers HCCL under this name too.
+WEIGHT_TRANSPORT=nccl
+TEXT_MODEL=Qwen/Qwen3-8B
 
 DATA+=(data.train_batch_size=64)
 

@@ -8,6 +8,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/launch.sh"
 DATA=(
   data.custom_cls.path=pkg://htsr_npu.verl_ext.dataset
   data.custom_cls.name=PromptDataset
+  # Our own settings, for the dataset, which sees only this section.
+  ++data.htsr='${oc.select:htsr,null}'
   data.seed="$SEED"
   data.max_prompt_length=1024
   data.max_response_length=512
@@ -52,6 +54,7 @@ REF=(
 REWARD=(
   reward.custom_reward_function.path=pkg://htsr_npu.rewards
   reward.custom_reward_function.name=compute_score
+  reward.reward_manager.name=htsr
   reward.num_workers=1
 )
 

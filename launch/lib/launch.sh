@@ -12,10 +12,11 @@ launch() {
   settings=("${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" "${ALGORITHM[@]}" "${TRAINER[@]}")
   # doctor and selftest read a script's settings this way.
   if [[ -n ${HTSR_DESCRIBE:-} ]]; then
-    printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${settings[@]}"
+    printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${MODEL_PATH:-}" "${NNODES:-}" "${settings[@]}"
     return
   fi
   find_python
+  export MODEL_PATH NNODES
   exec "$HTSR_PYTHON" -m htsr_npu run-script --script "$(basename "$0" .sh)" --profile "$PROFILE" \
     --ranks "$DEVICES_PER_NODE" "${settings[@]/#/--setting=}" -- "$@"
 }
@@ -25,9 +26,21 @@ load_recipe() {
   local file=$LAUNCH_DIR/recipes/$1.sh
   [[ $1 == */* ]] && file=$1
   if [[ ! -f $file ]]; then
-    echo "error: RECIPE names '$1', but there is no $file." >&2
-    exit 2
+    refuse "RECIPE names '$1', but there is no $file."
   fi
   # shellcheck source=/dev/null
   source "$file"
+}
+
+refuse() {
+  echo "error: $1" >&2
+  exit 2
+}
+
+# Before any arithmetic, in which bash would run what a variable holds.
+require_counts() {
+  local name
+  for name in "$@"; do
+    [[ ${!name} =~ ^(0|[1-9][0-9]{0,5})$ ]] || refuse "$name is '${!name}'. Give a whole number."
+  done
 }

@@ -58,6 +58,13 @@ def smolvlm(folder):
     processor.save_pretrained(folder)
 
 
+def qwen3_next(*layers):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    heads = {"head_dim": 16, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    counts = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "shared_expert_intermediate_size": 16}
+    return text_model(hf.Qwen3NextConfig, layer_types=list(layers), **experts, **heads, **counts)
+
+
 FAMILIES = {
     "qwen3_vl": build_tiny_model,
     "qwen2_5_vl": qwen2_5_vl,
@@ -66,6 +73,11 @@ FAMILIES = {
     "llama": text_model(hf.LlamaConfig),
     "sliding": text_model(hf.MistralConfig, sliding_window=8),
     "recurrent": text_model(hf.Lfm2Config, layer_types=["conv", "full_attention"]),
+    "qwen3_next": qwen3_next("linear_attention", "full_attention"),
+    # Attention across ranks needs flash-attn, so these two leave it out.
+    "only_recurrent": qwen3_next("linear_attention", "linear_attention"),
+    "no_layers": text_model(hf.LlamaConfig, num_hidden_layers=0),
+    "gpt2": text_model(hf.GPT2Config),
     # It divides its logits after the head, which nothing but the start-up check can know.
     "scaled_logits": text_model(hf.GraniteConfig, logits_scaling=4.0),
 }

@@ -1,5 +1,6 @@
 """`htsr-npu data import`."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +12,17 @@ from htsr_npu.cli.progress import progress
 from htsr_npu.errors import UsageError
 
 
+class Reward(str, Enum):
+    gsm8k = "gsm8k"
+    length = "length"
+    combined = "combined"
+    exact_match = "exact_match"
+
+
 def import_series(
-    paths: Annotated[list[Path], typer.Argument(help="Exports, LongTS-Industrial or EasyR1 files, or their folders.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="Exports, LongTS-Industrial, EasyR1 or text JSONL files, or their folders.")
+    ],
     out: making.Out,
     label_column: Annotated[str | None, typer.Option(help="0 and 1, or faults' names. Usual names are found.")] = None,
     labels: Annotated[
@@ -47,13 +57,26 @@ def import_series(
     patch_size: making.PatchSize = 32,
     workers: making.Workers = 0,
     as_json: making.Json = False,
+    reward: Annotated[
+        Reward | None,
+        typer.Option(case_sensitive=False, help="For text. By default, gsm8k; for a list of answers, exact_match."),
+    ] = None,
 ) -> None:
     """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
     from htsr_npu.data.cropping import Cropping
     from htsr_npu.data.importer import import_dataset
     from htsr_npu.data.sources.labels import Labelling
     from htsr_npu.data.sources.recordings import Preparing
+    from htsr_npu.data.sources.text import text_files
+    from htsr_npu.data.text_dataset import import_text
+    from htsr_npu.rewards import check_ground_truth
     from htsr_npu.series.resample import parse_step
+
+    if texts := text_files(paths):
+        making.report(out, import_text(texts, out, reading.value_of(reward), seed, check_ground_truth), as_json)
+        return
+    if reward:
+        raise UsageError("--reward is for questions in text, from JSONL.")
 
     pairs = [entry.rpartition("=") for entry in cause or []]
     if not all(pattern and name for pattern, _, name in pairs):

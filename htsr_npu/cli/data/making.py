@@ -82,5 +82,7 @@ def report(out: Path, manifest: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(manifest, ensure_ascii=False))
         return
     for split, counts in manifest["splits"].items():
-        print(f"{split}: {counts['series']} series, {counts['normal']} of them normal, {counts['questions']} questions")
-    print(f"Wrote {out}. Look at it with `htsr-npu data preview`, and check it with `htsr-npu data audit`.")
+        series = f"{counts['series']} series, {counts['normal']} of them normal, " if "series" in counts else ""
+        print(f"{split}: {series}{counts['questions']} questions")
+    looks = "Look at it with `htsr-npu data preview`, and check it with `htsr-npu data audit`."
+    print(f"Wrote {out}. {looks if series else 'Train on it with RECIPE=text.'}")

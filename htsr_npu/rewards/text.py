@@ -1,0 +1,92 @@
+"""Rewards for answers in plain text. Each takes the answer, the ground truth and the thinking depth."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable
+from fractions import Fraction
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.rewards.numbers import final_number
+from htsr_npu.task.claim import CLOSE, OPEN
+from htsr_npu.task.thinking import BUDGET_WORDS, words_in
+
+LENGTH_SHARE = 0.2
+# Added to both lengths in a ratio, so that a few words more or less cost little even where the budget is none.
+SLACK_WORDS = 10
+LEAST_KEPT = 0.5
+
+Parts = dict[str, float]
+
+
+def within_budget(parts: Parts, reasoning: str, depth: int | None) -> Parts:
+    """Reasoning past the budget costs up to half of the score, so that a right answer still beats a wrong one."""
+    kept = 1.0 if depth is None else min(1, (BUDGET_WORDS[depth] + SLACK_WORDS) / (words_in(reasoning) + SLACK_WORDS))
+    return parts | {"score": parts["score"] * (LEAST_KEPT + (1 - LEAST_KEPT) * kept), "length": kept}
+
+
+def outside_the_tags(answer: str) -> str:
+    before, _, rest = answer.partition(OPEN)
+    return before + rest.partition(CLOSE)[2]
+
+
+def true_number(truth: str) -> Fraction:
+    if (final := final_number(str(truth))) is None:
+        raise HtsrError("the ground truth has no final number")
+    return final.value
+
+
+def gsm8k(answer: str, truth: str, depth: int | None) -> Parts:
+    final, expected = final_number(answer), true_number(truth)
+    right = float(final is not None and final.value == expected)
+    parts = {"score": right, "valid": float(final is not None), "verdict": right}
+    return within_budget(parts, final.rest if final else answer, depth)
+
+
+def length(answer: str, truth: str, depth: int | None) -> Parts:
+    """How near the answer's length is to the depth's budget or, with no depth, to the reference's."""
+    if not answer.strip():
+        return {}
+    wanted = words_in(str(truth)) if depth is None else BUDGET_WORDS[depth]
+    shorter, longer = sorted([words_in(answer) + SLACK_WORDS, wanted + SLACK_WORDS])
+    return {"score": shorter / longer, "valid": 1.0, "length": shorter / longer}
+
+
+def combined(answer: str, truth: str, depth: int | None) -> Parts:
+    parts, nearness = gsm8k(answer, truth, None), length(answer, truth, depth).get("length", 0.0)
+    return parts | {"score": (1 - LENGTH_SHARE) * parts["score"] + LENGTH_SHARE * nearness, "length": nearness}
+
+
+def normalised(text: str) -> str:
+    """Without case, punctuation and English articles, as in SQuAD's exact match."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    words = "".join(each for each in text if unicodedata.category(each)[0] not in "PS").split()
+    return " ".join([word for word in words if word not in ("a", "an", "the")] or words or text.split())
+
+
+def true_answers(truth: str) -> set[str]:
+    """A JSON list of them, or just one."""
+    try:
+        listed = json.loads(truth) if re.match(r"\s*\[", str(truth)) else None
+    except (ValueError, RecursionError):
+        listed = None
+    if not (answers := {normalised(str(each)) for each in ([truth] if listed is None else listed)} - {""}):
+        raise HtsrError("the ground truth has no answer")
+    return answers
+
+
+def exact_match(answer: str, truth: str, depth: int | None) -> Parts:
+    expected, (stated, closed, _) = true_answers(truth), answer.partition(OPEN)[2].partition(CLOSE)
+    valid = answer.count(OPEN) == 1 and bool(closed)
+    right = float(valid and normalised(stated) in expected)
+    return within_budget({"score": right, "valid": float(valid), "verdict": right}, outside_the_tags(answer), depth)
+
+
+TEXT_REWARDS: dict[str, Callable[[str, str, int | None], Parts]] = {
+    "gsm8k": gsm8k,
+    "length": length,
+    "combined": combined,
+    "exact_match": exact_match,
+    # As verl's own scripts name it.
+    "openai/gsm8k": gsm8k,
+}

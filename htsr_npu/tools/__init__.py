@@ -1,0 +1,1 @@
+"""What a model may call between its turns. Training, `evaluate` and `analyze` all go through `Toolbox`."""

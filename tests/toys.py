@@ -1,0 +1,36 @@
+"""Text models whose few words are whole tokens, so that their answers can be read back from a dump."""
+
+import json
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from services import command
+
+END = "<end>"
+TEMPLATE = "{% for each in messages %}{{ each.content }} {% endfor %}"
+SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+def word_model(folder, words, auto=hf.AutoModelForCausalLM, **settings):
+    """Any other word is read as `?`."""
+    vocabulary = {word: index for index, word in enumerate([END, "?", *words])}
+    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="?"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = hf.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=TEMPLATE
+    )
+    torch.manual_seed(0)
+    ends = {"eos_token_id": 0, "pad_token_id": None, "bos_token_id": None}
+    config = hf.LlamaConfig(**SIZES, **ends, vocab_size=len(vocabulary), initializer_range=0.1, **settings)
+    auto.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def text_data(folder, rows):
+    source = folder.with_suffix(".jsonl")
+    source.write_text("\n".join(map(json.dumps, rows)))
+    command("data", "import", source, "--out", folder)
+    return folder
