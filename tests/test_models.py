@@ -6,6 +6,7 @@ import pytest
 import torch
 from transformers import AutoProcessor
 
+from engine import families
 from htsr_npu.data.verdicts import picture
 from htsr_npu.models.loading import load_model, pixel_budget_settings
 from htsr_npu.models.sampler import Answer, Sampler

@@ -1,7 +1,7 @@
 """Ask a model as it was trained: at its thinking depth, and with its tools."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsr_npu.evaluation.service import Reply, Service, with_pictures
@@ -12,7 +12,7 @@ from htsr_npu.tools.toolbox import Subject, toolbox_for
 
 @dataclass(frozen=True)
 class Manner:
-    options: Options = Options()
+    options: Options = field(default_factory=Options)
 
     def opening(self, messages: Sequence[dict[str, Any]], language: str | None, subject: Subject) -> list[Any]:
         return toolbox_for(self.options).offer(at_depth(messages, self.options.thinking_depth, language), subject)

@@ -13,7 +13,7 @@ _INSTRUCTIONS = {
         "Give only the final answer, with no explanation.",
         "Explain briefly, in at most {} words, and then give the final answer.",
         "Reason step by step, in at most {} words, and then give the final answer.",
-        "Reason thoroughly, weigh the alternatives and check the result, in at most {} words. Then give the final answer.",
+        "Reason thoroughly, weigh alternatives and check the result, in at most {} words. Then give the final answer.",
     ),
     "zh": (
         "只给出最终答案，不要解释。",
