@@ -1,4 +1,4 @@
-"""Greedy answers to an exam, in batches and with the tower's features from disk: ten times a CPU server's speed."""
+"""Greedy answers to an exam, in batches and with the tower's features from disk."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
+from htsr_npu.devices import load_profile
 from htsr_npu.evaluation.cases import Case, Exam
 from htsr_npu.evaluation.predictions import Row
 from htsr_npu.models.loading import load_model, pixel_budget_settings
@@ -25,10 +26,11 @@ MAX_PIXELS = 512 * 512
 
 class Answerer:
     def __init__(self, folder: Path, towers: Path) -> None:
+        dtype = getattr(torch, load_profile("cpu").dtype)
         self.processor = AutoProcessor.from_pretrained(folder)
-        self.sampler = Sampler(load_model(folder, torch.float32), [self.processor.tokenizer.eos_token_id])
+        self.sampler = Sampler(load_model(folder, dtype), [self.processor.tokenizer.eos_token_id])
         assert self.sampler.tower, f"{folder} is not a vision-language model"
-        self.sampler.tower.store = TowerStore(towers, folder, torch.float32, "cpu")
+        self.sampler.tower.store = TowerStore(towers, folder, dtype, "cpu")
 
     def rows(self, exam: Exam, blank: bool = False) -> Iterator[Row]:
         """As `evaluate` writes them to predictions.jsonl."""

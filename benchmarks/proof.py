@@ -34,7 +34,7 @@ TASK = (
     *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
     *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
 )
-WARM_STEPS, WARM_RATE, GRPO_STEPS, SEEDS = 150, 2e-3, 40, (1, 2)
+WARM_STEPS, WARM_RATE, GRPO_STEPS, SEEDS = 150, 2e-3, 30, (1, 2)
 # Of the questions at the levels that were not trained, and of SKAB's.
 SAMPLE = 60
 STAGE_SECONDS = 3 * 3600

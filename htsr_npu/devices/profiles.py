@@ -12,6 +12,9 @@ from pydantic import BaseModel, ConfigDict
 from htsr_npu.devices.detect import Hardware, chosen_kind, detect, probe
 from htsr_npu.errors import HtsrError, UsageError
 
+# Each with verl's name for it.
+DTYPES = {"float32": "fp32", "bfloat16": "bf16"}
+
 
 class Profile(BaseModel):
     """One entry of profiles.yaml, which explains the fields."""
@@ -72,7 +75,13 @@ def load_profile(name: str) -> Profile:
     profiles = yaml.safe_load(Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8"))
     if name not in profiles:
         raise UsageError(f"There is no device profile {name!r}. Choose one of {', '.join(profiles)}.")
-    return Profile(name=name, **profiles[name])
+    fields = profiles[name]
+    if dtype := os.environ.get("HTSR_DTYPE", "").lower():
+        if dtype not in DTYPES:
+            raise UsageError(f"HTSR_DTYPE is {dtype!r}. Set it to {' or '.join(DTYPES)}.")
+        engine = fields.get("engine_settings", {}) | {"mixed_precision.param_dtype": DTYPES[dtype]}
+        fields |= {"dtype": dtype, "engine_settings": engine}
+    return Profile(name=name, **fields)
 
 
 def profile_for(hardware: Hardware) -> Profile:
