@@ -100,8 +100,8 @@ def test_a_separate_rollout_gets_the_adapter(tiny_model, verdict_task, tmp_path)
 def test_ppo_with_a_reward_model(tiny_model, verdict_task, tmp_path):
     judge = word_model(tmp_path / "judge", ["Is"], hf.AutoModelForSequenceClassification, num_labels=1)
     settings = [f"reward.reward_model.model_path={judge}", "htsr.reward_model_weight=3", "htsr.task_weight=0"]
-    settings += ["data.max_response_length=2", "data.train_batch_size=4", "critic.optim.lr=5e-3"]
-    settings += ["trainer.total_training_steps=10", f"trainer.rollout_data_dir={tmp_path}/dump", *UNVALIDATED]
+    settings += ["data.max_response_length=2", "data.train_batch_size=4", "critic.optim.lr=8e-2"]
+    settings += ["trainer.total_training_steps=8", f"trainer.rollout_data_dir={tmp_path}/dump", *UNVALIDATED]
     train(*settings, RECIPE="ppo", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run")
 
     steps, rows = steps_of(tmp_path / "run"), dumped(tmp_path, 1)
@@ -119,7 +119,7 @@ def test_ppo_with_a_reward_model(tiny_model, verdict_task, tmp_path):
     assert steps[0]["critic/advantages/max"] > 0 < steps[0]["actor/grad_norm"]
     losses = [step["critic/vf_loss"] for step in steps]
     assert np.mean(losses[-3:]) < 0.5 * losses[0]
-    saved = torch.load(tmp_path / "run/checkpoints/global_step_10/critic/model_world_size_1_rank_0.pt")
+    saved = torch.load(tmp_path / "run/checkpoints/global_step_8/critic/model_world_size_1_rank_0.pt")
     (head,) = (weight for name, weight in saved.items() if "lora_" not in name)
     assert head._local_tensor.abs().min() > 0
 

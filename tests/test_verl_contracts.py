@@ -114,10 +114,9 @@ def test_positions_survive_rows_of_equal_length(lengths):
 
 def test_the_recipes_hooks():
     from verl.utils.checkpoint.fsdp_checkpoint_manager import FSDPCheckpointManager
-    from verl.utils.dataset.rl_dataset import RLHFDataset
     from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
 
-    assert parameters(RLHFDataset._build_messages) == ["self", "example", "key"]
+    assert "CPUOffloadPolicy(pin_memory=True)" in inspect.getsource(FSDPEngine._build_fsdp_module)
     assert parameters(FSDPEngine._build_lora_module) == ["self", "module"]
     assert 'self.model_config.model_type == "language_model"' in inspect.getsource(FSDPEngine._build_module)
     assert '".adapter_" in k' in inspect.getsource(FSDPCheckpointManager.save_checkpoint)

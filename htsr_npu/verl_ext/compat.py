@@ -8,10 +8,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-import torch.distributed
+import torch.distributed.fsdp
 import transformers
 import verl.utils
 import verl.utils.distributed
+import verl.utils.fsdp_utils
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_name
@@ -77,3 +78,5 @@ if get_device_name() == "cpu":
     _distributed.initialize_global_process_group_ray = partial(
         _distributed.initialize_global_process_group_ray, backend="cpu:gloo"
     )
+    # A separate reference model would be offloaded to pinned memory, which needs an accelerator's driver.
+    verl.utils.fsdp_utils.CPUOffloadPolicy = lambda **_: torch.distributed.fsdp.OffloadPolicy()
