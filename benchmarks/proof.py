@@ -1,6 +1,6 @@
 """Does GRPO help? Warm-start SmolVLM-256M, train it on two seeds and without GRPO, and score all on unseen questions.
 
-    python benchmarks/proof.py --out runs/proof [--skab SKAB/data]
+    [HTSR_DTYPE=bfloat16] python benchmarks/proof.py --out runs/proof [--skab SKAB/data]
 
 Run it again after an interruption: finished stages are kept. It exits 1 if a claim of docs/results.md fails.
 """
@@ -34,7 +34,7 @@ TASK = (
     *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
     *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
 )
-WARM_STEPS, WARM_RATE, GRPO_STEPS, SEEDS = 150, 2e-3, 30, (1, 2)
+WARM_STEPS, GRPO_STEPS, SEEDS = 150, 30, (1, 2)
 # Of the questions at the levels that were not trained, and of SKAB's.
 SAMPLE = 60
 STAGE_SECONDS = 3 * 3600
@@ -78,9 +78,8 @@ class Proof:
         return exams
 
     def supervised(self, name: str, model: Path, steps: int, seed: int) -> float:
-        options = ("--data", self.out / "data", "--model", model, "--steps", steps)
-        overrides = (f"optim.lr={WARM_RATE}", f"trainer.seed={seed}")
-        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options, *overrides))
+        options = ("--data", self.out / "data", "--model", model, "--steps", steps, f"trainer.seed={seed}")
+        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options))
 
     def grpo(self, seed: int) -> float:
         command = (*HTSR, "launch", "grpo_cpu", f"trainer.total_training_steps={GRPO_STEPS}")

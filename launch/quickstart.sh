@@ -11,7 +11,12 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
 grpo_steps=trainer.total_training_steps=5
-export HTSR_DEVICE=cpu
+export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
+# A short form of benchmarks/proof.py. Its recipe leaves room only for brief answers.
+[[ -n ${DATA_DIR:-} ]] || export RECIPE=${RECIPE:-localise}
+if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
+  export HTSR_DTYPE=${HTSR_DTYPE:-bfloat16}
+fi
 # The models are scored here, whatever services the shell names.
 unset VLM_BASE_URL VLM_API_KEY JUDGE_BASE_URL JUDGE_API_KEY JUDGE_MODEL EMBEDDING_BASE_URL
 

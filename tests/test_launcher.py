@@ -126,3 +126,11 @@ def test_only_training_needs_the_training_stack():
         "print(sorted({'torch', 'verl', 'ray', 'transformers'} & set(sys.modules)))"
     )
     assert run([sys.executable, "-c", check]).stdout == "[]\n"
+
+
+def test_one_variable_sets_the_type_of_the_trainer_the_reference_and_the_rollout():
+    final = dict(each.lstrip("+").split("=", 1) for each in dry_run("grpo_cpu", HTSR_DTYPE="BFloat16"))
+    assert final["actor_rollout_ref.rollout.dtype"] == "bfloat16"
+    for role in ("actor", "ref"):
+        assert final[f"actor_rollout_ref.{role}.fsdp_config.mixed_precision.param_dtype"] == "bf16"
+    assert "float32 or bfloat16" in run(script("grpo_cpu"), DRY_RUN=1, HTSR_DTYPE="half", expect=2).stderr

@@ -24,7 +24,7 @@ cpu:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   # Without AMX or AVX512-BF16, bfloat16 is emulated and several times slower.
   dtype: float32
-  warm_start_rate: 1.0e-3
+  warm_start_rate: 2.0e-3
   server: transformers
   ranks_share_device: true
   fork_workers: true
