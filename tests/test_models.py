@@ -107,6 +107,22 @@ def test_any_causal_model_samples_with_its_adapter(name, tmp_path):
         assert answer.log_probs == pytest.approx(expected[-8 - n :].tolist(), abs=1e-3)
 
 
+def test_an_update_smaller_than_the_steps_of_bfloat16_survives_folding():
+    from htsr_npu.models.adapter import store_rounded
+
+    base = (1.1 + 0.8 * torch.rand(500, 500, generator=torch.Generator().manual_seed(0))).bfloat16()
+    base[::2] *= -1
+    folded = torch.empty_like(base)
+    for update in (1e-3, -1e-3):
+        assert torch.equal((base.float() + update).bfloat16(), base), "plain rounding loses all of it"
+        store_rounded(folded, base.float() + update)
+        change = folded.float() - base.float()
+        assert [float(change[sign::2].mean()) for sign in (0, 1)] == pytest.approx([update] * 2, rel=0.05)
+        assert change.abs().max() == 2**-7
+    store_rounded(folded, base.float())
+    assert torch.equal(folded, base)
+
+
 def test_stored_features_serve_the_same_tower_and_no_other(tiny_model, tmp_path):
     model = load_model(tiny_model, torch.float32)
     pictures = {"pixel_values": torch.randn(16, 1536), "image_grid_thw": torch.tensor([[1, 4, 4]])}

@@ -10,7 +10,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.models.adapter import lora_updates
+from htsr_npu.models.adapter import lora_updates, store_rounded
 from htsr_npu.models.loading import load_model, save_processor
 from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card
@@ -28,7 +28,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
         model = load_model(base, getattr(torch, dtype), remote_code)
         if adapter:
             for weight, update in lora_updates(model, adapter, alpha):
-                weight.copy_(weight.float() + update)
+                store_rounded(weight, weight.float() + update)
         else:
             _load_all_weights(model, states)
         model.save_pretrained(folder, max_shard_size="5GB")
@@ -53,7 +53,7 @@ def _load_all_weights(model: Any, states: list[dict[str, Any]]) -> None:
     if differing := weights.keys() ^ states[0].keys():
         raise HtsrError(f"The checkpoint is of another model than its base: only one has {min(differing)}.")
     for name, weight in weights.items():
-        weight.copy_(_join([state[name] for state in states]))
+        store_rounded(weight, _join([state[name] for state in states]))
 
 
 def _load_shards(shards: Path) -> list[dict[str, Any]]:

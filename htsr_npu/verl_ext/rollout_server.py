@@ -16,7 +16,7 @@ from verl.workers.config import HFModelConfig
 from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
-from htsr_npu.models.adapter import lora_updates
+from htsr_npu.models.adapter import lora_updates, store_rounded
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.sampler import Answer, Prefix, Sampler
 from htsr_npu.models.tower import Features, pictures_of
@@ -80,7 +80,7 @@ class RolloutServer:
                 # Most checkpoints are bfloat16, and then half the memory loses nothing.
                 half = weight.to(torch.bfloat16, copy=True)
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
-            weight.copy_(self._base_weights[weight] + update)
+            store_rounded(weight, self._base_weights[weight] + update)
         self._start_step(step, tower_changed=self._touches_tower())
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
