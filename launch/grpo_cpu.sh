@@ -4,6 +4,7 @@
 #   DATA_DIR=data/sim bash launch/grpo_cpu.sh [Hydra overrides]
 #
 # DRY_RUN=1 prints the settings. docs/training.md lists the other variables.
+# shellcheck disable=SC2034  # The recipes read some of these.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 

@@ -133,7 +133,7 @@ def _parsed(call: str, tools: dict[str, Tool]) -> tuple[Tool, Any]:
 
 def _public(path: Path) -> list[Callable[..., Any]]:
     module = load_file(path)
-    functions = [
+    functions: list[Callable[..., Any]] = [
         each
         for name, each in vars(module).items()
         if inspect.isfunction(each) and each.__module__ == module.__name__ and not name.startswith("_")
