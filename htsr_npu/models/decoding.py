@@ -1,13 +1,14 @@
 """One token a row, without copying the keys and values: in transformers, those copies are most of a CPU's time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicLayer
 from transformers.masking_utils import sdpa_mask
+
+from htsr_npu.models.group_attention import attention_named
 
 NAME = "htsr_decoding"
 SPARE_TOKENS = 64
@@ -64,11 +65,5 @@ AttentionInterface.register(NAME, _attention)
 AttentionMaskInterface.register(NAME, sdpa_mask)
 
 
-@contextmanager
-def one_token_attention(model: Any) -> Iterator[None]:
-    config = model.get_decoder().config
-    before, config._attn_implementation = config._attn_implementation, NAME
-    try:
-        yield
-    finally:
-        config._attn_implementation = before
+def one_token_attention(model: Any) -> AbstractContextManager[None]:
+    return attention_named(model, NAME)

@@ -5,7 +5,7 @@ mask, which an NPU has too.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -98,11 +98,15 @@ def _attention(
 AttentionInterface.register(NAME, _attention)
 
 
-@contextmanager
-def group_attention(model: Any) -> Iterator[None]:
+def group_attention(model: Any) -> AbstractContextManager[None]:
     """The block has to hold the backward pass too, in which gradient checkpointing runs the layers again."""
+    return attention_named(model, NAME)
+
+
+@contextmanager
+def attention_named(model: Any, name: str) -> Iterator[None]:
     config = model.get_decoder().config
-    before, config._attn_implementation = config._attn_implementation, NAME
+    before, config._attn_implementation = config._attn_implementation, name
     try:
         yield
     finally:
