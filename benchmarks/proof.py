@@ -102,6 +102,7 @@ class Proof:
 
         def ask(_: Path) -> None:
             answerer = Answerer(model, self.towers)
+            folder.path.mkdir(parents=True, exist_ok=True)
             folder.write_lines(BLANK_FILE, answerer.rows(exam, blank=True))
             folder.write_predictions(answerer.rows(exam))
 

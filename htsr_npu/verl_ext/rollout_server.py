@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,9 @@ from htsr_npu.models.tower_store import TowerStore
 from htsr_npu.runs.switches import tower_cache
 from htsr_npu.verl_ext.cpu_platform import release_freed_memory
 
-MAX_DECODE_ROWS = 64
+MAX_DECODE_ROWS = 128
+# How long a batch waits for another request: so many times its longest prefill, and at most so many seconds.
+PATIENCE, MAX_WAIT_SECONDS = 3, 1.0
 
 
 @dataclass(frozen=True)
@@ -128,15 +131,19 @@ class RolloutServer:
         )
 
     async def _serve(self) -> None:
-        """Requests that arrive during a prefill join the batch, so there is no need to wait on a timer."""
+        """Decoding a few rows takes nearly as long as decoding many, so a batch waits while requests keep coming."""
         while self._waiting:
             requests: list[_Request] = []
             try:
-                answers = []
+                answers, wait = [], 0.0
                 async with self._sampling:
                     while self._waiting and len(requests) < MAX_DECODE_ROWS:
                         requests.append(self._waiting.pop(0))
+                        started = time.monotonic()
                         answers.append(await asyncio.to_thread(self._begin, requests[-1]))
+                        wait = min(max(wait, PATIENCE * (time.monotonic() - started)), MAX_WAIT_SECONDS)
+                        if not self._waiting and len(requests) < MAX_DECODE_ROWS:
+                            await asyncio.sleep(wait)
                     await asyncio.to_thread(self.sampler.decode, answers)
             except Exception as error:
                 for request in requests:

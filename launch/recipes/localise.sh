@@ -9,7 +9,7 @@ DATA+=(
 ACTOR+=(
   actor_rollout_ref.actor.optim.lr=2e-4
   actor_rollout_ref.actor.optim.lr_scheduler_type=cosine
-  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=16
+  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=6
   # This saves the reference's pass, and the update of every group whose rewards are equal.
   actor_rollout_ref.actor.use_kl_loss=False
 )
