@@ -4,6 +4,8 @@ import asyncio
 import pickle
 import time
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,16 +45,9 @@ class _Request:
 class RolloutServer:
     def __init__(self, config: Any, model_config: Any) -> None:
         self.config = config
-        model_config = omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)
-        self.processor = model_config.processor
-        dtype, remote_code = getattr(torch, config.dtype), model_config.trust_remote_code
-        self.model = load_model(model_config.local_path, dtype, remote_code).requires_grad_(False)
-        ends = self.model.generation_config.eos_token_id
-        stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
-        banned = get_vision_placeholder_token_ids(self.processor)
-        self.sampler = Sampler(self.model, [] if config.ignore_eos else stop_tokens, banned)
-        if self.sampler.tower and (root := tower_cache()):
-            self.sampler.tower.store = TowerStore(root, Path(model_config.local_path), self.model.dtype, "cpu")
+        # Each thread that computes gets an OpenMP team. With more than one, the teams sleep between operations.
+        self._thread = ThreadPoolExecutor(1)
+        self._thread.submit(self._load, omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)).result()
         self.step: int | None = None
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
         # For the answers of a group that arrive after the others have started.
@@ -62,6 +57,20 @@ class RolloutServer:
         self._sampling = asyncio.Lock()
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
+
+    def _load(self, model_config: HFModelConfig) -> None:
+        self.processor = model_config.processor
+        dtype, remote_code = getattr(torch, self.config.dtype), model_config.trust_remote_code
+        self.model = load_model(model_config.local_path, dtype, remote_code).requires_grad_(False)
+        ends = self.model.generation_config.eos_token_id
+        stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        banned = get_vision_placeholder_token_ids(self.processor)
+        self.sampler = Sampler(self.model, [] if self.config.ignore_eos else stop_tokens, banned)
+        if self.sampler.tower and (root := tower_cache()):
+            self.sampler.tower.store = TowerStore(root, Path(model_config.local_path), self.model.dtype, "cpu")
+
+    async def _compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
     async def _nothing(self, *_: Any, **__: Any) -> None:
         """verl's calls to free and restore an accelerator's memory, and to profile."""
@@ -77,19 +86,23 @@ class RolloutServer:
         return self.sampler.tower.held(keys) if self.sampler.tower and dtype == self.model.dtype else {}
 
     async def load_adapter(self, adapter: dict[str, torch.Tensor], alpha: float, step: int | None) -> None:
-        """Fold the adapter in, which halves the matrix products of decoding."""
+        await self._compute(self._fold, adapter, alpha)
+        self._start_step(step, tower_changed=self._touches_tower())
+
+    def _fold(self, adapter: dict[str, torch.Tensor], alpha: float) -> None:
+        """This halves the matrix products of decoding."""
         for weight, update in lora_updates(self.model, adapter, alpha):
             if weight not in self._base_weights:
                 # Most checkpoints are bfloat16, and then half the memory loses nothing.
                 half = weight.to(torch.bfloat16, copy=True)
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
             store_rounded(weight, self._base_weights[weight] + update)
-        self._start_step(step, tower_changed=self._touches_tower())
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         async with self._sampling:
             # Not strict: a tied head is sent only once.
-            if unknown := self.model.load_state_dict(weights, strict=False).unexpected_keys:
+            loaded = await self._compute(lambda: self.model.load_state_dict(weights, strict=False))
+            if unknown := loaded.unexpected_keys:
                 raise ValueError(f"The trainer sent weights that the rollout's model lacks: {unknown[:3]}")
             self._start_step(step, tower_changed=True)
 
@@ -140,11 +153,11 @@ class RolloutServer:
                     while self._waiting and len(requests) < MAX_DECODE_ROWS:
                         requests.append(self._waiting.pop(0))
                         started = time.monotonic()
-                        answers.append(await asyncio.to_thread(self._begin, requests[-1]))
+                        answers.append(await self._compute(self._begin, requests[-1]))
                         wait = min(max(wait, PATIENCE * (time.monotonic() - started)), MAX_WAIT_SECONDS)
                         if not self._waiting and len(requests) < MAX_DECODE_ROWS:
                             await asyncio.sleep(wait)
-                    await asyncio.to_thread(self.sampler.decode, answers)
+                    await self._compute(self.sampler.decode, answers)
             except Exception as error:
                 for request in requests:
                     request.done.set_exception(error)
