@@ -35,8 +35,8 @@ TASK = (
     *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
 )
 WARM_STEPS, GRPO_STEPS, SEEDS = 150, 30, (1, 2)
-# Of the questions at the levels that were not trained, and of SKAB's.
-SAMPLE = 60
+# Test questions at L2; and at each level that was not trained, and of SKAB.
+QUESTIONS, SAMPLE = 200, 40
 STAGE_SECONDS = 3 * 3600
 
 
@@ -67,8 +67,10 @@ class Proof:
         self.stage("data", lambda out: self.run(*simulate, out, "--series", 750, "--seed", 0, "--level", "L2"))
         self.stage("exam", lambda out: self.run(*simulate, out, "--series", 3000, "--seed", 1))
         whole = dataset_exam(self.out / "exam", "test")
-        sample = {case.example.series_id for case in whole.narrowed(["L2"], SAMPLE, 0).cases}
-        cases = [case for case in whole.cases if case.example.truth.level == "L2" or case.example.series_id in sample]
+        trained = whole.narrowed(["L2"], QUESTIONS, 0)
+        sample = {case.example.series_id for case in trained.narrowed([], SAMPLE, 0).cases}
+        others = [case for case in whole.cases if case.example.truth.level != "L2" and case.example.series_id in sample]
+        cases = [*trained.cases, *others]
         exams = {"simulated": replace(whole, cases=cases)}
         if skab:
             importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *ASKING, "--out")
