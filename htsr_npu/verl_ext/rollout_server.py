@@ -27,7 +27,7 @@ from htsr_npu.models.tower_store import TowerStore
 from htsr_npu.runs.switches import tower_cache
 from htsr_npu.verl_ext.cpu_platform import release_freed_memory
 
-MAX_DECODE_ROWS = 128
+MAX_DECODE_ROWS = 64
 # How long a batch waits for another request: so many times its longest prefill, and at most so many seconds.
 PATIENCE, MAX_WAIT_SECONDS = 3, 1.0
 
@@ -53,6 +53,7 @@ class RolloutServer:
         # For the answers of a group that arrive after the others have started.
         self._prefixes: LRUCache[bytes, Prefix] = LRUCache(MAX_DECODE_ROWS)
         self._answers_to: Counter[bytes] = Counter()
+        self._answers_last_step = 0
         # A separate rollout is sent new weights while it samples.
         self._sampling = asyncio.Lock()
         self._waiting: list[_Request] = []
@@ -113,6 +114,7 @@ class RolloutServer:
     def _start_step(self, step: int | None, tower_changed: bool) -> None:
         self.step = step
         self._prefixes.clear()
+        self._answers_last_step = self._answers_to.total()
         self._answers_to.clear()
         if tower_changed and self.sampler.tower:
             self.sampler.tower.clear()
@@ -144,7 +146,7 @@ class RolloutServer:
         )
 
     async def _serve(self) -> None:
-        """Decoding a few rows takes nearly as long as decoding many, so a batch waits while requests keep coming."""
+        """Decoding a few rows takes nearly as long as decoding many, so a batch waits briefly for the rest."""
         while self._waiting:
             requests: list[_Request] = []
             try:
@@ -155,7 +157,7 @@ class RolloutServer:
                         started = time.monotonic()
                         answers.append(await self._compute(self._begin, requests[-1]))
                         wait = min(max(wait, PATIENCE * (time.monotonic() - started)), MAX_WAIT_SECONDS)
-                        if not self._waiting and len(requests) < MAX_DECODE_ROWS:
+                        if not self._waiting and self._answers_to.total() < self._answers_last_step:
                             await asyncio.sleep(wait)
                     await self._compute(self.sampler.decode, answers)
             except Exception as error:
