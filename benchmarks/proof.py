@@ -69,8 +69,9 @@ class Proof:
         whole = dataset_exam(self.out / "exam", "test")
         trained = whole.narrowed(["L2"], QUESTIONS, 0)
         sample = {case.example.series_id for case in trained.narrowed([], SAMPLE, 0).cases}
-        others = [case for case in whole.cases if case.example.truth.level != "L2" and case.example.series_id in sample]
-        cases = [*trained.cases, *others]
+        asked = {case.example.row for case in trained.cases}
+        # In the file's order, in which the pictures come.
+        cases = [case for case in whole.cases if case.example.row in asked or case.example.series_id in sample]
         exams = {"simulated": replace(whole, cases=cases)}
         if skab:
             importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *ASKING, "--out")
