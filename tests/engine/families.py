@@ -74,9 +74,8 @@ FAMILIES = {
     "sliding": text_model(hf.MistralConfig, sliding_window=8),
     "recurrent": text_model(hf.Lfm2Config, layer_types=["conv", "full_attention"]),
     "qwen3_next": qwen3_next("linear_attention", "full_attention"),
-    # Attention across ranks needs flash-attn, so these two leave it out.
+    # Attention across ranks needs flash-attn, so this leaves it out.
     "only_recurrent": qwen3_next("linear_attention", "linear_attention"),
-    "no_layers": text_model(hf.LlamaConfig, num_hidden_layers=0),
     "gpt2": text_model(hf.GPT2Config),
     # It divides its logits after the head, which nothing but the start-up check can know.
     "scaled_logits": text_model(hf.GraniteConfig, logits_scaling=4.0),

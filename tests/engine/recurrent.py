@@ -38,21 +38,28 @@ def error(folder, engine_class, lengths, sequence_parallel):
     with engine.eval_mode():
         found = engine.infer_batch(batch)["model_output"]["log_probs"].unbind()
     plain = AutoModelForCausalLM.from_pretrained(folder)
-    expected = [plain(row[None]).logits[0, :-1].log_softmax(-1).gather(1, row[1:, None])[:, 0] for row in rows]
+    expected = [
+        plain(row[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, row[1:, None])[:, 0] for row in rows
+    ]
     return max((ours[:-1] - theirs).abs().max().item() for ours, theirs in zip(found, expected, strict=True))
 
 
 def main(folder):
     initialize_global_process_group(timeout_second=120)
     if not dist.get_rank():
-        for family in ("only_recurrent", "no_layers"):
-            families.build(family, folder / family)
+        for name in ("only_recurrent", "silenced"):
+            families.build("only_recurrent", folder / name)
+        # The control: all else in the model can be split.
+        model = AutoModelForCausalLM.from_pretrained(folder / "only_recurrent")
+        for layer in model.model.layers:
+            layer.linear_attn.out_proj.weight.data.zero_()
+        model.save_pretrained(folder / "silenced")
     dist.barrier()
     recurrent = folder / "only_recurrent"
     errors = {
         "alone": error(recurrent, FSDPEngineWithLMHead, [32], 1),
         "split": error(recurrent, FSDPEngineWithLMHead, [32], 2),
-        "split without the recurrent layers": error(folder / "no_layers", FSDPEngineWithLMHead, [32], 2),
+        "split without the recurrent layers": error(folder / "silenced", FSDPEngineWithLMHead, [32], 2),
         "packed": error(recurrent, FSDPEngineWithLMHead, [32, 20], 1),
         "packed in our engine": error(recurrent, GroupEngine, [32, 20], 1),
     }
