@@ -8,6 +8,7 @@ from transformers import AutoProcessor
 
 from engine import families
 from htsr_npu.data.verdicts import picture
+from htsr_npu.errors import HtsrError
 from htsr_npu.models.loading import load_model, pixel_budget_settings
 from htsr_npu.models.sampler import Answer, Sampler
 from htsr_npu.models.tower import TowerCache, pictures_of
@@ -93,7 +94,15 @@ def test_any_causal_model_samples_with_its_adapter(name, tmp_path):
     from htsr_npu.models.adapter import lora_updates
 
     model = load_model(families.build(name, tmp_path / name), torch.float32).requires_grad_(False)
-    lora = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
+    targets = "all-linear"
+    if name == "qwen3_next":
+        with_experts = peft.get_peft_model(
+            load_model(tmp_path / name, torch.float32), peft.LoraConfig(target_modules=targets)
+        )
+        with pytest.raises(HtsrError, match="fused experts"):
+            list(lora_updates(model, {k: v for k, v in with_experts.state_dict().items() if "lora_" in k}, 1))
+        targets = ["in_proj_qkvz", "out_proj", "q_proj", "o_proj"]
+    lora = peft.LoraConfig(target_modules=targets, init_lora_weights=False, lora_alpha=1)
     policy = peft.get_peft_model(load_model(tmp_path / name, torch.float32), lora).eval()
     for weight, update in lora_updates(model, {k: v for k, v in policy.state_dict().items() if "lora_" in k}, 1):
         weight.add_(update)

@@ -18,7 +18,12 @@ def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) 
         if ".lora_A." in key:
             up = adapter[key.replace(".lora_A.", ".lora_B.")]
             name = key.removeprefix("base_model.model.").partition(".lora_A.")[0]
-            layer = model.get_submodule(name)
+            layer = model.get_submodule(name.replace(".base_layer", ""))
+            if not hasattr(layer, "weight"):
+                raise HtsrError(
+                    f"The adapter is on {name}, and LoRA on fused experts cannot be folded in. Set "
+                    "actor_rollout_ref.model.target_modules to the attention's layers, or use RECIPE=full."
+                )
             up, down = (each.to(layer.weight.device, torch.float32) for each in (up, down))
             update = up @ down * (alpha / len(down))
             # GPT-2 keeps its weights the other way round.
