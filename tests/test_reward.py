@@ -11,7 +11,7 @@ from htsr_npu.task.claim import LEVELS, URGENCIES, format_claim
 EVENT = {"start": 400, "end": 600, "cause": "seal_leak", "channels": ["pressure", "flow_rate"]}
 FAULT = {"verdict": "fault", "trends": {"pressure": "falling"}, "events": [EVENT], "urgency": "schedule"}
 NORMAL = {"verdict": "normal", "trends": {}, "events": [], "urgency": "none"}
-KEYS = {"score", "valid", "verdict", "trends", "timing", "cause", "channels", "urgency"}
+KEYS = {"score", "valid", "verdict", "trends", "timing", "cause", "channels", "urgency", "length"}
 TIMED = ["L2", "L3", "L4"]
 
 
@@ -55,7 +55,7 @@ def test_the_verdict_is_the_gate(level, truth, opposite):
     ids=range(11),
 )
 def test_a_malformed_claim_earns_nothing(body):
-    assert parts(f"<answer>{body}</answer>") == dict.fromkeys(KEYS, 0)
+    assert parts(f"<answer>{body}</answer>") == dict.fromkeys(KEYS, 0) | {"length": 1}, "there is no budget to exceed"
 
 
 @pytest.mark.parametrize("level", TIMED)
