@@ -31,8 +31,11 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 def replace_text(target: Path, text: str) -> None:
     staging = _temporary_name(target)
-    staging.write_text(text, encoding="utf-8", errors="backslashreplace")
-    staging.replace(target)
+    try:
+        staging.write_text(text, encoding="utf-8", errors="backslashreplace")
+        staging.replace(target)
+    finally:
+        staging.unlink(missing_ok=True)
 
 
 def file_name(text: str) -> str:

@@ -44,11 +44,11 @@ stage "3/7 Warm start"
 
 stage "4/7 GRPO"
 if [[ ! -f $out/result.txt ]]; then
-  [[ ! -d $out/grpo ]] || mv "$out/grpo" "$out/grpo-unfinished-$(date +%s)"
   DATA_DIR=$data MODEL_PATH=$out/warm RUN_DIR=$out/grpo \
     bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@" >"$out/result.partial"
   mv "$out/result.partial" "$out/result.txt"
 fi
+htsr report "$out/grpo" --out "$out/report.html" >&2
 
 stage "5/7 Merge"
 [[ -d $out/model ]] || htsr merge "$out/grpo" --out "$out/model"

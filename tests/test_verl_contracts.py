@@ -46,7 +46,7 @@ def test_the_trainers_hooks():
 def test_the_agent_loops_keys_and_error_message():
     from verl.trainer.ppo.v1 import agent_loop_tq
 
-    from htsr_npu.launcher.supervise import SWALLOWED_ERROR
+    from htsr_npu.launcher.faults import SWALLOWED_ERROR
 
     source = inspect.getsource(agent_loop_tq)
     assert SWALLOWED_ERROR in source

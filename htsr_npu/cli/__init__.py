@@ -6,13 +6,28 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli import analyze, data, doctor, evaluate, launch, merge, patches, selftest, serve, warm_start
+from htsr_npu.cli import (
+    analyze,
+    baseline,
+    data,
+    doctor,
+    evaluate,
+    launch,
+    merge,
+    patches,
+    report,
+    selftest,
+    serve,
+    warm_start,
+)
 from htsr_npu.errors import HtsrError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(data.app, name="data")
 app.command("warm-start")(warm_start.warm_start)
 app.command("launch")(launch.launch)
+app.command("report")(report.report)
+app.add_typer(baseline.app, name="baseline")
 app.command("merge")(merge.merge)
 app.command("serve")(serve.serve)
 app.command("evaluate")(evaluate.evaluate)

@@ -14,7 +14,7 @@ Overrides = Annotated[list[str] | None, typer.Argument(help="Hydra overrides, wh
 def launch(
     script: Annotated[str, typer.Argument(help="Such as grpo_a3 or grpo_cpu.")], overrides: Overrides = None
 ) -> None:
-    """Train with GRPO. Reads DATA_DIR, MODEL_PATH, RUN_DIR, DEVICES_PER_NODE, NNODES, RECIPE and DRY_RUN."""
+    """Train with GRPO, or resume. Reads DATA_DIR, MODEL_PATH, RUN_DIR, DEVICES_PER_NODE, NNODES, RECIPE and DRY_RUN."""
     path = script_path(script)
     os.execvpe("bash", ["bash", str(path), *(overrides or [])], os.environ | {"HTSR_PYTHON": sys.executable})
 

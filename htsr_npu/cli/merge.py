@@ -15,7 +15,7 @@ class Dtype(str, Enum):
 def merge(
     run: Annotated[Path, typer.Argument(help="The RUN_DIR of a launch.")],
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
-    step: Annotated[str, typer.Option(help="A saved step's number, or last.")] = "last",
+    step: Annotated[str, typer.Option(help="A saved step's number, last, or best by validation.")] = "last",
     dtype: Annotated[Dtype | None, typer.Option(help="By default, the type that the run sampled in.")] = None,
     base: Annotated[str | None, typer.Option(help="The base model, if it has moved since the run.")] = None,
 ) -> None:

@@ -20,7 +20,7 @@ class ServerKind(str, Enum):
     transformers = "transformers"
 
 
-Step = Annotated[str, typer.Option(help="For a run: a saved step's number, or last.")]
+Step = Annotated[str, typer.Option(help="For a run: a saved step's number, last, or best by validation.")]
 Server = Annotated[
     ServerKind | None, typer.Option(help="By default, vllm on an accelerator and transformers on a CPU.")
 ]

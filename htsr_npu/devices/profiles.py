@@ -42,6 +42,10 @@ class Profile(BaseModel):
     tunable_env: dict[str, str] = {}
     unlisted_env: dict[str, str] = {}
     unset: list[str] = []
+    ray_resource: str = "GPU"
+    interface_variables: list[str] = ["GLOO_SOCKET_IFNAME"]
+    cluster_env: dict[str, str] = {}
+    forwarded: list[str] = []
     model_settings: dict[str, str | bool] = {}
     engine_settings: dict[str, str | bool] = {}
     overrides: list[str] = []

@@ -11,6 +11,10 @@
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
 #   env             always set; tunable_env: set unless the user has; unset: removed
 #   unlisted_env    set only where the visible devices are 0, 1, 2, ...
+#   ray_resource    what Ray calls a device, GPU unless it says otherwise
+#   interface_variables
+#                   these name each node's network interface; cluster_env: like tunable_env, on several nodes
+#   forwarded       the user's variables that begin so reach every node's workers
 #   model_settings, engine_settings
 #                   verl's model and FSDP keys, for GRPO and the warm start alike
 #   overrides       other keys of main_ppo
@@ -67,6 +71,8 @@ cuda:
   warm_start_rate: 1.0e-4
   transport_modules: [cupy]
   megatron_modules: [megatron, mbridge, transformer_engine]
+  interface_variables: [NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME]
+  forwarded: [NCCL_, TORCH_NCCL_, PYTORCH_CUDA_]
   env:
     VERL_PLATFORM: nvidia
   tunable_env:
@@ -94,6 +100,12 @@ a2: &ascend
     - /usr/local/Ascend/ascend-toolkit/set_env.sh
     - /usr/local/Ascend/nnal/atb/set_env.sh
   toolkit_variable: ASCEND_HOME_PATH
+  ray_resource: NPU
+  interface_variables: [HCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME]
+  forwarded: [HCCL_, VLLM_ASCEND_]
+  cluster_env:
+    HCCL_CONNECT_TIMEOUT: "3600"
+    HCCL_EXEC_TIMEOUT: "3600"
   env:
     VERL_PLATFORM: huawei
     # vLLM cannot wake up with weights in the NZ format.

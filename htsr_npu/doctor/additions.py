@@ -4,11 +4,12 @@ import ast
 from pathlib import Path
 
 from htsr_npu.data.files import paths_in
-from htsr_npu.doctor.situation import Situation
+from htsr_npu.doctor.situation import ROLLOUT, Situation
 from htsr_npu.errors import HtsrError
 from htsr_npu.finding import Findings, error, ok
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import KEYS
+from htsr_npu.runs.baseline import read_baseline
 from htsr_npu.task.options import Options
 
 REWARD_MODEL = "reward.reward_model"
@@ -28,6 +29,8 @@ def options(run: Situation) -> Findings:
     yield from _rewards(run, given)
     yield from _reward_model(run, given)
     yield from _tools(run, given)
+    if given.record_answers or given.replay:
+        yield from _replay(run, given)
 
 
 def _rewards(run: Situation, given: Options) -> Findings:
@@ -102,3 +105,30 @@ def _python_file(id: str, path: Path, function: str | None) -> Findings:
     names = {getattr(node, key, None) for node in ast.walk(tree) for key in ("name", "asname", "id")}
     if function and function not in names:
         yield error(id, f"{path} has no {function}.", "Name the function in the reward's `name`.")
+
+
+def _replay(run: Situation, given: Options) -> Findings:
+    ours = run.get("trainer.v1.trainer_mode") in ("htsr_sync", "online_dpo")
+    one_turn = not given.uses_tools and run.get(f"{ROLLOUT}.agent.default_agent_loop") == "htsr_group"
+    if not ours or not one_turn or run.get("algorithm.filter_groups.enable"):
+        remedy = "Leave out tools, a separate rollout, filter_groups, and any trainer or agent loop of your own."
+        yield error("replay", "Only whole steps of one-turn answers can be recorded and replayed.", remedy)
+    if given.replay is None:
+        return
+    remedy = "Give htsr.replay the baseline of a run that had htsr.record_answers=True, and use its settings."
+    try:
+        answers = read_baseline(given.replay).answers
+    except HtsrError as problem:
+        yield error("replay", str(problem), remedy)
+        return
+    wanted = (run.get("data.train_batch_size"), run.get(f"{ROLLOUT}.n"))
+    sizes = {(len(groups), len(group.tokens)) for groups in answers.values() for group in groups}
+    if not sizes:
+        yield error("replay", f"{given.replay} holds no answers.", remedy)
+    elif other := sizes - {wanted}:
+        message = "A step of {} has {} questions with {} answers each, and one of this run {} with {}."
+        yield error("replay", message.format(given.replay, *other.pop(), *wanted), remedy)
+    elif not 0 < run.get("trainer.total_training_steps", 0) <= len(answers):
+        yield error(
+            "replay", f"{given.replay} has {len(answers)} steps.", f"Set trainer.total_training_steps={len(answers)}"
+        )

@@ -1,6 +1,7 @@
 """The environment of a training process."""
 
 import os
+import re
 from collections.abc import Mapping
 
 from htsr_npu.devices import Profile
@@ -18,6 +19,8 @@ QUIET = {
     "RAY_DEDUP_LOGS": "0",
     "PYTHONUNBUFFERED": "1",
 }
+# What is true of one node only, or may be a secret.
+_NOT_FORWARDED = re.compile("IFNAME|IF_IP|_HCA$|KEY|TOKEN|SECRET|PASSWORD")
 
 
 def run_variables(
@@ -34,13 +37,19 @@ def run_variables(
         **{name: environ.get(name, value) for name, value in QUIET.items()},
         **profile.variables(environ, ranks, renumbered),
         # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
-        **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else {}),
+        **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else _cluster_variables(profile, environ)),
+        **({"GLOO_SOCKET_IFNAME": environ.get("GLOO_SOCKET_IFNAME", "lo")} if nodes == 1 else {}),
         GROUP_ENGINE: "1" if group_engine_is_on(environ) else "0",
         **({TOWER_CACHE: str(folder)} if (folder := tower_cache(environ)) else {}),
         "VERL_USE_EXTERNAL_MODULES": ",".join(dict.fromkeys(modules)),
         "VERL_FILE_LOGGER_PATH": str(run.metrics),
         "TENSORBOARD_DIR": str(run.path / "tensorboard"),
     }
+
+
+def _cluster_variables(profile: Profile, environ: Mapping[str, str]) -> dict[str, str]:
+    wanted = (name for name in environ if name.startswith(tuple(profile.forwarded)) and name not in profile.env)
+    return profile.cluster_env | {name: environ[name] for name in wanted if not _NOT_FORWARDED.search(name)}
 
 
 def process_environment(profile: Profile, variables: Mapping[str, str]) -> dict[str, str]:

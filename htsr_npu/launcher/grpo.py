@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,15 +16,17 @@ from htsr_npu.devices import Hardware, Profile, require_hardware
 from htsr_npu.devices.detect import probe
 from htsr_npu.doctor import Finding, Situation, examine
 from htsr_npu.errors import UsageError
-from htsr_npu.launcher import preflight
+from htsr_npu.launcher import preflight, resume
+from htsr_npu.launcher.cluster import Cluster
+from htsr_npu.launcher.controls import Controls
 from htsr_npu.launcher.environment import process_environment, run_variables
+from htsr_npu.launcher.job import Job
 from htsr_npu.launcher.overrides import absolute_paths, join, text, under
-from htsr_npu.launcher.progress import GrpoProgress, say
-from htsr_npu.launcher.record import describe_file, installed_versions, open_run
-from htsr_npu.launcher.supervise import supervise
+from htsr_npu.launcher.process import outliving_the_terminal
+from htsr_npu.launcher.progress import copied_to, say
+from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, processor
 from htsr_npu.models.hub import local_folder, model_folder
 from htsr_npu.runs.folder import Device, RunFolder, RunRecord
-from htsr_npu.task.card import Card
 from htsr_npu.task.options import Options
 from htsr_npu.verl_config import compose_config
 
@@ -106,10 +107,39 @@ def dry_run(launch: Launch) -> None:
 
 def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> None:
     profile, run = launch.profile, launch.run
-    hardware = require_hardware(profile, 1)
+    controls = Controls() if quiet else Controls.of(os.environ, launch.nodes)
+    hardware = require_hardware(profile, launch.ranks if controls.place else 1)
+    if controls.place and controls.place.rank:
+        return _follow(launch, controls, hardware)
     if not launch.has_data:
         raise UsageError(f"DATA_DIR is not set. Set it to a folder with train.parquet and val.parquet.\n{MAKE_DATA}")
-    preflight.check_run_folder(run)
+    if run.has_record:
+        # Before doctor, which would only find a live run's memory and devices taken.
+        with resume.locked(run):
+            pass
+    job = _prepare(launch, controls, hardware, quiet)
+    with resume.locked(run), outliving_the_terminal(), copied_to(run.progress):
+        job.run_to_the_end(quiet, seconds)
+    return None
+
+
+def _follow(launch: Launch, controls: Controls, hardware: Hardware) -> None:
+    """Node 0 checks this node's software and files against its own."""
+    variables = run_variables(launch.profile, launch.run, launch.nodes, launch.ranks, hardware.renumbered)
+    cluster = _cluster(launch, controls, compose_config("ppo_trainer", launch.overrides({})))
+    assert cluster
+    with outliving_the_terminal():
+        cluster.follow(process_environment(launch.profile, variables))
+
+
+def _cluster(launch: Launch, controls: Controls, config: DictConfig) -> Cluster | None:
+    settings = config.ray_kwargs.ray_init
+    place = controls.place
+    return place and Cluster(place, launch.profile, launch.run, launch.ranks, settings, controls.join_seconds)
+
+
+def _prepare(launch: Launch, controls: Controls, hardware: Hardware, quiet: bool) -> Job:
+    profile, run = launch.profile, launch.run
     findings = launch.examine()
     preflight.act_on(findings, quiet)
 
@@ -132,6 +162,10 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
     settled = [f"actor_rollout_ref.model.path={text(folder)}", f"trainer.total_epochs={epochs}"]
     if reward_model := config.reward.reward_model.model_path:
         settled.append(f"reward.reward_model.model_path={text(model_folder(reward_model))}")
+    loggers = [config.trainer.logger] if isinstance(config.trainer.logger, str) else config.trainer.logger
+    if "file" not in loggers:
+        # Progress, supervision and resuming all read it.
+        settled.append(f"trainer.logger=[{','.join(map(text, [*loggers, 'file']))}]")
     overrides = join(launch.overrides(variables), settled, absolute_paths(Options.of(config)))
     record = RunRecord(
         script=launch.script,
@@ -139,35 +173,41 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
         seed=config.data.seed,
         model=model,
         model_path=str(folder),
+        model_fingerprint=model_fingerprint(folder),
         dtype=config.actor_rollout_ref.rollout.dtype,
         device=describe_device(profile, hardware, config.trainer.nnodes, ranks),
         versions=installed_versions(),
         data=train_files + val_files,
         environment=variables,
+        steps=steps,
     )
-    data = Path(train_files[0].path).parent
-    open_run(run, record, compose_config("ppo_trainer", overrides), overrides, Card.read(data))
-
     # vLLM reads its environment as it is imported, and Ray gives each of its servers another.
     forks = profile.fork_workers and nodes == 1 and config.actor_rollout_ref.rollout.name != "vllm"
-    command = [sys.executable, "-m", "htsr_npu.verl_ext.forked_main" if forks else "verl.trainer.main_ppo", *overrides]
-    if quiet:
-        supervise(command, env, run, lambda *_: None, seconds)
-        return
-    say(f"Training {model} on {hardware}: {rows} questions, {steps} steps. Starting Ray; the log is {run.log}")
-    warm_start = shlex.join(["htsr-npu", "warm-start", "--data", str(data), "--model", model, "--out", "models/warm"])
-    progress = GrpoProgress(steps, warm_start)
-    supervise(command, env, run, progress, seconds)
-    if len(progress.validations) > 1:
-        print(f"Validation reward: {progress.validations[0]:.3f} before, {progress.validations[-1]:.3f} after")
-    if run.saved_steps():
-        say(f"Done. For a model folder, run: htsr-npu merge {shlex.quote(str(run.path))} --out models/trained")
+    return Job(
+        run=run,
+        record=record,
+        profile=profile,
+        program="htsr_npu.verl_ext.forked_main" if forks else "verl.trainer.main_ppo",
+        overrides=overrides,
+        env=env,
+        steps=steps,
+        nodes=nodes,
+        controls=controls,
+        cluster=_cluster(launch, controls, config),
+        title=f"Training {model} on {hardware}{f' on each of {nodes} nodes' * (nodes > 1)}: {rows} questions",
+    )
 
 
 def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int) -> Device:
     name = hardware.chips[0].name
     return Device(
-        profile=profile.name, kind=profile.kind, name=name, backend=profile.backend, nodes=nodes, ranks_per_node=ranks
+        profile=profile.name,
+        kind=profile.kind,
+        name=name,
+        backend=profile.backend,
+        nodes=nodes,
+        ranks_per_node=ranks,
+        processor=processor(),
     )
 
 

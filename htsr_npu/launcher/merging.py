@@ -31,7 +31,7 @@ def merge_run(run: Path, out: Path, step: str = "last", dtype: str | None = None
 def weights_of(model: str, step: str = "last") -> Path:
     """The folder of a model, a hub's model or a run. A run's step is merged once, into its `merged` folder."""
     run = RunFolder(Path(model).expanduser())
-    if not (run.path / "run.json").is_file():
+    if not run.has_record:
         return model_folder(model)
     shards = run.shards(step)
     merged = run.path / "merged" / shards.relative_to(run.checkpoints).parts[0]

@@ -30,6 +30,7 @@ def absolute_paths(options: Options) -> list[str]:
     """A worker on another node starts in another folder."""
     paths = {f"rewards.{name}.path": text(each.path) for name, each in options.rewards.items()}
     paths |= {"documents": text(options.documents)} if options.documents else {}
+    paths |= {"replay": text(options.replay)} if options.replay else {}
     paths |= {"tool_files": f"[{','.join(map(text, options.tool_files))}]"} if options.tool_files else {}
     return under(SECTION, paths)
 

@@ -7,7 +7,6 @@ from htsr_npu.doctor.software import MODULES
 from htsr_npu.errors import HtsrError
 from htsr_npu.launcher.progress import say
 from htsr_npu.patching import Site
-from htsr_npu.runs.folder import RunFolder
 
 
 def act_on(findings: Sequence[Finding], quiet: bool = False) -> None:
@@ -28,9 +27,3 @@ def check_packages(*names: str) -> None:
     site = Site()
     if missing := [name for name in names or ("verl", "torch", "transformers", *MODULES) if site.find(name) is None]:
         raise HtsrError(f"This environment lacks {', '.join(missing)}. Run: bash launch/install.sh ascend|cuda|cpu")
-
-
-def check_run_folder(run: RunFolder) -> None:
-    """A launch that failed before its first step may be repeated in the same folder."""
-    if run.saved_steps() or (run.metrics.is_file() and run.metrics.stat().st_size):
-        raise HtsrError(f"{run.path} already holds a run. Set another RUN_DIR.")

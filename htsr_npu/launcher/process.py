@@ -1,19 +1,16 @@
 """Run a process tree, and end all of it and nothing else."""
 
-import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-import psutil
-
 from htsr_npu.errors import HtsrError
+from htsr_npu.launcher import watchdog
 
-GRACE_SECONDS = 8
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -32,18 +29,33 @@ def torchrun(ranks: int) -> list[str]:
 
 
 @contextmanager
-def process_tree(command: Sequence[str], env: Mapping[str, str], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start `command` in a session of its own. However the block ends, no process of that session outlives it."""
+def process_tree(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    log: Path,
+    append: bool = False,
+    on_sigterm: Callable[[], None] | None = None,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start `command` in a session of its own. However the block ends, no process of that session outlives it.
+
+    The first SIGTERM only calls `on_sigterm`, if there is one.
+    """
 
     def stop(number: int, _: FrameType | None) -> None:
-        raise Stopped(number)
+        nonlocal on_sigterm
+        if number != signal.SIGTERM or on_sigterm is None:
+            raise Stopped(number)
+        ask, on_sigterm = on_sigterm, None
+        ask()
 
-    # Under nohup a hang-up is ignored, and stays so.
+    # Where a hang-up is ignored, it stays so.
     watched = [s for s in STOP_SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
-    with log.open("wb") as output:
+    with log.open("ab" if append else "wb") as output:
         child = subprocess.Popen(
             command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
+        watch = [sys.executable, "-m", watchdog.__name__, str(child.pid)]
+        guard = subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
     handlers = {number: signal.signal(number, stop) for number in watched}
     try:
         yield child
@@ -51,27 +63,18 @@ def process_tree(command: Sequence[str], env: Mapping[str, str], log: Path) -> I
         # A second Ctrl-C must not cut the clean-up short.
         for number in watched:
             signal.signal(number, signal.SIG_IGN)
-        _end_session(child.pid)
+        watchdog.end_session(child.pid)
+        guard.kill()
+        guard.communicate()
         child.wait()
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
 
-def _end_session(leader: int) -> None:
-    members = _members(leader)
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        for process in members:
-            with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-        _, alive = psutil.wait_procs(members, timeout=GRACE_SECONDS)
-        members = {*alive, *_members(leader)}
-
-
-def _members(leader: int) -> set[psutil.Process]:
-    """The session holds orphans too. Its children hold those that left it, as torchrun's workers do."""
-    members = set()
-    for process in psutil.process_iter():
-        with suppress(psutil.NoSuchProcess, ProcessLookupError):
-            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
-                members |= {process, *process.children(recursive=True)}
-    return members
+@contextmanager
+def outliving_the_terminal() -> Iterator[None]:
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, before)

@@ -1,15 +1,55 @@
 """A run's metrics as lines on the terminal."""
 
+import os
 import sys
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TextIO
 
+from htsr_npu.errors import HtsrError
 from htsr_npu.runs import metrics
 
 FLAT_STEPS = 3
+MOST_CUT_OFF = 0.2
+# verl's own guidance, for the mean difference of the two probabilities of a token.
+LARGEST_SAMPLER_GAP = 0.01
+STEPS_BETWEEN_WARNINGS = 100
+
+_copies: list[Path] = []
 
 
-def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+def say(line: str, stream: TextIO | None = None, keep: bool = True) -> None:
+    stream = stream or sys.stderr
+    try:
+        print(line, file=stream, flush=True)
+    except OSError:
+        # The terminal has gone, and the run goes on.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    if keep:
+        _keep(line)
+
+
+def _keep(line: str) -> None:
+    for path in _copies:
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            print(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}", file=file)
+
+
+@contextmanager
+def copied_to(path: Path) -> Iterator[None]:
+    """What is said in the block, and the error that ends it."""
+    _copies.append(path)
+    try:
+        yield
+    except HtsrError as error:
+        _keep(f"error: {error}")
+        raise
+    finally:
+        _copies.remove(path)
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
@@ -17,30 +57,64 @@ def number(value: float | None, spec: str = ".3f") -> str:
     return "nan" if value is None else format(value, spec)
 
 
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
+
+
 class GrpoProgress:
     def __init__(self, total_steps: int, warm_start_command: str) -> None:
         self.total_steps, self.warm_start_command = total_steps, warm_start_command
-        self.validations: list[float] = []
         self._flat_steps = 0
+        self._seconds: deque[float] = deque(maxlen=40)
+        self._warned_at: dict[str, int] = {}
 
     def __call__(self, step: int, data: dict[str, Any]) -> None:
         if metrics.REWARD in data:
-            spread = data.get(metrics.SPREAD)
+            spread, speed = data.get(metrics.SPREAD), data.get(metrics.THROUGHPUT)
+            self._seconds.append(data[metrics.STEP_SECONDS] + data.get(metrics.VALIDATION_SECONDS, 0))
+            left = (self.total_steps - step) * fmean(self._seconds)
             say(
                 f"step {step}/{self.total_steps}  reward {number(data[metrics.REWARD])}  "
                 + ("" if spread is None else f"groups with spread {spread:.0%}  ")
                 + f"gradient norm {number(data.get(metrics.GRADIENT_NORM), '.3g')}  {data[metrics.STEP_SECONDS]:.1f} s"
+                + (f"  {speed:.0f} tokens/s" if speed else "")
+                + (f"  {duration(left)} left" if left > 0 else "")
             )
-            self._flat_steps = self._flat_steps + 1 if spread == 0 else 0
-            if self._flat_steps == FLAT_STEPS or self._flat_steps == step == 1:
-                self._warn_of_no_spread(data[metrics.REWARD])
+            self._warn(step, data)
         if (reward := metrics.validation_reward(data)) is not None:
-            self.validations.append(reward)
             say(f"step {step}/{self.total_steps}  validation reward {reward:.3f}")
 
-    def _warn_of_no_spread(self, reward: float | None) -> None:
-        say(
-            f"warning: no spread. In every group all answers got the same reward (mean {number(reward)}), so GRPO has "
-            "nothing to learn from.\nA model that writes no valid claim yet needs a warm start, and then its output "
-            f"as MODEL_PATH:\n  {self.warm_start_command}"
-        )
+    def _warn(self, step: int, data: dict[str, Any]) -> None:
+        self._flat_steps = self._flat_steps + 1 if data.get(metrics.SPREAD) == 0 else 0
+        if self._flat_steps == FLAT_STEPS or self._flat_steps == step == 1:
+            remedy = (
+                "The questions are too easy for this model: give it harder ones."
+                if (data[metrics.REWARD] or 0) > 0.9
+                else "A model that writes no valid claim yet needs a warm start, and then its output as MODEL_PATH:\n"
+                f"  {self.warm_start_command}"
+            )
+            say(
+                "warning: no spread. In every group all answers got the same reward "
+                f"(mean {number(data[metrics.REWARD])}), so GRPO has nothing to learn from.\n{remedy}"
+            )
+        if (share := data.get(metrics.CUT_OFF) or 0) > MOST_CUT_OFF and self._is_time_for(metrics.CUT_OFF, step):
+            say(
+                f"warning: {share:.0%} of the answers were cut off at data.max_response_length, and a claim comes "
+                "last. Raise it, or ask for less with htsr.thinking_depth."
+            )
+        gap = data.get(metrics.SAMPLER_GAP) or 0
+        if gap > LARGEST_SAMPLER_GAP and self._is_time_for(metrics.SAMPLER_GAP, step):
+            say(
+                f"warning: the sampler's log-probabilities drift from the trainer's: a token's probability differs by "
+                f"{gap:.3f} on average, and should by less than {LARGEST_SAMPLER_GAP}. The sampler may have stale "
+                "weights or other pixels. `htsr-npu selftest` tries the weight sync."
+            )
+
+    def _is_time_for(self, warning: str, step: int) -> bool:
+        if step < self._warned_at.get(warning, -STEPS_BETWEEN_WARNINGS) + STEPS_BETWEEN_WARNINGS:
+            return False
+        self._warned_at[warning] = step
+        return True

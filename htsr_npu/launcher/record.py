@@ -1,6 +1,9 @@
 """Put into the run folder all that is needed to tell how the run was started."""
 
+import hashlib
+import os
 import platform
+import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +18,7 @@ from htsr_npu.task.card import Card
 from htsr_npu.task.options import Options
 
 PACKAGES = ("htsr-npu", "verl", "torch", "torch-npu", "transformers", "peft", "ray", "vllm", "vllm-ascend")
+SAMPLED_BLOCKS, SAMPLED_BYTES = 256, 1 << 14
 
 
 def installed_versions() -> dict[str, str]:
@@ -23,6 +27,24 @@ def installed_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def model_fingerprint(folder: Path) -> str:
+    """Of blocks spread through the weights: reading a large model whole would take minutes on each node."""
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = path.stat().st_size
+        digest.update(f"{path.name} {size}".encode())
+        with path.open("rb") as file:
+            for offset in range(0, size, max(SAMPLED_BYTES, size // SAMPLED_BLOCKS)):
+                digest.update(os.pread(file.fileno(), SAMPLED_BYTES, offset))
+    return digest.hexdigest()
+
+
+def processor() -> str:
+    """A step's speed depends on the host, on an accelerator too."""
+    name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
 
 
 def describe_file(path: Path) -> DataFile:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from htsr_npu.devices import load_profile
 from htsr_npu.errors import UsageError
+from htsr_npu.launcher.controls import count
 from htsr_npu.launcher.grpo import Launch
 from htsr_npu.resources import script_path
 from htsr_npu.runs.folder import RunFolder
@@ -27,8 +28,8 @@ def launch_of(
         model=env.get("MODEL_PATH") or device.model,
         data=Path(env["DATA_DIR"]).expanduser().absolute() if env.get("DATA_DIR") else None,
         run=RunFolder(Path(run).expanduser().absolute()),
-        nodes=_count("NNODES", env.get("NNODES") or "1"),
-        ranks=_count("DEVICES_PER_NODE", ranks),
+        nodes=count("NNODES", env.get("NNODES") or "1"),
+        ranks=count("DEVICES_PER_NODE", ranks),
     )
 
 
@@ -42,9 +43,3 @@ def read_script(name: str, trailing: list[str], recipes: bool = True) -> Launch:
         raise UsageError(done.stderr.strip().removeprefix("error: "))
     profile, ranks, model, nodes, *settings = done.stdout.split("\0")[:-1]
     return launch_of(path.stem, profile, settings, ranks, trailing, env | {"MODEL_PATH": model, "NNODES": nodes})
-
-
-def _count(name: str, value: str) -> int:
-    if not value.isdecimal() or int(value) < 1:
-        raise UsageError(f"{name} is {value!r}. Give a whole number above 0.")
-    return int(value)

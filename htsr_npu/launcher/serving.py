@@ -17,10 +17,10 @@ from pathlib import Path
 from htsr_npu.devices import Profile, detect, profile_for
 from htsr_npu.errors import HtsrError, UsageError
 from htsr_npu.launcher.environment import QUIET, process_environment
+from htsr_npu.launcher.faults import failure
 from htsr_npu.launcher.preflight import check_packages
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.launcher.progress import say
-from htsr_npu.launcher.supervise import failure
 from htsr_npu.task.card import Card
 
 LOOPBACK = "127.0.0.1"

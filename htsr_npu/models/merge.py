@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,12 @@ def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
     if not (adapter := _adapter(_load_shards(shards))):
         raise HtsrError(f"{shards} holds no LoRA weights.")
     return adapter
+
+
+def read_weights(shards: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor of an FSDP2 checkpoint, whole, one at a time."""
+    states = _load_shards(shards)
+    return ((name, _join([state[name] for state in states])) for name in states[0])
 
 
 def _adapter(states: list[dict[str, Any]]) -> dict[str, torch.Tensor]:

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn import functional
 
+from htsr_npu.models.collective import collective
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.tiny import build_tiny_model
 
@@ -40,13 +41,6 @@ def arithmetic(device: torch.device) -> Outcome:
     ]
     error, tolerance, name = max(errors, key=lambda each: each[0] / each[1])
     return error < tolerance, f"against the CPU's float64, the worst is {name}, off by {error:.1e} of {tolerance:.0e}"
-
-
-def collective(device: torch.device) -> Outcome:
-    ranks = dist.get_world_size()
-    values = torch.full((1 << 18,), dist.get_rank() + 1.0, device=device)
-    dist.all_reduce(values)
-    return bool((values == ranks * (ranks + 1) / 2).all()), f"{dist.get_backend()} summed over {ranks} rank(s)"
 
 
 def forward_backward(device: torch.device, dtype: torch.dtype, folder: Path) -> Outcome:

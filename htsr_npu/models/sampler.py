@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
 
+from htsr_npu.errors import HtsrError
 from htsr_npu.models import group_attention
 from htsr_npu.models.decoding import RoomyLayer, one_token_attention
 from htsr_npu.models.tower import TOWERS, Pictures, TowerCache
@@ -102,6 +103,8 @@ class Sampler:
 
     def _branch(self, rows: Sequence[list[Draw]], logits: torch.Tensor) -> dict[tuple[int, int], list[Draw]]:
         """Give each answer a token. Those that go on, by their row and that token."""
+        if not logits.amax(-1).isfinite().all():
+            raise HtsrError("The model's logits are not finite.")
         branches = defaultdict(list)
         for row, (draws, scores) in enumerate(zip(rows, logits, strict=True)):
             for answer, generator in draws:

@@ -1,12 +1,13 @@
 """The layout of a run folder, and the record of how the run was started."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
 from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.runs.checkpoints import Checkpoints
+from htsr_npu.runs.metrics import read_metrics, validation_rewards
 from htsr_npu.staging import replace_text
 
 
@@ -23,6 +24,7 @@ class Device(BaseModel):
     backend: str
     nodes: int
     ranks_per_node: int
+    processor: str | None = None
 
 
 class RunRecord(BaseModel):
@@ -39,6 +41,9 @@ class RunRecord(BaseModel):
     versions: dict[str, str]
     data: list[DataFile]
     environment: dict[str, str]
+    model_fingerprint: str | None = None
+    steps: int | None = None
+    resumed: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,22 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.log"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / "stop"
+
+    @property
+    def answers(self) -> Path:
+        return self.path / "answers"
+
+    @property
+    def has_record(self) -> bool:
+        return (self.path / "run.json").is_file()
+
     def write_record(self, record: RunRecord) -> None:
         replace_text(self.path / "run.json", record.model_dump_json(indent=2) + "\n")
 
@@ -70,29 +91,19 @@ class RunFolder:
             raise HtsrError(f"{path} is damaged or from a newer htsr-npu: {error.errors()[0]['msg']}") from None
 
     def saved_steps(self) -> list[int]:
-        """verl moves its tracker once a checkpoint is whole, so a later folder is an interrupted save."""
-        tracker = self.checkpoints / "latest_checkpointed_iteration.txt"
-        newest = tracker.read_text().strip() if tracker.is_file() else ""
-        names = (re.fullmatch(r"global_step_(\d+)", path.name) for path in self.checkpoints.glob("global_step_*"))
-        steps = sorted(int(name[1]) for name in names if name)
-        return [
-            step
-            for step in steps
-            if (not newest.isdigit() or step <= int(newest)) and any(self._shards(step).glob("model_*.pt"))
-        ]
+        return Checkpoints(self.checkpoints).saved()
 
     def shards(self, step: str = "last") -> Path:
-        """The folder with the policy's weights at `step`: a number, or `last`."""
-        if step != "last" and not step.isdecimal():
-            raise UsageError(f"--step is {step!r}. Give a step's number, or last.")
-        steps = self.saved_steps()
-        if not steps:
+        """The folder with the policy's weights at `step`: a number, `last` or `best`."""
+        if step not in ("last", "best") and not step.isdecimal():
+            raise UsageError(f"--step is {step!r}. Give a step's number, last or best.")
+        checkpoints = Checkpoints(self.checkpoints)
+        if not (steps := checkpoints.saved()):
             raise HtsrError(f"{self.checkpoints} holds no checkpoint. {self.log} says how far the run got.")
+        if step == "best":
+            if (best := checkpoints.best(validation_rewards(read_metrics(self.metrics)))) is None:
+                raise HtsrError("No saved step was validated, so none is the best. Give a step's number, or last.")
+            return checkpoints.policy(best)
         if step != "last" and int(step) not in steps:
             raise HtsrError(f"Step {step} was not saved. These were: {', '.join(map(str, steps))}.")
-        return self._shards(steps[-1] if step == "last" else int(step))
-
-    def _shards(self, step: int) -> Path:
-        checkpoint = self.checkpoints / f"global_step_{step}"
-        # The SFT trainer has only one model, and no folder for it.
-        return checkpoint / "actor" if (checkpoint / "actor").is_dir() else checkpoint
+        return checkpoints.policy(steps[-1] if step == "last" else int(step))

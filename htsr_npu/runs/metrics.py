@@ -1,14 +1,25 @@
 """`metrics.jsonl`, as verl's file logger writes it."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from htsr_npu.errors import HtsrError
 
 REWARD = "critic/score/mean"
 GRADIENT_NORM = "actor/grad_norm"
 STEP_SECONDS = "timing_s/step"
+VALIDATION_SECONDS = "timing_s/testing"
+THROUGHPUT = "perf/throughput"
+PEAK_MEMORY = "actor/perf/max_memory_allocated_gb"
+SAMPLER_GAP = "training/rollout_probs_diff_mean"
 SPREAD = "reward/groups_with_spread"
+# Each is followed by a level's or a part's name.
+BY_LEVEL, BY_PART = "reward/level/", "reward/part/"
+# verl's own clip_ratio counts the answers that are as long as the longest of their batch.
+CUT_OFF = "response_length/cut_off"
 # 1 if the update computed each prompt once, and 0 if it took verl's own path.
 SHARED = "actor/prompts_shared"
 # How far the two paths were apart at start-up.
@@ -18,6 +29,9 @@ PLOTS_FROM_ROLLOUT = "actor/plots_from_rollout"
 DPO_LOSS, DPO_ACCURACY, DPO_PAIRS = "dpo/loss", "dpo/accuracy", "dpo/pairs"
 # Not a metric: how the log says why prompts are not shared.
 NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
+
+# Others, such as the spread of one answer, may be undefined in a sound run.
+MUST_BE_FINITE = (REWARD, GRADIENT_NORM, "actor/loss", "critic/vf_loss", "critic/grad_norm", "train/loss")
 
 Entry = tuple[int, dict[str, Any]]
 
@@ -36,7 +50,16 @@ class MetricsReader:
             file.seek(self._offset)
             whole_lines = [line for line in file if line.endswith(b"\n")]
         self._offset += sum(map(len, whole_lines))
-        return [(entry["step"], entry["data"]) for entry in map(json.loads, whole_lines)]
+        return [entry for line in whole_lines if (entry := parse_entry(line))]
+
+
+def parse_entry(line: bytes) -> Entry | None:
+    """None for what a power cut or a full disk has left of a line."""
+    try:
+        entry = json.loads(line)
+        return int(entry["step"]), dict(entry["data"])
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        return None
 
 
 def read_metrics(path: Path) -> list[Entry]:
@@ -48,6 +71,20 @@ def validation_reward(data: Mapping[str, Any]) -> float | None:
     rewards = [
         value
         for name, value in data.items()
-        if name.startswith("val-") and name.split("/")[-2] == "reward" and name.split("/")[-1].startswith("mean@")
+        if name.startswith("val-") and name.split("/")[-2:-1] == ["reward"] and name.split("/")[-1].startswith("mean@")
     ]
-    return sum(rewards) / len(rewards) if rewards else None
+    return sum(rewards) / len(rewards) if rewards and all(map(is_finite, rewards)) else None
+
+
+def validation_rewards(entries: Iterable[Entry]) -> dict[int, float]:
+    return {step: reward for step, data in entries if (reward := validation_reward(data)) is not None}
+
+
+def is_finite(value: Any) -> bool:
+    """verl writes null for a value that is not."""
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def require_finite(step: int, data: Mapping[str, Any]) -> None:
+    if names := [name for name in MUST_BE_FINITE if name in data and not is_finite(data[name])]:
+        raise HtsrError(f"At step {step}, these are not finite: {', '.join(names)}.")

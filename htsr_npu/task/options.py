@@ -45,6 +45,8 @@ class Options(BaseModel):
     turn_tokens: int = Field(default=512, ge=1)
     tool_seconds: float = Field(default=30, gt=0, le=3600)
     dpo_beta: float = Field(default=0.1, gt=0, allow_inf_nan=False)
+    record_answers: bool = False
+    replay: Location | None = None
 
     @classmethod
     def of(cls, config: Mapping[str, Any] | DictConfig) -> "Options":

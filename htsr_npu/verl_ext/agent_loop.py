@@ -9,6 +9,8 @@ import ray
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput, register
 from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
 
+from htsr_npu.verl_ext import replay
+
 
 class Shared:
     """What the loops of one group's answers compute once."""
@@ -52,7 +54,8 @@ class GroupAgentLoop(SingleTurnAgentLoop):
         self._shared = SHARED.get() or Shared()
         # With full determinism the id reaches vLLM, where it has to be unique.
         group = None if self.rollout_config.full_determinism else sample["uid"]
-        self.server_manager = _GroupClient(self.server_manager, group, self._shared)
+        live = _GroupClient(self.server_manager, group, self._shared)
+        self.server_manager = replay.Replayer(sample) if replay.COLUMN in sample else live
         return await super().run(sampling_params, **sample)
 
     async def process_multi_modal_info(self, messages: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A CPU as one of verl's platforms, chosen with VERL_PLATFORM=cpu."""
 
 import ctypes
+import resource
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -37,7 +38,10 @@ class _CpuModule:
     def memory_allocated(self, *_: Any) -> int:
         return psutil.Process().memory_info().rss
 
-    memory_reserved = max_memory_allocated = max_memory_reserved = memory_allocated
+    def max_memory_allocated(self, *_: Any) -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+    memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
 
     def mem_get_info(self, *_: Any) -> tuple[int, int]:
         memory = psutil.virtual_memory()

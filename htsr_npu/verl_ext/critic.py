@@ -6,7 +6,8 @@ import torch
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 
-from htsr_npu.verl_ext.engine import PLATFORMS, SeededEngine
+from htsr_npu.verl_ext.engine import PLATFORMS
+from htsr_npu.verl_ext.seeded_engine import SeededEngine
 
 
 class ValueHead(torch.nn.Module):

@@ -11,7 +11,6 @@ from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id, get_device_name
 from verl.workers.engine import EngineRegistry
-from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine.utils import detach_tree, postprocess_batch_func
 
 from htsr_npu.models import group_attention, head
@@ -24,6 +23,7 @@ from htsr_npu.verl_ext import pictures, self_check
 from htsr_npu.verl_ext.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
 from htsr_npu.verl_ext.packing import Pack, has_pictures_in_an_answer, rows_of
 from htsr_npu.verl_ext.rollout import TransformersRollout
+from htsr_npu.verl_ext.seeded_engine import SeededEngine
 
 logger = logging.getLogger(__name__)
 
@@ -37,14 +37,6 @@ BATCH_OBSTACLES = (
     "an answer has images in it",
     "the loss needs more of the logits than log-probabilities and entropy",
 )
-
-
-class SeededEngine(FSDPEngineWithLMHead):
-    """verl uses the engine's seed only with `full_determinism`, so each run would start from another adapter."""
-
-    def initialize(self) -> None:
-        torch.manual_seed(self.engine_config.seed)
-        super().initialize()
 
 
 class GroupEngine(SeededEngine):

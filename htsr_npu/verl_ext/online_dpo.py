@@ -13,8 +13,8 @@ from verl.trainer.ppo.v1.trainer_base import register_trainer
 from verl.utils import tensordict_utils as tu
 
 from htsr_npu.runs.metrics import DPO_ACCURACY, DPO_LOSS, DPO_PAIRS
-from htsr_npu.task.options import Options
-from htsr_npu.verl_ext.trainer import GroupTrainer, real_groups
+from htsr_npu.verl_ext.groups import real_groups
+from htsr_npu.verl_ext.trainer import GroupTrainer
 
 
 def ranked_pairs(groups: Iterable[Sequence[int]], rewards: Sequence[float]) -> list[tuple[int, int]]:
@@ -36,7 +36,7 @@ class OnlineDpoTrainer(GroupTrainer):
         rows = data.to_padded_tensor()
         log_ratios = ((rows["old_log_probs"] - rows["ref_log_prob"]) * rows["response_mask"]).sum(-1)
         pairs = ranked_pairs(real_groups(batch), rows["rm_scores"].sum(-1).tolist())
-        advantages, beta = torch.zeros(len(batch)), Options.of(self.config).dpo_beta
+        advantages, beta = torch.zeros(len(batch)), self.options.dpo_beta
         metrics[DPO_PAIRS] = len(pairs)
         if pairs:
             winners, losers = torch.tensor(pairs).T

@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 from verl.workers.rollout.utils import ensure_async_iterator
@@ -28,7 +29,11 @@ class TransformersReplica(RolloutReplica):
         if self.world_size != 1:
             raise ValueError(f"The {NAME} rollout needs actor_rollout_ref.rollout.tensor_model_parallel_size=1.")
         name = _server_name(self.replica_rank)
-        actor = ray.remote(RolloutServer).options(name=name, num_cpus=0, max_concurrency=self.max_concurrency)
+        node = await self.workers[0].__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+        beside_its_rank = NodeAffinitySchedulingStrategy(node, soft=False)
+        actor = ray.remote(RolloutServer).options(
+            name=name, num_cpus=0, max_concurrency=self.max_concurrency, scheduling_strategy=beside_its_rank
+        )
         server = actor.remote(self.config, self.model_config)
         await server.wake_up.remote()
         self.servers, self._server_handle, self._server_address = [server], server, name

@@ -52,7 +52,7 @@ class RolloutServer:
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
         # For the answers of a group that arrive after the others have started.
         self._prefixes: LRUCache[bytes, Prefix] = LRUCache(MAX_DECODE_ROWS)
-        self._answers_to: Counter[bytes] = Counter()
+        self._answers_to: Counter[tuple[bytes, float]] = Counter()
         self._answers_last_step = 0
         # A separate rollout is sent new weights while it samples.
         self._sampling = asyncio.Lock()
@@ -170,8 +170,10 @@ class RolloutServer:
     def _begin(self, request: _Request) -> Answer:
         if request.key not in self._prefixes:
             self._prefixes[request.key] = self.sampler.prefill(request.prompt, self._pictures(request))
-        self._answers_to[request.key] += 1
-        identity = (self.config.seed, self.step, request.key, self._answers_to[request.key])
+        # Validation, which a resumed run does not repeat, must not shift the seeds of the next step's answers.
+        asked = request.key, request.sampling["temperature"]
+        self._answers_to[asked] += 1
+        identity = (self.config.seed, self.step, request.key, self._answers_to[asked])
         return Answer(
             self._prefixes[request.key],
             seed=xxhash.xxh32_intdigest(repr(identity).encode()),

@@ -1,6 +1,5 @@
 """verl's trainers, aware that answers come in groups."""
 
-from collections import defaultdict
 from typing import Any
 
 import transfer_queue as tq
@@ -8,12 +7,16 @@ from omegaconf import open_dict
 from verl.trainer.ppo.v1.trainer_base import register_trainer
 from verl.trainer.ppo.v1.trainer_separate_async import PPOTrainerSeparateAsync
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.utils import tensordict_utils as tu
 
 from htsr_npu.models.micro_batches import deal
-from htsr_npu.runs.metrics import SPREAD
+from htsr_npu.runs.baseline import read_baseline, write_answers
 from htsr_npu.runs.switches import group_engine_is_on
-from htsr_npu.verl_ext import on_policy, pictures
+from htsr_npu.task.options import Options
+from htsr_npu.verl_ext import on_policy, pictures, replay
 from htsr_npu.verl_ext.agent_worker import GroupManager
+from htsr_npu.verl_ext.groups import all_groups, uid_of
+from htsr_npu.verl_ext.observed import Observed
 
 POLL_SECONDS = 0.1
 
@@ -23,19 +26,19 @@ def uses_group_engine(config: Any) -> bool:
 
 
 @register_trainer("htsr_separate")
-class SeparateTrainer(PPOTrainerSeparateAsync):
+class SeparateTrainer(Observed, PPOTrainerSeparateAsync):
     def __init__(self, config: Any) -> None:
         config.trainer.v1.trainer_mode = "separate_async"
         super().__init__(config)
         self.replay_buffer.poll_interval = POLL_SECONDS
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        metrics[SPREAD] = _spread(batch)
+        self.observe(batch, metrics)
         return super()._compute_advantage(batch, metrics)
 
 
 @register_trainer("htsr_sync")
-class GroupTrainer(PPOTrainerSync):
+class GroupTrainer(Observed, PPOTrainerSync):
     may_skip_old_pass = True
 
     def __init__(self, config: Any) -> None:
@@ -49,15 +52,36 @@ class GroupTrainer(PPOTrainerSync):
         super().__init__(config)
         self.replay_buffer.poll_interval = POLL_SECONDS
         self._one_update = False
+        self.options = Options.of(config)
+        self._recorded = read_baseline(self.options.replay).answers if self.options.replay else {}
+
+    def _submit_batch_to_rollout(self, batch: Any) -> int:
+        if self._recorded:
+            groups = [group.model_dump_json() for group in self._recorded[self.global_steps]]
+            tu.assign_non_tensor_stack(batch, replay.COLUMN, groups)
+        return super()._submit_batch_to_rollout(batch)
+
+    def _put_in_order(self, batch: Any) -> None:
+        """Rows arrive as they finish, and sums in another order would give a repeated run other weights."""
+        places = {uid: place for place, uid in enumerate(self.asked)}
+        answers = tq.kv_batch_get(batch.keys, batch.partition_id, ["responses"])["responses"].unbind()
+        ranks = [
+            (places.get(uid_of(key), -1), answer.tolist()) for key, answer in zip(batch.keys, answers, strict=True)
+        ]
+        batch.reorder(sorted(range(len(ranks)), key=ranks.__getitem__))
 
     def _balance_batch(self, batch: Any, metrics: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Keep each group on one rank and in one mini-batch, and give the ranks like work in each mini-batch."""
+        self._put_in_order(batch)
+        if self.options.record_answers:
+            sampled = self.config.actor_rollout_ref.rollout.calculate_log_probs
+            write_answers(self.run, self.global_steps, replay.recorded_groups(batch, sampled))
         if not uses_group_engine(self.config):
             return super()._balance_batch(batch, metrics, *args, **kwargs)
         arrival = {key: place for place, key in enumerate(batch.keys)}
         batch = super()._balance_batch(batch, {}, *args, **kwargs)
         ranks = max(self.actor_rollout_wg._dispatch_info["actor"]) + 1
-        groups = sorted(_groups(batch.keys).values(), key=lambda rows: arrival.get(batch.keys[rows[0]], len(arrival)))
+        groups = sorted(all_groups(batch), key=lambda rows: arrival.get(batch.keys[rows[0]], len(arrival)))
         costs = [
             batch.tags[rows[0]]["prompt_len"] + sum(batch.tags[row]["response_len"] for row in rows) for rows in groups
         ]
@@ -77,7 +101,7 @@ class GroupTrainer(PPOTrainerSync):
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        metrics[SPREAD] = _spread(batch)
+        self.observe(batch, metrics)
         # Its metrics are about the old log-probabilities, which the update has yet to give.
         return super()._compute_advantage(batch, {} if self._one_update else metrics)
 
@@ -92,22 +116,3 @@ class GroupTrainer(PPOTrainerSync):
     def on_step_end(self) -> None:
         pictures.clear_store()
         super().on_step_end()
-
-
-def real_groups(batch: Any) -> list[list[int]]:
-    """Without the rows that verl pads a batch with."""
-    return [rows for rows in _groups(batch.keys).values() if not batch.tags[rows[0]].get("is_padding")]
-
-
-def _spread(batch: Any) -> float:
-    scores = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["rm_scores"])
-    rewards, groups = [float(row.sum()) for row in scores["rm_scores"].unbind()], real_groups(batch)
-    return sum(len({rewards[row] for row in rows}) > 1 for rows in groups) / len(groups)
-
-
-def _groups(keys: list[str]) -> dict[str, list[int]]:
-    """The rows of each prompt. A key is `{uid}_{answer}_{turn}`."""
-    rows = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows[key.rsplit("_", 2)[0]].append(row)
-    return rows

@@ -71,5 +71,5 @@ TRAINER=(
   # verl saves and validates at the last step only if these are above 0.
   trainer.save_freq=20
   trainer.test_freq=20
-  trainer.resume_mode=disable
+  trainer.resume_mode=auto
 )

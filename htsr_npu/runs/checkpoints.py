@@ -1,0 +1,162 @@
+"""Which checkpoints are whole, and how they are sealed, chosen and removed."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from htsr_npu.errors import HtsrError
+from htsr_npu.staging import replace_text
+
+TRACKER = "latest_checkpointed_iteration.txt"
+SEAL = "checkpoint.json"
+REMOVING = ".removing"
+# What verl's config calls each kind of shard, and how its files begin.
+SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
+
+
+class Seal(BaseModel):
+    """Written last. `files` has each file's size, and `metrics` what was known of the step before its validation."""
+
+    format_version: int = Field(default=1, le=1)
+    files: dict[str, int]
+    optimiser: dict[str, Any]
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    path: Path
+
+    def folder(self, step: int) -> Path:
+        return self.path / f"global_step_{step}"
+
+    def policy(self, step: int) -> Path:
+        """The SFT trainer has only one model, and no folder for it."""
+        return self.folder(step) / "actor" if (self.folder(step) / "actor").is_dir() else self.folder(step)
+
+    def begun(self) -> list[int]:
+        names = (re.fullmatch(r"global_step_(\d+)", path.name) for path in self.path.glob("global_step_*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def saved(self) -> list[int]:
+        """Without a seal, verl's tracker decides: it moves once a save is over."""
+        tracker = self.path / TRACKER
+        newest = tracker.read_text(errors="replace").strip() if tracker.is_file() else ""
+        return [
+            step
+            for step in self.begun()
+            if (self.folder(step) / SEAL).is_file()
+            or ((not newest.isdecimal() or step <= int(newest)) and self.ranks(step))
+        ]
+
+    def ranks(self, step: int) -> int | None:
+        """None for Megatron's checkpoints, which fit any number."""
+        shard = next(self.policy(step).glob("model_world_size_*_rank_*.pt"), None)
+        return int(shard.name.split("_")[3]) if shard else None
+
+    def seal(self, step: int, optimiser: dict[str, Any], metrics: dict[str, float]) -> None:
+        folder = self.folder(step)
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        # An older checkpoint is removed on the strength of this one, so it has to outlast a power cut.
+        for path in files:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
+        replace_text(folder / SEAL, json.dumps(Seal(files=sizes, optimiser=optimiser, metrics=metrics).model_dump()))
+
+    def seal_of(self, step: int) -> Seal | None:
+        path = self.folder(step) / SEAL
+        try:
+            return Seal.model_validate_json(path.read_bytes()) if path.is_file() else None
+        except ValidationError:
+            raise HtsrError(f"{SEAL} is damaged or from a newer htsr-npu") from None
+
+    def damage(self, step: int, contents: Collection[str] = tuple(SHARDS)) -> str | None:
+        """Reads every tensor file: torch writes a checksum with each record. Without a seal, it needs `contents`."""
+        folder, ranks = self.folder(step), self.ranks(step) or 0
+        try:
+            seal = self.seal_of(step)
+        except HtsrError as problem:
+            return str(problem)
+        shards = [
+            f"{role.name}/{part}_world_size_{ranks}_rank_{rank}.pt"
+            for role in (folder / "actor", *folder.glob("critic"))
+            for part in (SHARDS[name] for name in contents if name in SHARDS)
+            for rank in range(ranks)
+        ]
+        expected: Mapping[str, int | None] = seal.files if seal else dict.fromkeys([*shards, "data.pt"])
+        for name, size in expected.items():
+            if not (folder / name).is_file():
+                return f"{name} is missing"
+            if size not in (None, found := (folder / name).stat().st_size):
+                return f"{name} has {found} bytes, and had {size}"
+        tensors = [name for name in expected if name.endswith(".pt")]
+        with ThreadPoolExecutor(8) as pool:
+            sound = pool.map(_is_sound, (folder / name for name in tensors))
+            return next((f"{name} fails its checksum" for name, ok in zip(tensors, sound, strict=True) if not ok), None)
+
+    def best(self, rewards: Mapping[int, float]) -> int | None:
+        """The saved step with the highest validation reward, and of equals the latest."""
+        return max((step for step in self.saved() if step in rewards), key=lambda s: (rewards[s], s), default=None)
+
+    def keep_newest(self, count: int, rewards: Mapping[int, float]) -> None:
+        """And the best."""
+        best = self.best(rewards)
+        for step in self.saved()[:-count]:
+            if step != best:
+                self._remove(step)
+
+    def clear_interrupted(self) -> None:
+        """Saves and removals that were cut short. Only for a run that is not live."""
+        shutil.rmtree(self.path / REMOVING, ignore_errors=True)
+        tracker = self.path / TRACKER
+        if tracker.is_file() and (tracked := tracker.read_text(errors="replace").strip()).isdecimal():
+            for step in self.begun():
+                if step > int(tracked) and not (self.folder(step) / SEAL).is_file():
+                    shutil.rmtree(self.folder(step), ignore_errors=True)
+
+    def set_aside(self, step: int) -> Path:
+        return self.folder(step).replace(tempfile.mkdtemp(prefix=f"damaged_step_{step}_", dir=self.path))
+
+    def track(self, step: int) -> None:
+        """So that the saves after `step` count only once they are over."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        replace_text(self.path / TRACKER, str(step))
+
+    def _remove(self, step: int) -> None:
+        """Renamed first, so that half a checkpoint never has a checkpoint's name."""
+        shutil.rmtree(self.folder(step).rename(self.path / REMOVING))
+
+
+def optimiser_settings(config: Any) -> dict[str, Any]:
+    """The settings that a saved optimiser brings with it, whatever the config says by then."""
+    roles = {"actor_rollout_ref.actor": config.actor_rollout_ref.actor, "critic": config.critic}
+    return {
+        f"{prefix}.optim.{name}": str(role.optim.get(name))
+        for prefix, role in roles.items()
+        for name in ("optimizer", "lr", "betas", "weight_decay")
+    }
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
+        return False
+    except OSError as error:
+        # A damaged offset makes a seek invalid. Any other error is the disk's, and must not condemn the checkpoint.
+        if error.errno != errno.EINVAL:
+            raise
+        return False

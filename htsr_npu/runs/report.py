@@ -1,0 +1,173 @@
+"""One page about one run or several."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.pages import write_page
+from htsr_npu.runs import charts, metrics
+from htsr_npu.runs.charts import Chart, Curve
+from htsr_npu.runs.checkpoints import Checkpoints
+from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.runs.samples import Sample, read_samples
+from htsr_npu.series.plot import marks
+from htsr_npu.task.claim import Claim, parse_claim, parse_truth
+
+COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce", "#b8860b", "#0e7490", "#be185d", "#475569")
+VALIDATION, FLAT = "validation", "flat"
+TIME = "timing_s/"
+PHASES = {
+    "gen": "sampling",
+    "reward": "reward model",
+    "old_log_prob": "old log-probabilities",
+    "ref": "reference",
+    "values": "values",
+    "adv": "advantages",
+    "update_critic": "critic's update",
+    "update_actor": "update",
+    "update_weights": "weight sync",
+    "save_checkpoint": "saving",
+    "testing": "validation",
+}
+# A chart's title, and the metrics that may hold it. Each starts at zero unless it is a loss or a reward.
+TRAINING = {
+    "KL from the reference": ("actor/kl_loss", "actor/reward_kl_penalty"),
+    "Entropy": ("actor/entropy",),
+    "Share of groups with no spread": (FLAT,),
+    "Answer length, tokens": ("response_length/mean",),
+    "Share of answers cut off": (metrics.CUT_OFF,),
+    "Sampler's gap from the trainer": (metrics.SAMPLER_GAP,),
+    "Loss": ("actor/loss", "actor/pg_loss", "train/loss"),
+    "Gradient norm": (metrics.GRADIENT_NORM, "train/grad_norm"),
+    "Critic's loss": ("critic/vf_loss",),
+    "DPO loss": (metrics.DPO_LOSS,),
+}
+COSTS = {
+    "Seconds a step": (metrics.STEP_SECONDS,),
+    "Peak memory of a rank, GiB": (metrics.PEAK_MEMORY,),
+    "Memory in use on the host, GiB": ("actor/perf/cpu_memory_used_gb",),
+}
+
+Series = tuple[list[int], list[float]]
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    colour: str
+    folder: RunFolder
+    record: RunRecord | None
+    series: dict[str, Series]
+    last_step: int
+
+    def curve(self, names: Sequence[str]) -> Curve | None:
+        found = next((self.series[name] for name in names if name in self.series), None)
+        return Curve(self.name, self.colour, *found) if found else None
+
+    def values(self, name: str) -> list[float]:
+        return self.series.get(name, ([], []))[1]
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+    if len(paths) > len(COLOURS):
+        raise UsageError(f"A report overlays at most {len(COLOURS)} runs.")
+    above = os.path.commonpath([path.parent for path in paths])
+    runs = [_read(path, str(path.relative_to(above)), colour) for path, colour in zip(paths, COLOURS, strict=False)]
+    names = sorted({name for run in runs for name in run.series})
+    levels = {f"Reward at {name.rpartition('/')[2]}": (name,) for name in names if name.startswith(metrics.BY_LEVEL)}
+    parts = {name.removeprefix(metrics.BY_PART): (name,) for name in names if name.startswith(metrics.BY_PART)}
+    sections = {
+        "Reward": {"Reward": (metrics.REWARD,), "Validation reward": (VALIDATION,), **levels},
+        "Parts of the reward": parts,
+        "Training": TRAINING,
+        "Time and memory": COSTS,
+    }
+    write_page(
+        "report",
+        out,
+        title=", ".join(run.name for run in runs),
+        runs=[_summary(run) for run in runs],
+        sections={title: list(_charts(runs, wanted)) for title, wanted in sections.items()},
+        phases=_phases(runs),
+        frame=charts,
+    )
+
+
+def _read(path: Path, name: str, colour: str) -> _Run:
+    folder = RunFolder(path)
+    record = folder.record() if folder.has_record or not folder.metrics.is_file() else None
+    series: dict[str, Series] = defaultdict(lambda: ([], []))
+    by_step: dict[int, dict[str, Any]] = defaultdict(dict)
+    for step, data in metrics.read_metrics(folder.metrics):
+        by_step[step] |= data
+    for step, data in sorted(by_step.items()):
+        spread = data.get(metrics.SPREAD)
+        data |= {VALIDATION: metrics.validation_reward(data), FLAT: 1 - spread if metrics.is_finite(spread) else None}
+        for metric, value in data.items():
+            if metrics.is_finite(value):
+                series[metric][0].append(step)
+                series[metric][1].append(value)
+    return _Run(name, colour, folder, record, dict(series), max(by_step, default=0))
+
+
+def _charts(runs: Sequence[_Run], wanted: dict[str, Any]) -> Iterator[Chart]:
+    for title, names in wanted.items():
+        if curves := [curve for run in runs if (curve := run.curve(names))]:
+            from_zero = "loss" not in title.lower() and "reward" not in title.lower()
+            yield charts.chart(title, curves, max(run.last_step for run in runs), from_zero)
+
+
+def _phases(runs: Sequence[_Run]) -> dict[str, list[tuple[float, float]]]:
+    """For each phase and run, the seconds that it adds to a mean step, and their share."""
+    totals = [{title: sum(run.values(TIME + key)) for key, title in PHASES.items()} for run in runs]
+    return {
+        title: [
+            (total[title] / max(1, len(run.values(metrics.STEP_SECONDS))), total[title] / (sum(total.values()) or 1))
+            for run, total in zip(runs, totals, strict=True)
+        ]
+        for title in PHASES.values()
+        if any(total[title] for total in totals)
+    }
+
+
+def _summary(run: _Run) -> dict[str, Any]:
+    rewards, validated = run.values(metrics.REWARD), dict(zip(*run.series.get(VALIDATION, ([], [])), strict=True))
+    tenth = max(1, len(rewards) // 10)
+    best = Checkpoints(run.folder.checkpoints).best(validated)
+    return {
+        "run": run,
+        "rewards": (fmean(rewards[:tenth]), fmean(rewards[-tenth:])) if rewards else None,
+        "validations": list(validated.values()),
+        "best": None if best is None else (best, validated[best]),
+        "samples": [(each.step, list(map(_shown, each.samples))) for each in read_samples(run.folder.path)],
+    }
+
+
+def _shown(sample: Sample) -> dict[str, Any]:
+    truth = None
+    with suppress(HtsrError):
+        truth = parse_truth(sample.ground_truth)
+
+    def spans(claim: Claim | None) -> list[tuple[float, float]]:
+        """On a plot drawn elsewhere, the steps' places are unknown, and the bars stand for the whole series."""
+        if truth is None or claim is None:
+            return []
+        events = [(min(each.start, truth.length), min(each.end, truth.length)) for each in claim.events or []]
+        if sample.plot_width:
+            return marks(events, truth.length, sample.plot_width)
+        return [(100 * start / truth.length, 100 * (end - start) / truth.length) for start, end in events]
+
+    claims = [(answer, parse_claim(answer.text)) for answer in sample.answers]
+    return {
+        "sample": sample,
+        "truth": truth,
+        "marks": spans(truth),
+        "answers": [{"answer": answer, "claim": claim, "marks": spans(claim)} for answer, claim in claims],
+    }
