@@ -41,6 +41,8 @@ cpu:
       glibc.malloc.mmap_threshold=2000000"
     TQ_NUM_THREADS: "1"
     RAY_worker_niceness: "0"
+    # Nothing reads them, and they take a tenth of a core.
+    RAY_enable_metrics_collection: "0"
     RAY_prestart_worker_first_driver: "0"
     RAY_enable_worker_prestart: "0"
   # Ray compares this list with the ranks that we declare as GPUs.
