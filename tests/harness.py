@@ -1,11 +1,13 @@
 """Run the product as a user does, and read what it leaves."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from htsr_npu.launcher.overrides import text
 from htsr_npu.runs.metrics import REWARD, read_metrics
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -14,6 +16,9 @@ HTSR = [sys.executable, "-m", "htsr_npu"]
 LOOPBACK = [sys.executable, str(ROOT / "tests" / "loopback.py")]
 LAUNCH_SECONDS = 600
 USER_VARIABLES = ("DATA_DIR", "MODEL_PATH", "MODEL_HUB", "RUN_DIR", "RECIPE", "DRY_RUN", "NNODES", "DEVICES_PER_NODE")
+USER_VARIABLES += ("NODE_RANK", "MASTER_ADDR", "RAY_ADDRESS", "RESUME", "MAX_RESTARTS", "HTSR_DEVICE")
+BASELINES = ROOT / "tests" / "baselines"
+UNVALIDATED = ["trainer.val_before_train=False", "trainer.test_freq=-1"]
 TINY_SIZES = ["data.max_response_length=3", "actor_rollout_ref.actor.optim.lr=5e-3"]
 LEARNING = [
     "data.max_response_length=1",
@@ -25,23 +30,27 @@ LEARNING = [
 ]
 
 
+def environment(**variables):
+    inherited = {name: value for name, value in os.environ.items() if name not in USER_VARIABLES}
+    return inherited | {"HTSR_PYTHON": sys.executable} | {name: str(value) for name, value in variables.items()}
+
+
 @contextmanager
 def started(command, cwd=None, **variables):
-    inherited = {name: value for name, value in os.environ.items() if name not in (*USER_VARIABLES, "HTSR_DEVICE")}
-    env = inherited | {"HTSR_PYTHON": sys.executable} | {name: str(value) for name, value in variables.items()}
+    env = environment(**variables)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(list(map(str, command)), env=env, cwd=cwd, **pipes) as process:
         try:
             yield process
         finally:
             # Not a kill, which would leave the launcher no time to end Ray.
-            process.terminate()
+            process.send_signal(signal.SIGINT)
 
 
 def run(command, timeout=LAUNCH_SECONDS, expect=0, **variables):
     with started(command, **variables) as process:
         stdout, stderr = process.communicate(timeout=timeout)
-    assert process.returncode == expect, stderr
+    assert process.returncode == expect, stdout + stderr
     assert "Traceback" not in stderr
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
@@ -56,6 +65,27 @@ def script(name):
 
 def train(*overrides, **options):
     return run([*LOOPBACK, *script("grpo_cpu"), *overrides], **options)
+
+
+def train_to_baseline(name, *overrides, **variables):
+    """On the baseline's answers, which another processor might not sample. RECORD_BASELINES=1 makes it anew."""
+    baseline, folder = BASELINES / f"{name}.json", variables["RUN_DIR"]
+    if os.environ.get("RECORD_BASELINES") == "1":
+        train(*overrides, "htsr.record_answers=True", **variables)
+        htsr("baseline", "record", folder, "--out", baseline, "--overwrite")
+    else:
+        train(*overrides, f"htsr.replay={text(baseline)}", **variables)
+    print(htsr("baseline", "compare", baseline, folder, "--numbers-only").stdout)
+
+
+def read_until(launcher, words):
+    """What it has said, up to the line with those words."""
+    said = ""
+    for line in launcher.stderr:
+        said += line
+        if words in line:
+            return said
+    raise AssertionError(said)
 
 
 def dry_run(name, *overrides, **variables):

@@ -4,9 +4,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source launch/lib/python.sh
 
-tier=(-m "not slow")
+tier="not slow"
 if [[ ${1:-} == --full ]]; then
-  tier=(-m "slow or not slow")
+  tier="(slow or not slow)"
   shift
 fi
 
@@ -24,4 +24,18 @@ timeout 600 mypy
 timeout 120 lint-imports
 timeout 120 shellcheck --external-sources --source-path=SCRIPTDIR --source-path=launch/lib --exclude=SC1091 \
   launch/*.sh launch/*/*.sh tests/run.sh benchmarks/*.sh .ci/run
-pytest "${tier[@]}" --durations=12 "$@"
+python -m compileall -q htsr_npu
+if (($#)); then
+  exec pytest -m "$tier" --durations=12 "$@"
+fi
+
+# One training job at a time, and the other tests beside it. Threads that share a core would spin on each other.
+export OMP_NUM_THREADS=1
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+pytest -m "$tier and not launch" --durations=12 -p no:cacheprovider >"$log" 2>&1 &
+others=$! status=0
+pytest -m "$tier and launch" --durations=12 || status=$?
+wait "$others" || status=$?
+cat "$log"
+exit "$status"

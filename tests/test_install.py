@@ -7,7 +7,7 @@ import pytest
 
 from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, run
 
-pytestmark = pytest.mark.launch
+pytestmark = [pytest.mark.launch, pytest.mark.slow]
 UV = Path(sys.executable).with_name("uv")
 
 

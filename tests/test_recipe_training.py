@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers as hf
 
-from harness import LEARNING, changed_weights, htsr, steps_of, train
+from harness import LEARNING, UNVALIDATED, changed_weights, htsr, steps_of, train, train_to_baseline
 from htsr_npu.models.merge import read_adapter
 from htsr_npu.models.tiny import build_tiny_model
 from services import command
@@ -16,7 +16,6 @@ from toys import END, text_data, word_model
 
 pytestmark = pytest.mark.launch
 ACTOR = "actor_rollout_ref.actor"
-UNVALIDATED = ["trainer.val_before_train=False", "trainer.test_freq=-1"]
 RECORDER = """
 import json
 def compute_score(solution_str, extra_info, **_):
@@ -64,6 +63,7 @@ def test_a_zoomed_plot_reaches_the_model_and_is_neither_learned_nor_scored(tmp_p
     assert (card["tools"], card["turns"]) == (["zoom", "analyze_interval"], 3)
 
 
+@pytest.mark.slow
 def test_text_with_retrieval_a_depth_and_a_reward_of_ones_own(tmp_path):
     search = '<tool_call>{"name":"query_rag","arguments":{"query":"gland"}}</tool_call>'
     model = word_model(tmp_path / "model", [search, "<answer>seal</answer>", "S-17.", "explanation."])
@@ -88,6 +88,7 @@ def test_text_with_retrieval_a_depth_and_a_reward_of_ones_own(tmp_path):
     assert {0, 11} <= set(expected)
 
 
+@pytest.mark.slow
 def test_a_separate_rollout_gets_the_adapter(tiny_model, verdict_task, tmp_path):
     train(*LEARNING, *UNVALIDATED, RECIPE="separate", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path)
     steps = steps_of(tmp_path)
@@ -102,7 +103,9 @@ def test_ppo_with_a_reward_model(tiny_model, verdict_task, tmp_path):
     settings = [f"reward.reward_model.model_path={judge}", "htsr.reward_model_weight=3", "htsr.task_weight=0"]
     settings += ["data.max_response_length=2", "data.train_batch_size=4", "critic.optim.lr=8e-2"]
     settings += ["trainer.total_training_steps=8", f"trainer.rollout_data_dir={tmp_path}/dump", *UNVALIDATED]
-    train(*settings, RECIPE="ppo", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run")
+    train_to_baseline(
+        "ppo", *settings, RECIPE="ppo", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run"
+    )
 
     steps, rows = steps_of(tmp_path / "run"), dumped(tmp_path, 1)
     model, tokenizer = (
@@ -136,7 +139,9 @@ def test_the_dpo_gradient_is_autograds_on_the_textbook_loss(tmp_path):
         "import zlib\ndef compute_score(solution_str, **_): return zlib.crc32(solution_str.encode()) / 2**32"
     )
     settings += [f"trainer.rollout_data_dir={tmp_path}/dump", f"htsr.rewards.noise.path={tmp_path}/r.py"]
-    train(*settings, RECIPE="text,online_dpo", DATA_DIR=data, MODEL_PATH=model, RUN_DIR=tmp_path / "run")
+    train_to_baseline(
+        "online_dpo", *settings, RECIPE="text,online_dpo", DATA_DIR=data, MODEL_PATH=model, RUN_DIR=tmp_path / "run"
+    )
 
     shards = [tmp_path / f"run/checkpoints/global_step_{step}/actor" for step in (1, 2)]
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
@@ -173,6 +178,7 @@ def test_the_dpo_gradient_is_autograds_on_the_textbook_loss(tmp_path):
     assert steps_of(tmp_path / "run")[1]["dpo/loss"] == pytest.approx(loss.item(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_all_weights_are_trained_and_merged(tiny_model, verdict_task, tmp_path):
     folder, settings = tmp_path / "run", [*LEARNING, "trainer.total_training_steps=3", *UNVALIDATED]
     train(*settings, RECIPE="full", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=folder)

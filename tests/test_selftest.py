@@ -34,6 +34,7 @@ def selftest(folder, **options):
 
 
 @pytest.mark.launch
+@pytest.mark.slow
 def test_it_passes(tmp_path):
     report, stages = selftest(tmp_path, HF_HOME=tmp_path / "empty")
     assert (len(stages), set(stages.values())) == (9, {"passed"})

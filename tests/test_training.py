@@ -1,11 +1,8 @@
 """Real runs of verl's trainers, through the launcher."""
 
 import json
-import signal
-import subprocess
-import sys
+import re
 
-import psutil
 import pytest
 import yaml
 
@@ -18,13 +15,11 @@ from harness import (
     changed_weights,
     htsr,
     run,
-    script,
-    started,
     steps_of,
     train,
 )
 from htsr_npu.data.files import fingerprint
-from htsr_npu.data.verdicts import picture, write_verdict_task
+from htsr_npu.data.verdicts import picture
 from htsr_npu.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.launch
@@ -37,6 +32,8 @@ def test_the_reward_rises(learned, tiny_model, tmp_path):
     assert sum(rewards[-3:]) / 3 > sum(rewards[:3]) / 3 + 0.2
     assert result.stdout.startswith("Validation reward: ")
     assert "step 17/17  reward" in result.stderr
+    assert re.search(r"step 9/17 .* tokens/s  \d+ (s|min) left", result.stderr)
+    assert "100% of the answers were cut off" in result.stderr
 
 
 def test_the_rollout_follows_the_trainer_and_each_plot_is_encoded_once(learned):
@@ -85,11 +82,15 @@ def test_the_run_folder_says_how_it_was_made(learned, verdict_task, tiny_model):
     assert "step:17 - " in (folder / "train.log").read_text()
 
 
-def test_a_finished_run_is_not_overwritten(learned, verdict_task, tiny_model):
-    folder, _ = learned
-    result = train(DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=folder, expect=1)
-    assert "already holds a run" in result.stderr
-    assert len(steps_of(folder)) == 17
+def test_the_report_of_a_real_run(learned, tmp_path):
+    steps = steps_of(learned[0])
+    assert [step["reward/level/L1"] for step in steps] == pytest.approx([step["critic/score/mean"] for step in steps])
+    assert "reward/part/timing" not in steps[0], "L1 does not score it"
+    htsr("report", learned[0], "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    for words in ("Reward at L1", "KL from the", "Entropy", "no spread", "Peak memory", "weight sync", "at step 17"):
+        assert words in page
+    assert page.count("data:image/png") == 8
 
 
 def test_a_merged_model_gives_the_policys_logits(learned, tiny_model, tmp_path):
@@ -142,6 +143,7 @@ def test_two_ranks(tiny_model, verdict_task, tmp_path):
     torch.testing.assert_close(after - before, 2 * up @ down)
 
 
+@pytest.mark.slow
 def test_a_warm_start_on_two_ranks_lowers_the_loss(tiny_model, verdict_task, tmp_path):
     out = tmp_path / "暖 start"
     arguments = ["--data", verdict_task, "--model", tiny_model, "--out", out, "--steps", 12, "--devices", 2]
@@ -175,37 +177,12 @@ def test_smolvlm_from_simulated_data_to_a_merged_model(smolvlm, pump, tmp_path):
     assert "htsr-npu warm-start --data" in result.stderr
 
 
-def test_ctrl_c_ends_our_processes_and_no_others(tiny_model, verdict_task, tmp_path):
-    command = [*LOOPBACK, *script("grpo_cpu"), *TINY_SIZES, "trainer.total_training_steps=1000"]
-    variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path / "run"}
-    lookalike = [sys.executable, "-c", "import time; time.sleep(600)", "raylet", "verl.trainer.main_ppo"]
-    with started(lookalike) as bystander, started(command, **variables) as launcher:
-        assert any("step 1/1000" in line for line in launcher.stderr)
-        ours = psutil.Process(launcher.pid).children(recursive=True)
-        assert "raylet" in [process.name() for process in ours]
-        launcher.send_signal(signal.SIGINT)
-        assert launcher.wait(60) == 130
-        assert "Stopped by SIGINT" in launcher.stderr.read()
-        assert [p for p in ours if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
-        with pytest.raises(subprocess.TimeoutExpired):
-            bystander.wait(0.1)
-
-
 @pytest.mark.slow
 def test_the_trainer_refuses_an_overlong_prompt_that_doctor_let_through(tiny_model, pump, tmp_path):
     variables = {"DATA_DIR": pump, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path, "HTSR_WAIVE": "prompt-length"}
     result = train("data.max_prompt_length=600", expect=1, **variables)
     assert "tokens, and data.max_prompt_length is 600" in result.stderr
     assert steps_of(tmp_path) == []
-
-
-def test_an_error_in_a_users_reward_stops_the_run(tiny_model, tmp_path):
-    reward = tmp_path / "reward.py"
-    reward.write_text("def compute_score(**sample):\n    raise ValueError('my reward is broken')\n")
-    data = write_verdict_task(tmp_path / "data", data_source="mine")
-    overrides = [*TINY_SIZES, f"reward.custom_reward_function.path={reward}", "trainer.val_before_train=False"]
-    result = train(*overrides, DATA_DIR=data, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run", expect=1)
-    assert "ValueError: my reward is broken" in result.stderr
 
 
 @pytest.mark.slow

@@ -43,6 +43,28 @@ def test_the_trainers_hooks():
     assert "self._dispatch_info" in inspect.getsource(WorkerGroup.__init__)
 
 
+def test_the_hooks_of_saving_and_resuming():
+    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+
+    from htsr_npu.verl_ext.durable import RETENTION
+
+    loop = inspect.getsource(PPOTrainer.fit).partition("self.on_train_begin()")[2]
+    order = ["on_step_begin()", "self.step(", "_save_checkpoint()", "_validate()", "_compute_metrics(", "logger.log("]
+    assert sorted(order, key=loop.index) == order
+    assert all(key in inspect.getsource(PPOTrainer._save_checkpoint) for key in RETENTION)
+    assert parameters(PPOTrainer._compute_metrics) == [
+        "self",
+        "batch",
+        "metrics",
+        "timing_raw",
+        "global_steps",
+        "epoch",
+    ]
+    assert parameters(PPOTrainer._submit_batch_to_rollout) == ["self", "batch"]
+    assert parameters(FSDPEngine.load_checkpoint)[:2] == ["self", "local_path"]
+
+
 def test_the_agent_loops_keys_and_error_message():
     from verl.trainer.ppo.v1 import agent_loop_tq
 
