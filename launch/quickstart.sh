@@ -10,7 +10,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
-grpo_steps=trainer.total_training_steps=5
+grpo_steps=trainer.total_training_steps=4
 export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
 # A short form of benchmarks/proof.py. Its recipe leaves room only for brief answers.
 [[ -n ${DATA_DIR:-} ]] || export RECIPE=${RECIPE:-localise}
@@ -35,12 +35,12 @@ fi
 stage "2/7 Simulate a pump"
 # A task that a model of 256M parameters can learn in minutes: when a fault happens, on three channels.
 [[ -n ${DATA_DIR:-} || -d $data ]] ||
-  htsr data simulate --out "$data" --series 240 --seed 0 --machine pump --level L2 --language en --brief \
+  htsr data simulate --out "$data" --series 150 --seed 0 --machine pump --level L2 --language en --brief \
     --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0
 
 stage "3/7 Warm start"
 [[ -d $out/warm ]] ||
-  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-120}" ${MODEL_PATH:+--model "$MODEL_PATH"}
+  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-90}" ${MODEL_PATH:+--model "$MODEL_PATH"}
 
 stage "4/7 GRPO"
 if [[ ! -f $out/result.txt ]]; then

@@ -133,9 +133,10 @@ def _follow(launch: Launch, controls: Controls, hardware: Hardware) -> None:
 
 
 def _cluster(launch: Launch, controls: Controls, config: DictConfig) -> Cluster | None:
+    if controls.place is None:
+        return None
     settings = config.ray_kwargs.ray_init
-    place = controls.place
-    return place and Cluster(place, launch.profile, launch.run, launch.ranks, settings, controls.join_seconds)
+    return Cluster(controls.place, launch.profile, launch.run, launch.ranks, settings, controls.join_seconds)
 
 
 def _prepare(launch: Launch, controls: Controls, hardware: Hardware, quiet: bool) -> Job:

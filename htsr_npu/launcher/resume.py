@@ -163,7 +163,7 @@ def _resuming(checkpoints: Checkpoints, step: int, config: DictConfig, weights_o
 def _rewind(run: RunFolder, step: int) -> None:
     """The steps after `step` will be taken again. Their lines are kept aside, for a look at what went wrong."""
     if run.metrics.is_file():
-        kept, dropped = [], []
+        kept, dropped = list[str](), list[str]()
         for line in run.metrics.read_bytes().splitlines():
             entry = parse_entry(line)
             (kept if entry and step and entry[0] <= step else dropped).append(f"{line.decode(errors='replace')}\n")

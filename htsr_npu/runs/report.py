@@ -83,7 +83,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     names = sorted({name for run in runs for name in run.series})
     levels = {f"Reward at {name.rpartition('/')[2]}": (name,) for name in names if name.startswith(metrics.BY_LEVEL)}
     parts = {name.removeprefix(metrics.BY_PART): (name,) for name in names if name.startswith(metrics.BY_PART)}
-    sections = {
+    sections: dict[str, dict[str, Any]] = {
         "Reward": {"Reward": (metrics.REWARD,), "Validation reward": (VALIDATION,), **levels},
         "Parts of the reward": parts,
         "Training": TRAINING,
@@ -108,7 +108,7 @@ def _read(path: Path, name: str, colour: str) -> _Run:
     for step, data in metrics.read_metrics(folder.metrics):
         by_step[step] |= data
     for step, data in sorted(by_step.items()):
-        spread = data.get(metrics.SPREAD)
+        spread: Any = data.get(metrics.SPREAD)
         data |= {VALIDATION: metrics.validation_reward(data), FLAT: 1 - spread if metrics.is_finite(spread) else None}
         for metric, value in data.items():
             if metrics.is_finite(value):

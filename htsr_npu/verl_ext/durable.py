@@ -20,6 +20,8 @@ _Trainer: Any = object
 
 
 class Durable(_Trainer):
+    global_steps: int
+
     def __init__(self, config: Any) -> None:
         # verl's workers would remove the best, and never a checkpoint from before a resume.
         self._keep = max(int(config.trainer.get(key) or 0) for key in RETENTION)
