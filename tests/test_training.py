@@ -85,7 +85,9 @@ def test_the_run_folder_says_how_it_was_made(learned, verdict_task, tiny_model):
 def test_the_report_of_a_real_run(learned, tmp_path):
     steps = steps_of(learned[0])
     assert [step["reward/level/L1"] for step in steps] == pytest.approx([step["critic/score/mean"] for step in steps])
-    assert "reward/part/timing" not in steps[0], "L1 does not score it"
+    assert {name for name in steps[0] if "/part/" in name} == {"reward/part/valid", "reward/part/verdict"}, (
+        "as labelled"
+    )
     htsr("report", learned[0], "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     for words in ("Reward at L1", "KL from the", "Entropy", "no spread", "Peak memory", "weight sync", "at step 17"):

@@ -31,6 +31,11 @@ def score_answer(answer: str, truth: Truth) -> dict[str, float]:
     return result | parts | {"score": 1 - (1 - RIGHT_VERDICT) * lost_share, "valid": 1.0, "verdict": 1.0}
 
 
+def scored_parts(truth: Truth) -> set[str]:
+    """The parts that an answer to this question can earn. The others are always 0."""
+    return {"valid", "verdict", *(_labelled_parts(truth, truth).keys() & WEIGHTS[truth.level])}
+
+
 def _labelled_parts(claim: Claim, truth: Truth) -> dict[str, float]:
     parts = _event_parts(claim, truth)
     if truth.urgency is not None:

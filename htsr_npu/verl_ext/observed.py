@@ -13,23 +13,26 @@ from verl.utils import tensordict_utils as tu
 
 from htsr_npu.data.files import paths_in
 from htsr_npu.errors import HtsrError
-from htsr_npu.rewards.htsr import PARTS, WEIGHTS
+from htsr_npu.rewards import KEYS
+from htsr_npu.rewards.htsr import scored_parts
 from htsr_npu.runs import metrics as names
 from htsr_npu.runs.samples import Sample, Samples, ScoredAnswer, write_samples
 from htsr_npu.series.store import series_path
 from htsr_npu.task.card import Card
-from htsr_npu.task.claim import Level, parse_truth
+from htsr_npu.task.claim import Truth, parse_truth
+from htsr_npu.task.options import Options
 from htsr_npu.verl_ext.durable import Durable
 from htsr_npu.verl_ext.groups import real_groups, uid_of
 
 SAMPLES, SECONDS_BETWEEN_SAMPLES = 4, 20
 LARGEST_PLOT = (1024, 1024)
-ALWAYS_SCORED = ("valid", "verdict")
+TEXT_PARTS = ("valid", "verdict", "length")
 
 
 class Observed(Durable):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
+        self.options = Options.of(config)
         # The questions that are being answered, in the order in which they were asked.
         self.asked: dict[str, dict[str, Any]] = {}
         self._sampled_at = -float("inf")
@@ -47,14 +50,15 @@ class Observed(Durable):
         truths, extras, groups = tu.get(rows, "reward_model"), tu.get(rows, "extra_fields"), real_groups(batch)
         values = defaultdict(list)
         for group in groups:
-            level = _level(truths[group[0]].get("ground_truth"))
+            truth = _truth(truths[group[0]].get("ground_truth"))
+            unscored = self._unscored_parts(truth)
             values[names.SPREAD].append(float(len({rewards[row] for row in group}) > 1))
             for row in group:
                 values[names.CUT_OFF].append(batch.tags[row]["response_len"] >= self.config.data.max_response_length)
-                if level:
-                    values[names.BY_LEVEL + level].append(rewards[row])
+                if truth:
+                    values[names.BY_LEVEL + truth.level].append(rewards[row])
                 for part, value in ((extras[row] or {}).get("reward_extra_info") or {}).items():
-                    if self._is_scored(part, level) and names.is_finite(value):
+                    if part not in unscored and names.is_finite(value):
                         values[names.BY_PART + part].append(value)
         metrics |= {name: fmean(found) for name, found in values.items()}
 
@@ -69,13 +73,12 @@ class Observed(Durable):
             samples = [self._sample(batch, group, rewards, truths[group[0]], **question) for group, question in chosen]
             write_samples(self.run.path, Samples(step=self.global_steps, samples=samples))
 
-    def _is_scored(self, part: str, level: Level | None) -> bool:
+    def _unscored_parts(self, truth: Truth | None) -> set[str]:
         """The reward gives every part's key for every question."""
-        if part == "length":
-            return level is None or self.config.get("htsr", {}).get("thinking_depth") is not None
-        if part in PARTS:
-            return part in (*ALWAYS_SCORED, *(WEIGHTS[level] if level else ()))
-        return part not in ("score", "acc")
+        scored = scored_parts(truth) if truth else set(TEXT_PARTS)
+        if self.options.thinking_depth is not None:
+            scored.add("length")
+        return {*KEYS, "acc"} - scored
 
     def _sample(
         self, batch: Any, group: list[int], rewards: list[float], truth: Any, messages: list[Any], series: str | None
@@ -97,9 +100,9 @@ class Observed(Durable):
         )
 
 
-def _level(ground_truth: Any) -> Level | None:
+def _truth(ground_truth: Any) -> Truth | None:
     with suppress(HtsrError):
-        return parse_truth(str(ground_truth)).level
+        return parse_truth(str(ground_truth))
     return None
 
 

@@ -12,7 +12,6 @@ from verl.utils import tensordict_utils as tu
 from htsr_npu.models.micro_batches import deal
 from htsr_npu.runs.baseline import read_baseline, write_answers
 from htsr_npu.runs.switches import group_engine_is_on
-from htsr_npu.task.options import Options
 from htsr_npu.verl_ext import on_policy, pictures, replay
 from htsr_npu.verl_ext.agent_worker import GroupManager
 from htsr_npu.verl_ext.groups import all_groups, uid_of
@@ -52,7 +51,6 @@ class GroupTrainer(Observed, PPOTrainerSync):
         super().__init__(config)
         self.replay_buffer.poll_interval = POLL_SECONDS
         self._one_update = False
-        self.options = Options.of(config)
         self._recorded = read_baseline(self.options.replay).answers if self.options.replay else {}
 
     def _submit_batch_to_rollout(self, batch: Any) -> int:
