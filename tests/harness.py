@@ -1,10 +1,12 @@
 """Run the product as a user does, and read what it leaves."""
 
+import ipaddress
 import os
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from htsr_npu.launcher.overrides import text
@@ -86,6 +88,23 @@ def read_until(launcher, words):
         if words in line:
             return said
     raise AssertionError(said)
+
+
+def listening_addresses(processes):
+    """psutil sees only the sockets of its own network namespace."""
+    addresses = set()
+    for process in processes:
+        folder, files = Path(f"/proc/{process.pid}"), set()
+        with suppress(OSError):
+            for descriptor in (folder / "fd").iterdir():
+                with suppress(OSError):
+                    files.add(str(descriptor.readlink()))
+            for row in (line.split() for table in folder.glob("net/tcp*") for line in table.read_text().splitlines()):
+                if row[3] == "0A" and f"socket:[{row[9]}]" in files:
+                    words = [socket.ntohl(int(row[1][at : at + 8], 16)) for at in range(0, len(row[1]) - 5, 8)]
+                    address = ipaddress.ip_address(b"".join(word.to_bytes(4, "big") for word in words))
+                    addresses.add(str(getattr(address, "ipv4_mapped", None) or address))
+    return addresses
 
 
 def dry_run(name, *overrides, **variables):

@@ -13,7 +13,17 @@ import psutil
 import pytest
 
 from drill import history, still_alive
-from harness import TINY_SIZES, UNVALIDATED, assert_trained, environment, read_until, run, script, started
+from harness import (
+    TINY_SIZES,
+    UNVALIDATED,
+    assert_trained,
+    environment,
+    listening_addresses,
+    read_until,
+    run,
+    script,
+    started,
+)
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.runs.folder import RunFolder
 
@@ -68,6 +78,12 @@ def node(spaces, tiny_model, verdict_task, tmp_path):
     return start
 
 
+def lose(launcher):
+    for process in (psutil.Process(launcher.pid), *psutil.Process(launcher.pid).children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def test_a_node_with_a_missing_patch_is_named_before_training(node, tmp_path):
     verl, site = metadata.distribution("verl"), tmp_path / "site"
     for name in ("verl", f"verl-{verl.version}.dist-info"):
@@ -97,6 +113,7 @@ def test_a_missing_node_is_named(node):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_two_nodes_train_lose_one_and_resume(node, spaces, tiny_model, tmp_path):
     folder, steps = RunFolder(tmp_path / "run"), "trainer.total_training_steps=5"
     with node(0, steps) as leader, node(1, steps) as other:
@@ -110,9 +127,7 @@ def test_two_nodes_train_lose_one_and_resume(node, spaces, tiny_model, tmp_path)
         assert (folder.path / "nodes" / "token").stat().st_mode & 0o077 == 0
 
         start = time.monotonic()
-        for process in (psutil.Process(other.pid), *still_alive(trees[1])):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        lose(other)
         said = leader.communicate(timeout=90)[1]
         print(f"Ended in {time.monotonic() - start:.0f} s:\n{said}")
     assert leader.returncode == 1
@@ -127,6 +142,31 @@ def test_two_nodes_train_lose_one_and_resume(node, spaces, tiny_model, tmp_path)
     assert [step for step, *_ in history(folder)] == [1, 2, 3, 4, 5]
     taken = assert_trained(folder.path, tiny_model, tmp_path / "merged")
     assert max(step["training/rollout_probs_diff_max"] for step in taken) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_lost_node_comes_back_and_its_sigterm_stops_the_run(node, tmp_path):
+    folder, steps = RunFolder(tmp_path / "run"), "trainer.total_training_steps=1000"
+    with node(0, steps, MAX_RESTARTS=1) as leader:
+        with node(1, steps) as other:
+            read_until(leader, "step 1/1000")
+            lose(other)
+        assert "node 1 has gone" in read_until(leader, "Restart 1 of 1")
+        with node(1, steps) as other:
+            read_until(leader, "resuming after step")
+            read_until(leader, "/1000  reward")
+            other.terminate()
+            assert (leader.wait(90), other.wait(60)) == (143, 143)
+    assert [step for step, *_ in history(folder)] == list(range(1, folder.saved_steps()[-1] + 1))
+
+
+@pytest.mark.slow
+def test_one_node_keeps_to_loopback_where_it_has_a_network(node, spaces):
+    run([*spaces[0], "ip", "route", "add", "default", "via", ADDRESSES[1]])
+    with node(0, "trainer.total_training_steps=1000", NNODES=1, DEVICES_PER_NODE=2) as launcher:
+        read_until(launcher, "step 1/1000")
+        assert listening_addresses(psutil.Process(launcher.pid).children(recursive=True)) == {"127.0.0.1"}
 
 
 @pytest.mark.slow

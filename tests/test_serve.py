@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from datasets_made import rows_of
-from harness import HTSR, LOOPBACK, htsr, run, started
+from harness import HTSR, LOOPBACK, htsr, listening_addresses, run, started
 
 pytestmark = pytest.mark.launch
 
@@ -50,8 +50,7 @@ def ask_about_a_plot(server, url, pump):
 
 def assert_stops_cleanly(server):
     ours = psutil.Process(server.pid).children(recursive=True)
-    listening = [each.laddr.ip for process in ours for each in process.net_connections() if each.status == "LISTEN"]
-    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert listening_addresses(ours) == {"127.0.0.1"}
     server.send_signal(signal.SIGINT)
     assert server.wait(60) == 130
     assert [process for process in ours if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []

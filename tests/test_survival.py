@@ -19,6 +19,7 @@ from harness import (
     UNVALIDATED,
     environment,
     htsr,
+    listening_addresses,
     read_until,
     started,
     steps_of,
@@ -106,10 +107,7 @@ def test_kills_and_a_sigterm_change_nothing(learned, variables):
         launcher.send_signal(signal.SIGHUP)
         read_until(launcher, "step 6/17")
         tree = tree_of(launcher)
-        listening = [
-            c.laddr for each in tree if "ray" in each.name() for c in each.net_connections() if c.status == "LISTEN"
-        ]
-        print(listening)
+        assert listening_addresses(tree) == {"127.0.0.1"}
         # A terminal that has gone takes nothing with it.
         launcher.stderr.close()
         launcher.terminate()

@@ -27,6 +27,7 @@ from htsr_npu.launcher.progress import copied_to, say
 from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, processor
 from htsr_npu.models.hub import local_folder, model_folder
 from htsr_npu.runs.folder import Device, RunFolder, RunRecord
+from htsr_npu.runs.switches import BOUND_RENDEZVOUS
 from htsr_npu.task.options import Options
 from htsr_npu.verl_config import compose_config
 
@@ -53,6 +54,8 @@ class Launch:
         data = self.data or NO_DATA
         # Workers that Ray starts on other nodes inherit nothing from this process.
         forwarded = {name: text(value) for name, value in variables.items()}
+        if self.nodes == 1:
+            forwarded["DIST_INIT_METHOD"] = text(os.environ.get("DIST_INIT_METHOD") or f"{BOUND_RENDEZVOUS}://")
         ours = join(
             under("actor_rollout_ref.model", self.profile.model_settings),
             under("actor_rollout_ref.actor.fsdp_config", self.profile.engine_settings),

@@ -1,7 +1,6 @@
 """Weights from the trainer to a separate rollout over gloo, where there is no NCCL or HCCL."""
 
 import pickle
-import socket
 from collections.abc import AsyncIterator, Iterable
 from datetime import timedelta
 from typing import Any
@@ -10,6 +9,8 @@ import ray
 import torch
 import torch.distributed as dist
 from verl.checkpoint_engine import CheckpointEngine, CheckpointEngineRegistry
+
+from htsr_npu.verl_ext.rendezvous import bound_store
 
 TIMEOUT = timedelta(minutes=10)
 # The trainer's other ranks only help to gather each tensor.
@@ -27,11 +28,7 @@ class GlooTransport(CheckpointEngine):
         if not self.is_master:
             return {}
         host = ray.util.get_node_ip_address()
-        if self._store is None:
-            # Left to itself, the store would listen on every interface.
-            listener = socket.create_server((host, 0))
-            port, descriptor = listener.getsockname()[1], listener.detach()
-            self._store = dist.TCPStore(host, port, is_master=True, timeout=TIMEOUT, master_listen_fd=descriptor)
+        self._store = self._store or bound_store(host, 0, TIMEOUT)
         return {"host": host, "port": self._store.port}
 
     @classmethod

@@ -4,6 +4,7 @@
 # The platform comes first: verl's other modules look it up as they are imported.
 import htsr_npu.verl_ext.cpu_platform
 import htsr_npu.verl_ext.compat
+import htsr_npu.verl_ext.rendezvous
 import htsr_npu.verl_ext.engine
 import htsr_npu.verl_ext.rollout
 import htsr_npu.verl_ext.agent_loop
