@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from htsr_npu.data.verdicts import write_verdict_task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+# A background job ignores Ctrl-C, and so would the processes that the tests end with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # For the tests that import verl themselves.
 os.environ.update(VERL_PLATFORM="cpu", VERL_USE_EXTERNAL_MODULES="htsr_npu.verl_ext.plugin")
 

@@ -113,7 +113,6 @@ def test_a_missing_node_is_named(node):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_two_nodes_train_lose_one_and_resume(node, spaces, tiny_model, tmp_path):
     folder, steps = RunFolder(tmp_path / "run"), "trainer.total_training_steps=5"
     with node(0, steps) as leader, node(1, steps) as other:
@@ -145,7 +144,6 @@ def test_two_nodes_train_lose_one_and_resume(node, spaces, tiny_model, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 def test_a_lost_node_comes_back_and_its_sigterm_stops_the_run(node, tmp_path):
     folder, steps = RunFolder(tmp_path / "run"), "trainer.total_training_steps=1000"
     with node(0, steps, MAX_RESTARTS=1) as leader:

@@ -109,6 +109,15 @@ def test_the_newest_and_the_best_are_kept(stopped):
         ([DIED, "torch.distributed.DistBackendError: NCCL error in: x.cpp:1"], "A worker died", True),
         (["ncclSystemError: System call (e.g. socket, malloc) failed."], "NCCL failed", True),
         (["RuntimeError: [enforce fail at inline_container.cc:659] . unexpected pos 64 vs 0"], "disk is full", False),
+        (
+            [
+                "\x1b[36m(GroupWorker pid=9, ip=10.0.0.2)\x1b[0m ERROR:Error in _run_prompt for uid=b0",
+                "\x1b[36m(GroupWorker pid=9, ip=10.0.0.2)\x1b[0m [rank0]: ValueError: mine",
+                "RuntimeError: Sync replay buffer selected terminal groups with no materializable trajectories.",
+            ],
+            "raised an error:\n  ValueError: mine\nMake",
+            True,
+        ),
         (["'HCCL_CONNECT_TIMEOUT': '1500', 'NCCL_DEBUG': 'WARN'", "KeyError: 'x'"], "It failed:\n  KeyError", True),
     ],
 )

@@ -12,7 +12,8 @@ SWALLOWED_ERROR = "Error in _run_prompt"
 # After one of these, verl would wait for ever or train on less than it says.
 FATAL = re.compile(f"{SWALLOWED_ERROR}|A worker died or was killed|has been marked dead because")
 
-_DECORATION = re.compile(r"\x1b\[[0-9;]*m|^(\x1b\[[0-9;]*m)*\(\w+ pid=\d+[^)]*\)(\x1b\[0m)? ?|^\[rank\d+\]: ?")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_SPEAKER = re.compile(r"^(\(\w+ pid=\d+[^)]*\) ?)?(\[rank\d+\]: ?)?")
 _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?\w*(?:Error|Exception)(?:\(\w+\))?: \S.*")
 
 
@@ -129,7 +130,7 @@ PLACES = (
 
 def failure(what: str, lines: Sequence[str], log: Path) -> Fault:
     """`what` is said if the log's last `lines` show no known cause."""
-    recent = [_DECORATION.sub("", line) for line in lines]
+    recent = [_SPEAKER.sub("", _COLOUR.sub("", line)) for line in lines]
     patterns = [(cause, re.compile(cause.pattern)) for cause in FIRST_CAUSES]
     for line in recent:
         for cause, pattern in patterns:
@@ -137,6 +138,8 @@ def failure(what: str, lines: Sequence[str], log: Path) -> Fault:
                 shown = line.partition("HtsrError: ")[2] or line[max(0, found.start() - 160) :]
                 return cause.fault([shown], log)
     errors = [line for line in recent if _EXCEPTION.match(line) and not line.startswith("ray.exceptions.")]
+    # verl's advice on a batch of failed groups is to hide them.
+    errors = [line for line in errors if "no materializable trajectories" not in line] or errors
     ours = [line.partition("HtsrError: ")[2] for line in errors if "HtsrError: " in line]
     details = ours[-1:] or list(dict.fromkeys(errors))[-3:] or [line for line in recent if line.strip()][-5:]
     places = (cause for cause in PLACES if any(re.search(cause.pattern, line) for line in recent))
