@@ -8,12 +8,14 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from importlib import metadata
+from statistics import fmean
 
 import psutil
 import pytest
 
 from drill import history, still_alive
 from harness import (
+    LEARNING,
     TINY_SIZES,
     UNVALIDATED,
     assert_trained,
@@ -23,6 +25,7 @@ from harness import (
     run,
     script,
     started,
+    steps_of,
 )
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.runs.folder import RunFolder
@@ -101,9 +104,19 @@ def test_a_node_with_a_missing_patch_is_named_before_training(node, tmp_path):
     assert not (tmp_path / "run" / "train.log").exists()
 
 
+def test_the_others_hear_why_node_0_was_refused(node):
+    with node(1) as other:
+        read_until(other, "Node 1 waits")
+        with node(0, "data.train_batch_size=1000") as leader:
+            said = leader.communicate(timeout=120)[1].rpartition("error: ")[2]
+        assert f"Node 0 ended the run. {said}" in other.communicate(timeout=20)[1]
+    assert (leader.returncode, other.returncode) == (1, 1)
+
+
 @pytest.mark.slow
 def test_a_missing_node_is_named(node):
-    with node(0, NNODES=3, JOIN_SECONDS=10) as leader, node(1, NNODES=3) as other:
+    batch = "data.train_batch_size=3"
+    with node(0, batch, NNODES=3, JOIN_SECONDS=10) as leader, node(1, batch, NNODES=3) as other:
         said = leader.communicate(timeout=120)[1]
         assert (leader.returncode, other.wait(60)) == (1, 1)
     assert "node 2 is missing" in said
@@ -157,6 +170,24 @@ def test_a_lost_node_comes_back_and_its_sigterm_stops_the_run(node, tmp_path):
             other.terminate()
             assert (leader.wait(90), other.wait(60)) == (143, 143)
     assert [step for step, *_ in history(folder)] == list(range(1, folder.saved_steps()[-1] + 1))
+
+
+@pytest.mark.slow
+def test_a_rollout_on_another_node_gets_the_weights(node, tmp_path):
+    settings = [*LEARNING, "trainer.save_freq=-1"]
+    separate = {"RECIPE": "separate", "ROLLOUT_NODES": 1}
+    with node(0, *settings, **separate) as leader, node(1, *settings, **separate) as other:
+        read_until(leader, "step 1/17")
+        trees = [psutil.Process(each.pid).children(recursive=True) for each in (leader, other)]
+        trainers, rollouts = (
+            [sum(title in " ".join(each.cmdline()) for each in still_alive(tree)) for tree in trees]
+            for title in ("WorkerDict", "CheckpointEngineWorker")
+        )
+        said = leader.communicate(timeout=600)[1]
+        assert (leader.returncode, other.wait(60)) == (0, 0), said
+    assert sorted(zip(trainers, rollouts, strict=True)) == [(0, 1), (1, 0)]
+    rewards = [step["critic/score/mean"] for step in steps_of(tmp_path / "run")]
+    assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.2, "only new weights can make the rollout answer better"
 
 
 @pytest.mark.slow

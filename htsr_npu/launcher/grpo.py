@@ -4,10 +4,11 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -15,7 +16,7 @@ from htsr_npu.data.files import MAKE_DATA, paths_in
 from htsr_npu.devices import Hardware, Profile, require_hardware
 from htsr_npu.devices.detect import probe
 from htsr_npu.doctor import Finding, Situation, examine
-from htsr_npu.errors import UsageError
+from htsr_npu.errors import HtsrError, UsageError
 from htsr_npu.launcher import preflight, resume
 from htsr_npu.launcher.cluster import Cluster
 from htsr_npu.launcher.controls import Controls
@@ -120,7 +121,14 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
         # Before doctor, which would only find a live run's memory and devices taken.
         with resume.locked(run):
             pass
-    job = _prepare(launch, controls, hardware, quiet)
+    try:
+        job = _prepare(launch, controls, hardware, quiet)
+    except HtsrError:
+        if cluster := _cluster(launch, controls, {}):
+            # Or the other nodes would wait in vain.
+            with resume.locked(run), cluster.announced():
+                raise
+        raise
     with resume.locked(run), outliving_the_terminal(), copied_to(run.progress):
         job.run_to_the_end(quiet, seconds)
     return None
@@ -129,16 +137,15 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
 def _follow(launch: Launch, controls: Controls, hardware: Hardware) -> None:
     """Node 0 checks this node's software and files against its own."""
     variables = run_variables(launch.profile, launch.run, launch.nodes, launch.ranks, hardware.renumbered)
-    cluster = _cluster(launch, controls, compose_config("ppo_trainer", launch.overrides({})))
+    cluster = _cluster(launch, controls, compose_config("ppo_trainer", launch.overrides({})).ray_kwargs.ray_init)
     assert cluster
     with outliving_the_terminal():
         cluster.follow(process_environment(launch.profile, variables))
 
 
-def _cluster(launch: Launch, controls: Controls, config: DictConfig) -> Cluster | None:
+def _cluster(launch: Launch, controls: Controls, settings: Mapping[str, Any]) -> Cluster | None:
     if controls.place is None:
         return None
-    settings = config.ray_kwargs.ray_init
     return Cluster(controls.place, launch.profile, launch.run, launch.ranks, settings, controls.join_seconds)
 
 
@@ -197,7 +204,7 @@ def _prepare(launch: Launch, controls: Controls, hardware: Hardware, quiet: bool
         steps=steps,
         nodes=nodes,
         controls=controls,
-        cluster=_cluster(launch, controls, config),
+        cluster=_cluster(launch, controls, config.ray_kwargs.ray_init),
         title=f"Training {model} on {hardware}{f' on each of {nodes} nodes' * (nodes > 1)}: {rows} questions",
     )
 
