@@ -38,7 +38,7 @@ SETTINGS = [
 ]
 LAUNCH_SECONDS = 900
 # The tripwire's kinds, each with the number of its events in one save or rotation.
-EVENTS = {"shard": 3, "commit": 4, "rotation": 8}
+EVENTS = {"shard": 3, "commit": 5, "rotation": 8}
 KINDS = (*EVENTS, "validation", "step", "launcher", "start-up")
 
 

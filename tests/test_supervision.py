@@ -68,6 +68,15 @@ def test_a_launch_goes_back_to_the_newest_checkpoint(stopped, sealed):
     assert not any((folder.path / "merged").iterdir())
 
 
+def test_a_save_that_verl_has_tracked_does_not_count_before_its_seal(stopped):
+    folder, checkpoints, config = stopped
+    checkpoints.begin(8)
+    checkpoints.track(8)
+    assert checkpoints.saved() == [2, 4, 6]
+    assert resume.find_start(folder, config, 20, False).step == 6
+    assert checkpoints.begun() == [2, 4, 6]
+
+
 def flip_a_bit(path):
     path.write_bytes(path.read_bytes().replace(b"weights", b"weightt", 1))
 

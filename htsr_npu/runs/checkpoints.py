@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from htsr_npu.staging import replace_text
 
 TRACKER = "latest_checkpointed_iteration.txt"
 SEAL = "checkpoint.json"
+# There from a save's start, until it is renamed to the seal.
+UNSEALED = "checkpoint.json.partial"
 REMOVING = ".removing"
 # What verl's config calls each kind of shard, and how its files begin.
 SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
@@ -50,14 +53,10 @@ class Checkpoints:
         return sorted(int(name[1]) for name in names if name)
 
     def saved(self) -> list[int]:
-        """Without a seal, verl's tracker decides: it moves once a save is over."""
-        tracker = self.path / TRACKER
-        newest = tracker.read_text(errors="replace").strip() if tracker.is_file() else ""
         return [
             step
             for step in self.begun()
-            if (self.folder(step) / SEAL).is_file()
-            or ((not newest.isdecimal() or step <= int(newest)) and self.ranks(step))
+            if (self.folder(step) / SEAL).is_file() or (self.ranks(step) and not self._is_unfinished(step))
         ]
 
     def ranks(self, step: int) -> int | None:
@@ -65,15 +64,22 @@ class Checkpoints:
         shard = next(self.policy(step).glob("model_world_size_*_rank_*.pt"), None)
         return int(shard.name.split("_")[3]) if shard else None
 
+    def begin(self, step: int) -> None:
+        """From here on, only its seal makes this save count."""
+        self.folder(step).mkdir(parents=True, exist_ok=True)
+        (self.folder(step) / UNSEALED).touch()
+
     def seal(self, step: int, optimiser: dict[str, Any], metrics: dict[str, float]) -> None:
         folder = self.folder(step)
-        files = [path for path in folder.rglob("*") if path.is_file()]
+        files = [path for path in folder.rglob("*") if path.is_file() and path.name != UNSEALED]
         # An older checkpoint is removed on the strength of this one, so it has to outlast a power cut.
         for path in files:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
-        replace_text(folder / SEAL, json.dumps(Seal(files=sizes, optimiser=optimiser, metrics=metrics).model_dump()))
+        seal = Seal(files=sizes, optimiser=optimiser, metrics=metrics)
+        replace_text(folder / UNSEALED, json.dumps(seal.model_dump()))
+        (folder / UNSEALED).replace(folder / SEAL)
 
     def seal_of(self, step: int) -> Seal | None:
         path = self.folder(step) / SEAL
@@ -120,11 +126,11 @@ class Checkpoints:
     def clear_interrupted(self) -> None:
         """Saves and removals that were cut short. Only for a run that is not live."""
         shutil.rmtree(self.path / REMOVING, ignore_errors=True)
-        tracker = self.path / TRACKER
-        if tracker.is_file() and (tracked := tracker.read_text(errors="replace").strip()).isdecimal():
-            for step in self.begun():
-                if step > int(tracked) and not (self.folder(step) / SEAL).is_file():
-                    shutil.rmtree(self.folder(step), ignore_errors=True)
+        for step in self.begun():
+            if self._is_unfinished(step):
+                # It does not count either way, and this must not hide the fault that cut it short.
+                with suppress(OSError):
+                    self._remove(step)
 
     def set_aside(self, step: int) -> Path:
         return self.folder(step).replace(tempfile.mkdtemp(prefix=f"damaged_step_{step}_", dir=self.path))
@@ -133,6 +139,14 @@ class Checkpoints:
         """So that the saves after `step` count only once they are over."""
         self.path.mkdir(parents=True, exist_ok=True)
         replace_text(self.path / TRACKER, str(step))
+
+    def _is_unfinished(self, step: int) -> bool:
+        """For a save that was never to be sealed, verl's tracker decides: it moves once the save is over."""
+        if (self.folder(step) / SEAL).is_file():
+            return False
+        tracker = self.path / TRACKER
+        newest = tracker.read_text(errors="replace").strip() if tracker.is_file() else ""
+        return (self.folder(step) / UNSEALED).exists() or (newest.isdecimal() and step > int(newest))
 
     def _remove(self, step: int) -> None:
         """Renamed first, so that half a checkpoint never has a checkpoint's name."""

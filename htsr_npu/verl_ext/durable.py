@@ -72,9 +72,11 @@ class Durable(_Trainer):
         return batch
 
     def _save_checkpoint(self) -> None:
-        super()._save_checkpoint()
         if self.config.actor_rollout_ref.actor.checkpoint.get("async_save"):
+            super()._save_checkpoint()
             return
+        self._saves.begin(self.global_steps)
+        super()._save_checkpoint()
         batch, so_far = self._this_step[0], dict(self._this_step[1])
         timing = self.timing_raw | {"step": time.monotonic() - self._started}
         epoch = (self.global_steps - 1) // self.steps_per_epoch
