@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 WIDTH, HEIGHT = 380, 190
-LEFT, RIGHT, TOP, BOTTOM = 52, 366, 8, 168
+LEFT, RIGHT, TOP, BOTTOM = 52, 356, 8, 168
 # A longer curve is drawn as the means of this many stretches, over the band of their extremes.
 MAX_POINTS = 150
 MAX_DOTS = 30
