@@ -100,8 +100,8 @@ def test_a_separate_rollout_gets_the_adapter(tiny_model, verdict_task, tmp_path)
 
 def test_ppo_with_a_reward_model(tiny_model, verdict_task, tmp_path):
     judge = word_model(tmp_path / "judge", ["Is"], hf.AutoModelForSequenceClassification, num_labels=1)
-    settings = [f"reward.reward_model.model_path={judge}", "htsr.reward_model_weight=3", "htsr.task_weight=0"]
-    settings += ["data.max_response_length=2", "data.train_batch_size=4", "critic.optim.lr=8e-2"]
+    settings = [f"reward.reward_model.model_path={judge}", "htsr.reward_model_weight=0.25", "htsr.task_weight=0"]
+    settings += ["data.max_response_length=2", "data.train_batch_size=4", "critic.optim.lr=5e-3"]
     settings += ["trainer.total_training_steps=8", f"trainer.rollout_data_dir={tmp_path}/dump", *UNVALIDATED]
     train_to_baseline(
         "ppo", *settings, RECIPE="ppo", DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=tmp_path / "run"
@@ -113,13 +113,15 @@ def test_ppo_with_a_reward_model(tiny_model, verdict_task, tmp_path):
         hf.AutoTokenizer.from_pretrained(judge),
     )
     texts = [f"Is it well {row['output']}" for row in rows]
-    scores = [3 * model(**tokenizer(text, return_tensors="pt")).logits.item() for text in texts]
+    scores = [0.25 * model(**tokenizer(text, return_tensors="pt")).logits.item() for text in texts]
     assert [row["score"] for row in rows] == pytest.approx(scores, abs=1e-4)
     # The critic starts at 0, so the first returns are those scores.
     assert (steps[0]["critic/returns/min"], steps[0]["critic/returns/max"]) == pytest.approx(
         (min(scores), max(scores)), abs=1e-3
     )
     assert steps[0]["critic/advantages/max"] > 0 < steps[0]["actor/grad_norm"]
+    for step in steps:
+        assert step["critic/values/mean"] == pytest.approx(step["critic/vpred_mean"], abs=1e-4), "with its adapter"
     losses = [step["critic/vf_loss"] for step in steps]
     assert np.mean(losses[-3:]) < 0.5 * losses[0]
     saved = torch.load(tmp_path / "run/checkpoints/global_step_8/critic/model_world_size_1_rank_0.pt")

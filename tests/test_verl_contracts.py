@@ -50,6 +50,7 @@ def test_the_hooks_of_saving_and_resuming():
     from htsr_npu.verl_ext.durable import RETENTION
 
     loop = inspect.getsource(PPOTrainer.fit).partition("self.on_train_begin()")[2]
+    assert '"no_lora_adapter"' in inspect.getsource(PPOTrainer._compute_ref_log_prob)
     order = ["on_step_begin()", "self.step(", "_save_checkpoint()", "_validate()", "_compute_metrics(", "logger.log("]
     assert sorted(order, key=loop.index) == order
     assert all(key in inspect.getsource(PPOTrainer._save_checkpoint) for key in RETENTION)

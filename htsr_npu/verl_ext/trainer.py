@@ -24,8 +24,16 @@ def uses_group_engine(config: Any) -> bool:
     return group_engine_is_on() and config.actor_rollout_ref.actor.strategy == "fsdp2"
 
 
+class _Common(Observed):
+    def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        batch = super()._compute_ref_log_prob(batch, metrics)
+        # verl leaves it set, and the critic would then give its values without its own adapter.
+        batch.extra_info.pop("no_lora_adapter", None)
+        return batch
+
+
 @register_trainer("htsr_separate")
-class SeparateTrainer(Observed, PPOTrainerSeparateAsync):
+class SeparateTrainer(_Common, PPOTrainerSeparateAsync):
     def __init__(self, config: Any) -> None:
         config.trainer.v1.trainer_mode = "separate_async"
         super().__init__(config)
@@ -37,7 +45,7 @@ class SeparateTrainer(Observed, PPOTrainerSeparateAsync):
 
 
 @register_trainer("htsr_sync")
-class GroupTrainer(Observed, PPOTrainerSync):
+class GroupTrainer(_Common, PPOTrainerSync):
     may_skip_old_pass = True
 
     def __init__(self, config: Any) -> None:
