@@ -45,6 +45,7 @@ def test_a_fixed_position_is_flagged(test_data, source):
     assert report["positions"]["fixed_iou"] > 0.8
 
 
+@pytest.mark.slow
 def test_skab_passes_when_cropped_and_not_when_whole(test_data, skab, tmp_path):
     assert "ok [position]" in htsr("data", "audit", skab).stdout
     htsr("data", "import", test_data / "public/SKAB", "--preset", "skab", "--whole", "--out", tmp_path / "whole")

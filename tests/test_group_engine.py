@@ -30,7 +30,7 @@ UNSERVED = {
 }
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["one rank", "two ranks"])
+@pytest.fixture(scope="module", params=[1, pytest.param(2, marks=pytest.mark.slow)], ids=["one rank", "two ranks"])
 def compared(request, tmp_path_factory):
     """Each rank's results, and the log."""
     ranks, profile, folder = request.param, profile_for(HARDWARE), tmp_path_factory.mktemp("engine")

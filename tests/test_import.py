@@ -144,6 +144,7 @@ def test_a_bad_log_is_reported_with_its_line(tmp_path, log, message):
         spans_of(tmp_path, labelled_csv([0] * 72), log)
 
 
+@pytest.mark.slow
 def test_one_long_file_with_a_log_and_then_an_edited_catalogue(tmp_path):
     times, rng = pd.date_range("2025-01-01", periods=40_000, freq="min"), np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(50, 1, (len(times), 30)).round(2), times).add_prefix("tag_")

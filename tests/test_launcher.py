@@ -16,7 +16,10 @@ from htsr_npu.verl_config import compose_config
 from smi_samples import a2, machine
 
 
-@pytest.mark.parametrize(("name", "devices"), SCRIPTS.items())
+@pytest.mark.parametrize(
+    ("name", "devices"),
+    [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] == "grpo_a800")) for each in SCRIPTS.items()],
+)
 def test_a_script_passes_verls_validation(name, devices, vllm_environment):
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 

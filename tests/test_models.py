@@ -57,6 +57,7 @@ def test_a_batch_with_repeats_encodes_each_picture_once(family):
     torch.testing.assert_close(cached, model(**batch).logits, atol=1e-3, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_greedy_answers_of_unequal_length_match_generate(family):
     model, encode = family
     prompts = [encode("What?", picture(1)), encode("And what are these two?", picture(2), picture(3))]

@@ -87,6 +87,7 @@ def lose(launcher):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_node_with_a_missing_patch_is_named_before_training(node, tmp_path):
     verl, site = metadata.distribution("verl"), tmp_path / "site"
     for name in ("verl", f"verl-{verl.version}.dist-info"):
@@ -104,6 +105,7 @@ def test_a_node_with_a_missing_patch_is_named_before_training(node, tmp_path):
     assert not (tmp_path / "run" / "train.log").exists()
 
 
+@pytest.mark.slow
 def test_the_others_hear_why_node_0_was_refused(node):
     with node(1) as other:
         read_until(other, "Node 1 waits")

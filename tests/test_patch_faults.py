@@ -102,10 +102,10 @@ def test_verls_group_getter(tmp_path, verl):
 @pytest.mark.parametrize(
     ("vllm", "trees", "fault"),
     [
-        ("0.11.2", ["easyr1", "0.6.1"], None),
+        pytest.param("0.11.2", ["easyr1", "0.6.1"], None, marks=pytest.mark.slow),
         ("0.12.0", ["easyr1", "0.6.0", "0.6.1"], "lora_extra_vocab_size"),
         ("0.13.0", ["easyr1", "0.6.0", "0.6.1"], "vllm.lora.models"),
-        ("0.28.0", ["0.9.1"], None),
+        pytest.param("0.28.0", ["0.9.1"], None, marks=pytest.mark.slow),
         ("0.29.0", ["0.9.1"], "get_unstacked_mapper"),
     ],
 )

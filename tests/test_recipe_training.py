@@ -36,6 +36,7 @@ def recorded_reward(tmp_path, weight):
     return overrides, lambda: [json.loads(line) for line in (tmp_path / "seen").read_bytes().splitlines()]
 
 
+@pytest.mark.slow
 def test_a_zoomed_plot_reaches_the_model_and_is_neither_learned_nor_scored(tmp_path):
     # Whole calls as tokens, many times over, so that a random model writes them.
     zoom = '<tool_call>{{"name": "zoom", "arguments": {{"start": {}, "end": 150}}}}</tool_call>'

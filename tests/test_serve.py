@@ -56,6 +56,7 @@ def assert_stops_cleanly(server):
     assert [process for process in ours if process.is_running() and process.status() != psutil.STATUS_ZOMBIE] == []
 
 
+@pytest.mark.slow
 def test_smolvlm_reads_a_plot_and_takes_the_benchmark(smolvlm, pump, test_data, tmp_path):
     name = "HuggingFaceTB/SmolVLM-256M-Instruct"
     with started([*LOOPBACK, *HTSR, "serve", name, "--log", tmp_path / "log"], HTSR_DEVICE="cpu") as server:
@@ -89,6 +90,7 @@ def test_smolvlm_reads_a_plot_and_takes_the_benchmark(smolvlm, pump, test_data, 
     assert "classical detector" in results["yardsticks"]
 
 
+@pytest.mark.slow
 def test_evaluate_starts_a_server_for_a_run_once(learned, verdict_task, tiny_model, tmp_path):
     folder = shutil.copytree(learned[0], tmp_path / "run")
     flags = [

@@ -80,6 +80,7 @@ def test_a_simulated_dataset(tmp_path):
         assert ("图中" in row["prompt"][1]["content"]) == (about["language"] == "zh")
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_data_on_any_number_of_workers(tmp_path):
     for name, seed, workers in [("a", 1, 1), ("b", 1, 3), ("c", 2, 1)]:
         htsr("data", "simulate", "--out", tmp_path / name, "--series", 5, "--seed", seed, "--workers", workers)

@@ -44,7 +44,8 @@ def test_the_rollout_follows_the_trainer_and_each_plot_is_encoded_once(learned):
     assert all(step["actor/prompts_shared"] == 1 and step["actor/ppo_kl"] == 0 for step in steps)
 
 
-@pytest.mark.parametrize("updates", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("updates", [1, 2])
 def test_with_the_group_engine_off_a_run_is_the_same(updates, learned, tiny_model, verdict_task, tmp_path):
     """With one update a step, ours also leaves out the old-log-probability pass."""
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "SEED": 7, "MAX_PIXELS": 6144}
@@ -157,6 +158,7 @@ def test_a_warm_start_on_two_ranks_lowers_the_loss(tiny_model, verdict_task, tmp
     assert list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.slow
 def test_smolvlm_from_simulated_data_to_a_merged_model(smolvlm, pump, tmp_path):
     warm, folder = tmp_path / "warm", tmp_path / "run"
     run([*LOOPBACK, *HTSR, "warm-start", "--data", pump, "--out", warm, "--steps", 2], HTSR_DEVICE="cpu")

@@ -39,6 +39,7 @@ def test_the_trainers_hooks():
     assert parameters(PPOTrainer._balance_batch)[:3] == ["self", "batch", "metrics"]
     for hook in (PPOTrainer._compute_old_log_prob, PPOTrainer._compute_advantage, PPOTrainer._update_actor):
         assert parameters(hook) == ["self", "batch", "metrics"]
+    assert '"no_lora_adapter"' in inspect.getsource(PPOTrainer._compute_ref_log_prob)
     assert "self.poll_interval" in inspect.getsource(ReplayBuffer._wait_for_next_poll)
     assert "self._dispatch_info" in inspect.getsource(WorkerGroup.__init__)
 
@@ -50,7 +51,6 @@ def test_the_hooks_of_saving_and_resuming():
     from htsr_npu.verl_ext.durable import RETENTION
 
     loop = inspect.getsource(PPOTrainer.fit).partition("self.on_train_begin()")[2]
-    assert '"no_lora_adapter"' in inspect.getsource(PPOTrainer._compute_ref_log_prob)
     order = ["on_step_begin()", "self.step(", "_save_checkpoint()", "_validate()", "_compute_metrics(", "logger.log("]
     assert sorted(order, key=loop.index) == order
     assert all(key in inspect.getsource(PPOTrainer._save_checkpoint) for key in RETENTION)
