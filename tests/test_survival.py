@@ -230,6 +230,31 @@ def test_another_rank_count_goes_on_past_a_damaged_checkpoint(learned, variables
     assert Checkpoints(folder / "checkpoints").ranks(17) == 2
 
 
+def wound_back(folder, step):
+    """A copy of a run that has lost its checkpoints after `step`."""
+    copy = shutil.copytree(folder, folder.with_name("resumed"))
+    checkpoints = Checkpoints(copy / "checkpoints")
+    for later in checkpoints.saved():
+        if later > step:
+            shutil.rmtree(checkpoints.folder(later))
+    return copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "metric"), [("ppo", "critic/vf_loss"), ("online_dpo", "dpo/loss"), ("full", "actor/kl_loss")]
+)
+def test_other_recipes_resume_as_if_unbroken(recipe, metric, variables):
+    settings = [*LEARNING, "trainer.total_training_steps=4", "trainer.save_freq=2", *UNVALIDATED]
+    train(*settings, RECIPE=recipe, **variables)
+    folder = wound_back(variables["RUN_DIR"], 2)
+    assert "resuming after step 2" in train(*settings, RECIPE=recipe, **variables | {"RUN_DIR": folder}).stderr
+    for name in ("critic/score/mean", "actor/grad_norm", metric):
+        unbroken, resumed = ([step[name] for step in steps_of(each)] for each in (variables["RUN_DIR"], folder))
+        assert resumed == unbroken
+        assert any(resumed[2:])
+
+
 @pytest.mark.slow
 def test_ctrl_c_ends_our_processes_and_no_others(variables):
     lookalike = [sys.executable, "-c", "import time; time.sleep(600)", "raylet", "verl.trainer.main_ppo"]
