@@ -76,7 +76,7 @@ def served(folder: Path, serving: Serving, log: Path) -> Iterator[Server]:
         raise HtsrError(f"--tensor-parallel is {serving.tensor_parallel}, but this machine has {hardware}.")
     port = _free_port(serving.host, serving.port)
     tuned = profile.variables(os.environ, 1, hardware.renumbered)
-    env = QUIET | {"VLLM_HOST_IP": LOOPBACK} | process_environment(profile, tuned)
+    env = QUIET | {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"} | process_environment(profile, tuned)
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="htsr-serve-") as scratch:
         if kind == "vllm":
@@ -104,6 +104,7 @@ def _vllm(view: Path, serving: Serving, profile: Profile) -> list[str]:
         f"--tensor-parallel-size={serving.tensor_parallel or 1}",
         f"--max-model-len={serving.max_length or min(longest, LENGTH_LIMIT)}",
         f"--dtype={profile.dtype}",
+        "--worker-extension-cls=htsr_npu.models.vllm_worker.Extension",
         *profile.server_arguments,
     ]
 

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from verl.checkpoint_engine import CheckpointEngine, CheckpointEngineRegistry
 
-from htsr_npu.verl_ext.rendezvous import bound_store
+from htsr_npu.models.store import bound_store
 
 TIMEOUT = timedelta(minutes=10)
 # The trainer's other ranks only help to gather each tensor.
