@@ -14,8 +14,8 @@ from htsr_npu.devices import load_profile
 from htsr_npu.evaluation.cases import Case, Exam
 from htsr_npu.evaluation.predictions import Row
 from htsr_npu.models.loading import load_model, pixel_budget_settings
-from htsr_npu.models.sampler import Answer, Prefix, Sampler
-from htsr_npu.models.tower import TowerCache, pictures_of
+from htsr_npu.models.sampler import Answer, Sampler
+from htsr_npu.models.tower import pictures_of
 from htsr_npu.models.tower_store import TowerStore
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
@@ -35,14 +35,17 @@ class Answerer:
     def rows(self, exam: Exam, blank: bool = False) -> Iterator[Row]:
         """As `evaluate` writes them to predictions.jsonl."""
         asked = zip(exam.cases, exam.pictures(exam.cases), strict=True)
+        if not blank:
+            return self.answer(asked)
+        # With blank images, most questions are the same.
+        distinct = {repr(case.example.messages): (case, list(map(_blank, shown))) for case, shown in asked}
+        answered = dict(zip(distinct, self.answer(iter(distinct.values())), strict=True))
+        return (answered[repr(case.example.messages)] | case.row for case in exam.cases)
+
+    def answer(self, asked: Iterator[tuple[Case, list[bytes]]]) -> Iterator[Row]:
         while batch := list(islice(asked, BATCH)):
-            prefixes: dict[Any, Prefix] = {}
-            answers = []
-            for ids, pictures in (self.encode(case, shown, blank) for case, shown in batch):
-                # With blank images, most prompts are the same.
-                if (key := (tuple(ids), TowerCache.key(pictures))) not in prefixes:
-                    prefixes[key] = self.sampler.prefill(ids, pictures)
-                answers.append(Answer(prefixes[key], 0, MAX_TOKENS, temperature=0))
+            prefixes = [self.sampler.prefill(*self.encode(case, shown)) for case, shown in batch]
+            answers = [Answer(prefix, 0, MAX_TOKENS, temperature=0) for prefix in prefixes]
             self.sampler.decode(answers)
             for (case, _), answer in zip(batch, answers, strict=True):
                 text = self.processor.tokenizer.decode(answer.tokens, skip_special_tokens=True)
@@ -51,19 +54,23 @@ class Answerer:
     def store_features(self, exam: Exam) -> None:
         tower = self.sampler.tower
         for case, shown in zip(exam.cases, exam.pictures(exam.cases), strict=True):
-            ids, pictures = self.encode(case, shown, blank=False)
+            ids, pictures = self.encode(case, shown)
             if tower and tower.lacking([tower.key(pictures)]):
                 self.sampler.prefill(ids, pictures)
 
-    def encode(self, case: Case, pictures: Sequence[bytes], blank: bool) -> tuple[list[int], dict[str, torch.Tensor]]:
+    def encode(self, case: Case, pictures: Sequence[bytes]) -> tuple[list[int], dict[str, torch.Tensor]]:
         images = [Image.open(io.BytesIO(each)).convert("RGB") for each in pictures]
-        if blank:
-            images = [Image.new("RGB", each.size, "white") for each in images]
         messages = [each | {"content": _parts(each["content"])} for each in case.example.messages]
         text = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         settings = pixel_budget_settings(self.processor.image_processor, MAX_PIXELS)
         inputs = self.processor(text=[text], images=images, add_special_tokens=False, return_tensors="pt", **settings)
         return inputs["input_ids"][0].tolist(), pictures_of(inputs)
+
+
+def _blank(picture: bytes) -> bytes:
+    white = io.BytesIO()
+    Image.new("RGB", Image.open(io.BytesIO(picture)).size, "white").save(white, "PNG")
+    return white.getvalue()
 
 
 def _parts(content: str) -> list[dict[str, Any]]:

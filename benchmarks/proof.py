@@ -1,6 +1,6 @@
 """Does GRPO help? Warm-start SmolVLM-256M, train it on two seeds and without GRPO, and score all on unseen questions.
 
-    [HTSR_DTYPE=bfloat16] python benchmarks/proof.py --out runs/proof [--skab SKAB/data]
+    python benchmarks/proof.py --out runs/proof [--skab SKAB/data]
 
 Run it again after an interruption: finished stages are kept. It exits 1 if a claim of docs/results.md fails.
 """
@@ -13,7 +13,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ from htsr_npu.evaluation.results import BLANK_FILE, Answers, compare, conclude
 from htsr_npu.launcher.merging import weights_of
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.switches import TOWER_CACHE
-from proof_table import BASE, CONTINUED, WARM, claims, grpo_name, tables
+from proof_table import BASE, CONTINUED, SKAB, TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
 
 HTSR = (sys.executable, "-m", "htsr_npu")
 ASKING = ("--language", "en", "--brief")
@@ -34,9 +33,10 @@ TASK = (
     *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
     *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *ASKING),
 )
-WARM_STEPS, GRPO_STEPS, SEEDS = 150, 30, (1, 2)
-# Test questions at L2; and at each level that was not trained, and of SKAB.
-QUESTIONS, SAMPLE = 200, 40
+WARM_STEPS, GRPO_STEPS, SEEDS = 150, 40, (1, 2)
+# Test questions at L2, enough to tell a gain of 0.02 from none; and at each level that was not trained, and of SKAB.
+QUESTIONS, SAMPLE = 800, 40
+SERIES_PER_TEST_SERIES = 10
 STAGE_SECONDS = 3 * 3600
 
 
@@ -62,22 +62,23 @@ class Proof:
         env = os.environ | {name: str(value) for name, value in variables.items()}
         subprocess.run(list(map(str, command)), env=env, check=True, timeout=STAGE_SECONDS, stdout=sys.stderr)
 
+    def simulate(self, name: str, series: int, seed: int, *levels: str) -> Path:
+        options = ("--series", series, "--seed", seed, *(f"--level={level}" for level in levels))
+        self.stage(name, lambda out: self.run(*HTSR, "data", "simulate", *TASK, *options, "--out", out))
+        return self.out / name
+
     def exams(self, skab: Path | None) -> dict[str, Exam]:
-        simulate = (*HTSR, "data", "simulate", *TASK, "--out")
-        self.stage("data", lambda out: self.run(*simulate, out, "--series", 750, "--seed", 0, "--level", "L2"))
-        self.stage("exam", lambda out: self.run(*simulate, out, "--series", 3000, "--seed", 1))
-        whole = dataset_exam(self.out / "exam", "test")
-        trained = whole.narrowed(["L2"], QUESTIONS, 0)
-        sample = {case.example.series_id for case in trained.narrowed([], SAMPLE, 0).cases}
-        asked = {case.example.row for case in trained.cases}
-        # In the file's order, in which the pictures come.
-        cases = [case for case in whole.cases if case.example.row in asked or case.example.series_id in sample]
-        exams = {"simulated": replace(whole, cases=cases)}
+        # Seed 0 is for training, and the settings were chosen on seed 1.
+        folders = {
+            TRAINED: self.simulate(TRAINED, QUESTIONS * SERIES_PER_TEST_SERIES, 2, "L2"),
+            UNTRAINED: self.simulate(UNTRAINED, SAMPLE * SERIES_PER_TEST_SERIES, 3, "L1", "L3", "L4"),
+        }
+        exams = {name: dataset_exam(folder, "test") for name, folder in folders.items()}
         if skab:
             importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *ASKING, "--out")
-            self.stage("skab", lambda out: self.run(*importing, out))
+            self.stage(SKAB, lambda out: self.run(*importing, out))
             # No model here learns from SKAB, and this split draws on the most recordings.
-            exams["skab"] = dataset_exam(self.out / "skab", "train").narrowed([], SAMPLE, 0)
+            exams[SKAB] = dataset_exam(self.out / SKAB, "train").narrowed([], SAMPLE, 0)
         return exams
 
     def supervised(self, name: str, model: Path, steps: int, seed: int) -> float:
@@ -91,8 +92,8 @@ class Proof:
         return self.stage(grpo_name(seed), lambda out: self.run(*command, *unvalidated, RUN_DIR=out, **given))
 
     def models(self) -> dict[str, Path]:
+        training = dataset_exam(self.simulate("data", 750, 0, "L2"), "train")
         # Beforehand, so that the times compared are those of training alone.
-        training = dataset_exam(self.out / "data", "train")
         self.stage("features", lambda _: Answerer(self.base, self.towers).store_features(training))
         step_seconds = self.supervised(WARM, self.base, WARM_STEPS, seed=1) / WARM_STEPS
         longest = max(self.grpo(seed) for seed in SEEDS)
@@ -116,12 +117,7 @@ class Proof:
     def score(self, models: dict[str, Path], exam: Exam, results: Path) -> dict[str, Any]:
         evaluated = [self.answers(name, model, exam, results) for name, model in models.items()]
         scores = {each.model: conclude(each, None, progress) for each in evaluated}
-        return {"models": scores, "differences": compare([_at_l2(each) for each in evaluated], results)}
-
-
-def _at_l2(answers: Answers) -> Answers:
-    exam = answers.exam and answers.exam.narrowed(["L2"], None, 0)
-    return replace(answers, exam=exam, rows=[row for row in answers.rows if row["level"] == "L2"])
+        return {"models": scores, "differences": compare(evaluated, results)}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -137,7 +133,7 @@ def main(arguments: Sequence[str]) -> int:
     exams, models = proof.exams(given.skab), proof.models()
     scored = {name: proof.score(models, exam, out / "results" / name) for name, exam in exams.items()}
     print(tables(scored, {path.name: float(path.read_text()) for path in (out / "seconds").iterdir()}))
-    verdicts = claims(scored["simulated"], SEEDS)
+    verdicts = claims(scored[TRAINED], SEEDS)
     print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")
     return 0 if all(verdicts.values()) else 1
 

@@ -8,6 +8,8 @@ from htsr_npu.evaluation.yardsticks import BLIND, CLASSICAL
 from htsr_npu.task.claim import LEVELS
 
 BASE, WARM, CONTINUED = "base", "warm", "warm-continued"
+# The exams.
+TRAINED, UNTRAINED, SKAB = "trained-level", "other-levels", "skab"
 LEAST_IOU, LEAST_LEAD = 0.5, 0.15
 
 
@@ -30,9 +32,10 @@ def _at(results: Mapping[str, Any], name: str, level: str) -> dict[str, Any]:
 
 
 def tables(scored: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
-    simulated = scored["simulated"]
-    columns = [(level, simulated, level, "reward") for level in LEVELS] + [("IoU at L2", simulated, "L2", "iou")]
-    columns += [("SKAB", scored["skab"], "L2", "reward")] if "skab" in scored else []
+    simulated = scored[TRAINED]
+    columns = [(level, simulated if level == "L2" else scored[UNTRAINED], level, "reward") for level in LEVELS]
+    columns += [("SKAB", scored[SKAB], "L2", "reward")] if SKAB in scored else []
+    columns += [("IoU at L2", simulated, "L2", "iou")]
     blanked = [f"{name}, {BLANK}" for name in simulated["models"] if name.startswith("grpo")]
     rows = [["", *(title for title, *_ in columns), "Minutes"], ["---"] * (len(columns) + 2)]
     for name in [*simulated["models"], *blanked, BLIND, CLASSICAL]:
