@@ -13,3 +13,9 @@ ACTOR+=(
   # This saves the reference's pass, and the update of every group whose rewards are equal.
   actor_rollout_ref.actor.use_kl_loss=False
 )
+
+# Nearer to the greedy answers that are scored.
+ROLLOUT+=(actor_rollout_ref.rollout.temperature=0.5)
+
+# Answers that differ only in their last digits would otherwise count as much as a miss.
+ALGORITHM+=(algorithm.norm_adv_by_std_in_grpo=False)
