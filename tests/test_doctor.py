@@ -45,6 +45,7 @@ def ascend_host(tmp_path, monkeypatch):
     """An A3 node with CANN 9.1.0, whose npu-smi knows nothing of card 1."""
     monkeypatch.setenv("PATH", machine(tmp_path, npu=a3())["PATH"])
     monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    monkeypatch.setenv("ATB_HOME_PATH", str(tmp_path))
     info = tmp_path / f"{platform.machine()}-linux" / "ascend_toolkit_install.info"
     info.parent.mkdir()
     info.write_text("package_name=Ascend-cann-toolkit\nversion=9.1.0\n")

@@ -37,7 +37,10 @@ class Profile(BaseModel):
     ranks_share_device: bool = False
     fork_workers: bool = False
     source: list[Path] = []
+    source_root: Path = Path("/")
+    root_variable: str = ""
     toolkit_variable: str | None = None
+    vllm_scripts: dict[str, str] = {}
     env: dict[str, str] = {}
     tunable_env: dict[str, str] = {}
     unlisted_env: dict[str, str] = {}
@@ -56,22 +59,28 @@ class Profile(BaseModel):
         tuned = {name: environ.get(name, value.format(threads=threads)) for name, value in self.tunable_env.items()}
         return tuned | self.env | ({} if renumbered else self.unlisted_env)
 
-    def with_toolkit(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """`environ` after the vendor's scripts have run. A toolkit that the user has sourced is left alone."""
-        if self.toolkit_variable is None or self.toolkit_variable in environ:
+    def with_toolkit(self, environ: Mapping[str, str], for_vllm: bool = False) -> dict[str, str]:
+        """`environ` after the vendor's scripts have run. One that the user has sourced is not run again."""
+        scripts = []
+        for path in self.source:
+            own_variable = next((name for end, name in self.vllm_scripts.items() if path.match(end)), None)
+            variable = own_variable or self.toolkit_variable
+            if variable is None or environ.get(variable):
+                continue
+            if path.is_file():
+                scripts.append(path)
+            elif for_vllm or not own_variable:
+                raise HtsrError(
+                    f"{path} is missing and {variable} is not set.\n"
+                    f"Install it or, if it is elsewhere, set {self.root_variable} or source that script first."
+                )
+        if not scripts:
             return dict(environ)
-        if missing := [script for script in self.source if not script.is_file()]:
-            raise HtsrError(
-                f"{missing[0]} is missing and {self.toolkit_variable} is not set.\n"
-                "Install the toolkit or, if it is elsewhere, source its set_env.sh scripts first."
-            )
         # A sourced script inherits the arguments, and CANN's reject any that they do not know.
         script = 'files=("$@"); set --; for file in "${files[@]}"; do source "$file" >&2 || exit; done; env -0'
-        done = subprocess.run(
-            ["bash", "-c", script, "bash", *self.source], env=environ, capture_output=True, timeout=120
-        )
+        done = subprocess.run(["bash", "-c", script, "bash", *scripts], env=environ, capture_output=True, timeout=120)
         if done.returncode:
-            raise HtsrError(f"Sourcing {', '.join(map(str, self.source))} failed:\n{os.fsdecode(done.stderr).strip()}")
+            raise HtsrError(f"Sourcing {', '.join(map(str, scripts))} failed:\n{os.fsdecode(done.stderr).strip()}")
         return dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if entry)
 
 
@@ -85,6 +94,9 @@ def load_profile(name: str) -> Profile:
             raise UsageError(f"HTSR_DTYPE is {dtype!r}. Set it to {' or '.join(DTYPES)}.")
         engine = fields.get("engine_settings", {}) | {"mixed_precision.param_dtype": DTYPES[dtype]}
         fields |= {"dtype": dtype, "engine_settings": engine}
+    if "root_variable" in fields:
+        root = Path(os.environ.get(fields["root_variable"]) or fields["source_root"]).expanduser().absolute()
+        fields |= {"source_root": root, "source": [root / script for script in fields["source"]]}
     return Profile(name=name, **fields)
 
 

@@ -9,6 +9,8 @@
 #                   what the recipes separate and megatron import
 #   fork_workers    Ray's workers are forks of one process, which has done their imports
 #   source          scripts that set up the vendor's toolkit; toolkit_variable is set once they have run
+#   source_root     the folder that holds them, unless the user's root_variable names another
+#   vllm_scripts    those of them that only vLLM needs, each with the variable that it sets
 #   env             always set; tunable_env: set unless the user has; unset: removed
 #   unlisted_env    set only where the visible devices are 0, 1, 2, ...
 #   ray_resource    what Ray calls a device, GPU unless it says otherwise
@@ -19,6 +21,7 @@
 #                   verl's model and FSDP keys, for GRPO and the warm start alike
 #   overrides       other keys of main_ppo
 # {threads} is this process's cores over the number of ranks.
+# Ray's num_cpus counts bookings, not cores. verl books 3 for each rank and 9 for its queue, and waits for ever for them.
 
 cpu:
   kind: cpu
@@ -43,8 +46,6 @@ cpu:
     RAY_worker_niceness: "0"
     # Nothing reads them, and they take a tenth of a core.
     RAY_enable_metrics_collection: "0"
-    RAY_prestart_worker_first_driver: "0"
-    RAY_enable_worker_prestart: "0"
   # Ray compares this list with the ranks that we declare as GPUs.
   unset: [CUDA_VISIBLE_DEVICES]
   model_settings:
@@ -57,7 +58,7 @@ cpu:
   overrides:
     - trainer.device=cpu
     - actor_rollout_ref.actor.use_torch_compile=False
-    # verl places ranks only on the GPU and NPU resources, and reserves three CPUs for each.
+    # verl places ranks only on the GPU and NPU resources.
     - ++ray_kwargs.ray_init.num_gpus=10
     - ray_kwargs.ray_init.num_cpus=32
     - ++ray_kwargs.ray_init.object_store_memory=1000000000
@@ -86,6 +87,7 @@ cuda:
     use_remove_padding: false
   overrides:
     - trainer.device=cuda
+    - ray_kwargs.ray_init.num_cpus=96
 
 a2: &ascend
   kind: npu
@@ -98,9 +100,11 @@ a2: &ascend
   warm_start_rate: 1.0e-4
   megatron_modules: [megatron, mbridge, mindspeed]
   server_arguments: [--mm-processor-cache-gb=0]
-  source:
-    - /usr/local/Ascend/ascend-toolkit/set_env.sh
-    - /usr/local/Ascend/nnal/atb/set_env.sh
+  source: [ascend-toolkit/set_env.sh, nnal/atb/set_env.sh]
+  source_root: /usr/local/Ascend
+  root_variable: HTSR_ASCEND_ROOT
+  vllm_scripts:
+    nnal/atb/set_env.sh: ATB_HOME_PATH
   toolkit_variable: ASCEND_HOME_PATH
   ray_resource: NPU
   interface_variables: [HCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME]
@@ -128,6 +132,7 @@ a2: &ascend
     use_torch_compile: false
   overrides:
     - trainer.device=npu
+    - ray_kwargs.ray_init.num_cpus=96
     - actor_rollout_ref.actor.use_torch_compile=False
     # vllm-ascend does not list LoRA for Qwen3-VL as supported, so vLLM gets merged weights.
     - ++actor_rollout_ref.model.lora.merge=True

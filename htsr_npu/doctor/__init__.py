@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from htsr_npu.doctor import additions, capacity, data, recipes, rollout, settings, sizes, software
+from htsr_npu.doctor import additions, capacity, data, recipes, rollout, settings, sizes, software, toolkit
 from htsr_npu.doctor.situation import Situation
 from htsr_npu.finding import Finding
 
@@ -11,6 +11,7 @@ __all__ = ["Finding", "Situation", "examine"]
 ENVIRONMENT_CHECKS = (
     software.hardware,
     software.host,
+    toolkit.cann,
     software.versions,
     software.modules,
     software.patches,

@@ -44,18 +44,6 @@ def host(run: Situation) -> Findings:
         )
     else:
         yield warning("driver", f"The driver is {driver or 'of unknown version'}.", f"This stack is made for {needed}.")
-    if not stack.cann:
-        return
-    if not (cann := machine.cann_version()):
-        yield error(
-            "cann",
-            f"verl reads {machine.cann_file()}, which is missing.",
-            f"Install CANN {stack.cann}, or source its set_env.sh.",
-        )
-    elif machine.older(cann, stack.cann):
-        yield error("cann", f"CANN {cann} is too old for this stack.", f"Install CANN {stack.cann}.")
-    else:
-        yield ok("cann", f"CANN {cann}")
 
 
 def versions(run: Situation) -> Findings:

@@ -19,6 +19,8 @@ QUIET = {
     "RAY_DEDUP_LOGS": "0",
     "PYTHONUNBUFFERED": "1",
 }
+# Ray would start an idle worker for each of its CPUs, and none has the environment that verl's workers need.
+_NO_IDLE_WORKERS = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
 # What is true of one node only, or may be a secret.
 _NOT_FORWARDED = re.compile("IFNAME|IF_IP|_HCA$|KEY|TOKEN|SECRET|PASSWORD")
 
@@ -34,7 +36,7 @@ def run_variables(
     """The variables that the launcher sets. None of them is a secret."""
     modules = [PLUGIN, *filter(None, environ.get("VERL_USE_EXTERNAL_MODULES", "").split(","))]
     return {
-        **{name: environ.get(name, value) for name, value in QUIET.items()},
+        **{name: environ.get(name, value) for name, value in (QUIET | _NO_IDLE_WORKERS).items()},
         **profile.variables(environ, ranks, renumbered),
         # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
         **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else _cluster_variables(profile, environ)),
@@ -52,6 +54,11 @@ def _cluster_variables(profile: Profile, environ: Mapping[str, str]) -> dict[str
     return profile.cluster_env | {name: environ[name] for name in wanted if not _NOT_FORWARDED.search(name)}
 
 
-def process_environment(profile: Profile, variables: Mapping[str, str]) -> dict[str, str]:
-    inherited = profile.with_toolkit(os.environ)
+def without_ray(variables: Mapping[str, str]) -> dict[str, str]:
+    """For torchrun's ranks. With any of these set, verl asks Ray for a rank's device, and Ray has given it none."""
+    return {name: value for name, value in variables.items() if not name.startswith("RAY_EXPERIMENTAL_NOSET_")}
+
+
+def process_environment(profile: Profile, variables: Mapping[str, str], for_vllm: bool = False) -> dict[str, str]:
+    inherited = profile.with_toolkit(os.environ, for_vllm)
     return {name: value for name, value in inherited.items() if name not in profile.unset} | dict(variables)

@@ -76,7 +76,8 @@ def served(folder: Path, serving: Serving, log: Path) -> Iterator[Server]:
         raise HtsrError(f"--tensor-parallel is {serving.tensor_parallel}, but this machine has {hardware}.")
     port = _free_port(serving.host, serving.port)
     tuned = profile.variables(os.environ, 1, hardware.renumbered)
-    env = QUIET | {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"} | process_environment(profile, tuned)
+    env = QUIET | {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
+    env |= process_environment(profile, tuned, for_vllm=kind == "vllm")
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="htsr-serve-") as scratch:
         if kind == "vllm":

@@ -8,7 +8,7 @@ from htsr_npu.data.files import read_rows
 from htsr_npu.devices import detect, profile_for, require_hardware
 from htsr_npu.errors import HtsrError
 from htsr_npu.launcher import preflight
-from htsr_npu.launcher.environment import process_environment, run_variables
+from htsr_npu.launcher.environment import process_environment, run_variables, without_ray
 from htsr_npu.launcher.grpo import describe_device
 from htsr_npu.launcher.overrides import join, text, under
 from htsr_npu.launcher.process import torchrun
@@ -60,8 +60,8 @@ def warm_start(
             raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
     train_file = describe_file(path)
     preflight.check_packages()
-    variables = run_variables(profile, run, 1, ranks, hardware.renumbered)
-    env = process_environment(profile, variables)
+    variables = without_ray(run_variables(profile, run, 1, ranks, hardware.renumbered))
+    env = without_ray(process_environment(profile, variables))
     model = model or profile.model
     folder = model_folder(model)
 
