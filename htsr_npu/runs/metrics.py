@@ -27,6 +27,20 @@ CHECK_LOG_PROBS, CHECK_GRADIENT = "actor/check_log_probs", "actor/check_gradient
 PLOTS_ENCODED = "actor/plots_encoded"
 PLOTS_FROM_ROLLOUT = "actor/plots_from_rollout"
 DPO_LOSS, DPO_ACCURACY, DPO_PAIRS = "dpo/loss", "dpo/accuracy", "dpo/pairs"
+# A run's checks of itself. One that fails stops the run before its step is logged, so a logged value has passed.
+# How many of the policy's weight tensors, frozen or not, were found as the model's files or the optimiser left them.
+# At the first step after a start or a resume and, where weights are offloaded, at every step. FSDP2 only.
+WEIGHTS_INTACT = "self_check/weights_intact"
+# The share, 0 to 1, of the matrices just sent that every sampler was seen to hold. The rest could not be compared, and
+# at 0 nothing was. At every step, with FSDP2 and an unquantised vLLM or transformers sampler.
+SAMPLER_HOLDS = "self_check/sampler_holds"
+# The share of those that this step's sync changed. Only above 0 does a step show that updates arrive.
+SAMPLER_CHANGED = "self_check/sampler_changed"
+# The KL divergence a token between the sampler and the trainer. At every step that updates the policy, but never in a
+# replay and, with a separate rollout, only at the first step whose answers are from the newest weights.
+SAMPLER_KL = "self_check/sampler_kl"
+# Not a metric: how the message of a failed check begins.
+SELF_CHECK_FAILED = "Self-check failed: "
 # Not a metric: how the log says why prompts are not shared.
 NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
 

@@ -47,6 +47,8 @@ class Options(BaseModel):
     dpo_beta: float = Field(default=0.1, gt=0, allow_inf_nan=False)
     record_answers: bool = False
     replay: Location | None = None
+    self_check: bool = True
+    max_sampler_kl: Annotated[float, Field(gt=0)] | None = 0.05
 
     @classmethod
     def of(cls, config: Mapping[str, Any] | DictConfig) -> "Options":
