@@ -5,6 +5,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 
 launch() {
   local recipe recipes settings
+  if [[ -n ${HTSR_MACHINE_SETTINGS:-} ]]; then
+    [[ -f $HTSR_MACHINE_SETTINGS ]] || refuse "HTSR_MACHINE_SETTINGS names $HTSR_MACHINE_SETTINGS, which is no file."
+    # shellcheck source=/dev/null
+    source "$HTSR_MACHINE_SETTINGS"
+  fi
   IFS=', ' read -ra recipes <<<"${RECIPE:-}"
   for recipe in ${recipes[@]+"${recipes[@]}"}; do
     load_recipe "$recipe"
