@@ -98,6 +98,16 @@ patches:
     required_for: npu
     checked: run
     drop_when: The Ascend stack moves to vllm-ascend 0.26.
+  - id: vllm-ascend-logprobs-mode
+    package: vllm-ascend
+    diffs: {">=0.19,<0.27": vllm-ascend/0.19-0.26/logprobs-mode.diff}
+    symptom: The sampler's log-probabilities are wrong unless the temperature is 1
+    cause: The model runner builds its sampler without the logprobs_mode that verl asks for.
+    functions: [NPUModelRunner.__init__]
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/worker/model_runner_v1.py
+    required_for: npu
+    checked: run
+    drop_when: vllm-ascend passes logprobs_mode to its sampler.
 
   - id: verl-lora-mapper
     package: verl
@@ -148,6 +158,16 @@ patches:
     checked: run
     drop_when: verl no longer needs the class.
 
+  - id: verl-offload-wait
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/offload-wait.diff}
+    symptom: Offloading silently damages weights whose first axis does not divide by the number of ranks
+    cause: verl does not wait for its copy to the host, where FSDP2 at once reads the shard in order to pad it.
+    functions: [offload_fsdp2_model_to_cpu, fsdp2_load_full_state_dict]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/fsdp_utils.py
+    required_for: accelerator
+    checked: run
+    drop_when: verl waits for the copy before FSDP2 pads the shard.
   - id: verl-metrics-append
     package: verl
     diffs: {"==0.9.1": verl/0.9.1/metrics-append.diff}

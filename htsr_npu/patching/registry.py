@@ -13,6 +13,7 @@ from htsr_npu.resources import bundled
 PackageName = Literal["verl", "easyr1", "vllm", "vllm-ascend"]
 Need = Literal[
     "any",
+    "accelerator",
     "adapter",
     "npu",
     "npu-without-card-1",
