@@ -10,6 +10,7 @@ from htsr_npu.evaluation.cache import Cache, key_of
 from htsr_npu.evaluation.endpoints import LOCAL
 from htsr_npu.evaluation.judge import INSTRUCTIONS, NO_ANSWER, SETTINGS, Opinion, read_opinion, request
 from htsr_npu.evaluation.service import CallFailed, Endpoint, Service, concurrently
+from htsr_npu.models.embedding import LocalEmbedder
 from htsr_npu.models.hub import model_folder
 from htsr_npu.task.claim import CLOSE, OPEN
 
@@ -34,8 +35,6 @@ class Grader:
     def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "Grader":
         if embeddings.url != LOCAL:
             return cls(Service(judging), embeddings, Service(embeddings).embed, LONGEST_INPUT, workers)
-        from htsr_npu.models.embedding import LocalEmbedder
-
         local = LocalEmbedder(model_folder(embeddings.model))
         return cls(Service(judging), embeddings, local, local.longest_text, workers)
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from htsr_npu.devices.host_process import HostProcess
 from htsr_npu.launcher.preflight import check_packages
 from htsr_npu.launcher.progress import say
 from htsr_npu.models.hub import model_folder
@@ -22,10 +23,9 @@ def merge_run(run: Path, out: Path, step: str = "last", dtype: str | None = None
     # Not from the run's config: a folder from elsewhere must not switch this on.
     remote_code = os.environ.get(TRUST_REMOTE_CODE) == "1"
     say(f"Folding {shards} into {base_folder}")
-
-    from htsr_npu.models.merge import merge_checkpoint
-
-    merge_checkpoint(base_folder, shards, out, Card.read(run), dtype or record.dtype, remote_code)
+    arguments = (base_folder, shards, out, Card.read(run), dtype or record.dtype, remote_code)
+    with HostProcess() as host:
+        host.call("htsr_npu.models.merge:merge_checkpoint", *arguments)
 
 
 def weights_of(model: str, step: str = "last") -> Path:

@@ -6,8 +6,10 @@ import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch._weights_only_unpickler import _get_allowed_globals
 from torch.distributed.tensor import DTensor
 
 from htsr_npu.errors import HtsrError
@@ -74,8 +76,12 @@ def _load_shards(shards: Path) -> list[dict[str, Any]]:
 def _load_shard(path: Path) -> dict[str, Any]:
     # It warns that the shards' process group is gone, which is as it should be.
     logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
+    # A shard names its device, and torch knows `npu` only from torch_npu. Teaching it that name would make it take an
+    # NPU for this process's accelerator.
+    any_device_is_the_host = {"torch.device": lambda *_: torch.device("cpu")}
     try:
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        with patch.dict(_get_allowed_globals(), any_device_is_the_host):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise HtsrError(f"{path} is missing or damaged. Choose another --step.\n{str(error)[:300]}") from None
 
