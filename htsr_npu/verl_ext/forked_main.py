@@ -25,6 +25,8 @@ PRELOADED = (
     "verl.workers.engine_workers",
     "verl.experimental.reward_loop",
     "htsr_npu.rewards",
+    "htsr_npu.verl_ext.engine",
+    "htsr_npu.verl_ext.trainer",
     "htsr_npu.verl_ext.rollout_server",
     "transformers.models.auto.processing_auto",
 )
