@@ -9,6 +9,9 @@ from transformers.pytorch_utils import Conv1D
 
 from htsr_npu.errors import HtsrError
 
+# Of a float32.
+DROPPED_BITS = {torch.bfloat16: 16, torch.float16: 13}
+
 
 def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) -> Iterator[tuple[Any, torch.Tensor]]:
     """Each adapted weight of `model`, and what peft's `adapter` adds to it, in float32."""
@@ -31,18 +34,31 @@ def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) 
 
 
 def store_rounded(weight: torch.Tensor, exact: torch.Tensor) -> None:
-    """Write `exact` into `weight`. In bfloat16 each value goes up or down by a seeded draw, and is right on average.
+    """Write `exact` into `weight`, rounded as `Rounder` does."""
+    weight.copy_(Rounder(weight.dtype)(exact))
+
+
+class Rounder:
+    """Rounds to a 16-bit type so that each value goes up or down by a seeded draw, and is right on average.
 
     Rounding to the nearest would give most weights their old value back, since GRPO moves them by far less than the
-    0.4% to 0.8% between two neighbours.
+    0.4% to 0.8% between two neighbours in bfloat16. A rounder keeps its draws on the device for as long as it lives.
     """
-    if weight.dtype == torch.bfloat16:
-        bits = exact.float().contiguous().view(torch.int32) + _dither(exact.shape).to(exact.device)
-        exact = bits.bitwise_and_(-1 << 16).view(torch.float32)
-    weight.copy_(exact)
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self._draws: dict[torch.Size, torch.Tensor] = {}
+
+    def __call__(self, exact: torch.Tensor) -> torch.Tensor:
+        if dropped := DROPPED_BITS.get(self.dtype):
+            if exact.shape not in self._draws:
+                self._draws[exact.shape] = _dither(exact.shape, dropped).to(exact.device)
+            bits = exact.float().contiguous().view(torch.int32) + self._draws[exact.shape]
+            exact = bits.bitwise_and_(-1 << dropped).view(torch.float32)
+        return exact.to(self.dtype)
 
 
 @lru_cache(maxsize=8)
-def _dither(shape: torch.Size) -> torch.Tensor:
-    """For the 16 bits that bfloat16 drops. Always the same, so that `merge` writes the model that was sampled from."""
-    return torch.randint(1 << 16, shape, generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+def _dither(shape: torch.Size, bits: int) -> torch.Tensor:
+    """Always the same, so that all ranks agree and `merge` writes the model that was sampled from."""
+    return torch.randint(1 << bits, shape, generator=torch.Generator().manual_seed(0), dtype=torch.int32)

@@ -41,6 +41,8 @@ SAMPLER_CHANGED = "self_check/sampler_changed"
 SAMPLER_KL = "self_check/sampler_kl"
 # Not a metric: how the message of a failed check begins.
 SELF_CHECK_FAILED = "Self-check failed: "
+# Not a metric: how the log says which check cannot be made, and why.
+NOT_CHECKED = "This run cannot check"
 # Not a metric: how the log says why prompts are not shared.
 NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
 

@@ -19,6 +19,7 @@ from verl.workers.config import HFModelConfig
 from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
+from htsr_npu.models import checksums
 from htsr_npu.models.adapter import lora_updates, store_rounded
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.sampler import Answer, Prefix, Sampler
@@ -50,6 +51,8 @@ class RolloutServer:
         self._thread.submit(self._load, omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)).result()
         self.step: int | None = None
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
+        # Taken as weights arrive: later, the question would wait for a batch to be decoded.
+        self._held: list[checksums.Checksums] = []
         # For the answers of a group that arrive after the others have started.
         self._prefixes: LRUCache[bytes, Prefix] = LRUCache(MAX_DECODE_ROWS)
         self._answers_to: Counter[tuple[bytes, float]] = Counter()
@@ -98,6 +101,11 @@ class RolloutServer:
                 half = weight.to(torch.bfloat16, copy=True)
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
             store_rounded(weight, self._base_weights[weight] + update)
+        folded: checksums.Checksums = {}
+        for name, factor in adapter.items():
+            scaling = alpha / factor.shape[0 if ".lora_A" in name else 1]
+            checksums.add_factor(folded, name, checksums.as_served(name, factor, scaling, self.model.dtype))
+        self._held = [folded]
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         async with self._sampling:
@@ -105,7 +113,12 @@ class RolloutServer:
             loaded = await self._compute(lambda: self.model.load_state_dict(weights, strict=False))
             if unknown := loaded.unexpected_keys:
                 raise ValueError(f"The trainer sent weights that the rollout's model lacks: {unknown[:3]}")
+            self._held = [await self._compute(checksums.of_weights, self.model.named_parameters())]
             self._start_step(step, tower_changed=True)
+
+    async def held_checksums(self) -> list[checksums.Checksums]:
+        """Of the model's weights, or of the adapter that is folded into them."""
+        return self._held
 
     def _touches_tower(self) -> bool:
         modules = self.sampler.tower.tower.modules if self.sampler.tower else []

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor, distribute_tensor
-from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from htsr_npu.models.merge import read_weights
+from htsr_npu.verl_ext.sending_engine import SendingEngine
 
 
-class SeededEngine(FSDPEngineWithLMHead):
+class SeededEngine(SendingEngine):
     def initialize(self) -> None:
         """verl uses the engine's seed only with `full_determinism`, so each run would start from another adapter."""
         torch.manual_seed(self.engine_config.seed)
@@ -20,9 +20,14 @@ class SeededEngine(FSDPEngineWithLMHead):
     def load_checkpoint(self, local_path: str, *args: Any, **kwargs: Any) -> None:
         manager = self.checkpoint_manager
         if manager.should_load_optimizer or manager.should_load_extra or not manager.should_load_model:
-            return super().load_checkpoint(local_path, *args, **kwargs)
+            super().load_checkpoint(local_path, *args, **kwargs)
+        else:
+            self._load_weights_alone(Path(local_path))
+        self.note_trained_weights()
+
+    def _load_weights_alone(self, folder: Path) -> None:
         weights = self.module.state_dict()
-        for name, whole in read_weights(Path(local_path)):
+        for name, whole in read_weights(folder):
             ours = weights[name]
             if isinstance(ours, DTensor):
                 shard = distribute_tensor(whole, ours.device_mesh, ours.placements, src_data_rank=None)
@@ -30,6 +35,6 @@ class SeededEngine(FSDPEngineWithLMHead):
             else:
                 ours.copy_(whole)
         # The optimiser is fresh, and the schedule goes on.
-        for _ in range(int(Path(local_path).parent.name.partition("global_step_")[2] or 0)):
+        for _ in range(int(folder.parent.name.partition("global_step_")[2] or 0)):
             self.lr_scheduler.step()
-        return torch.distributed.barrier()
+        torch.distributed.barrier()

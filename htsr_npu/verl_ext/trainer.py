@@ -14,8 +14,8 @@ from htsr_npu.runs.baseline import read_baseline, write_answers
 from htsr_npu.runs.switches import group_engine_is_on
 from htsr_npu.verl_ext import on_policy, pictures, replay
 from htsr_npu.verl_ext.agent_worker import GroupManager
+from htsr_npu.verl_ext.checked import Checked
 from htsr_npu.verl_ext.groups import all_groups, uid_of
-from htsr_npu.verl_ext.observed import Observed
 
 POLL_SECONDS = 0.1
 
@@ -24,7 +24,7 @@ def uses_group_engine(config: Any) -> bool:
     return group_engine_is_on() and config.actor_rollout_ref.actor.strategy == "fsdp2"
 
 
-class _Common(Observed):
+class _Common(Checked):
     def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
         batch = super()._compute_ref_log_prob(batch, metrics)
         # verl leaves it set, and the critic would then give its values without its own adapter.
@@ -38,6 +38,12 @@ class SeparateTrainer(_Common, PPOTrainerSeparateAsync):
         config.trainer.v1.trainer_mode = "separate_async"
         super().__init__(config)
         self.replay_buffer.poll_interval = POLL_SECONDS
+
+    def samplers(self) -> list[Any]:
+        return self.standalone_checkpoint_manager.replicas
+
+    def is_from_newest_weights(self, tag: dict[str, Any]) -> bool:
+        return tag.get("min_global_steps") == self.global_steps - 1
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         self.observe(batch, metrics)

@@ -1,0 +1,94 @@
+"""Tell whether a sampler holds the weights that it was sent, however it fuses, transposes, pads or shards them."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+# float32 sums so many bytes exactly, in any order, and is the one type that every device sums quickly.
+ROW_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 22
+# transformers, peft and vLLM wrap the same layer in different ones of these.
+WRAPPERS = {"model", "base_model", "language_model", "base_layer", "weight"}
+FUSED = {
+    **dict.fromkeys(("q_proj", "k_proj", "v_proj"), "qkv_proj"),
+    "gate_proj": "gate_up_proj",
+    "up_proj": "gate_up_proj",
+}
+PLAIN_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+# A matrix's checksum and size, under its name and type. Plain values, since they pass through vLLM's own serialiser.
+Checksums = dict[str, list[int]]
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """The sum of a tensor's bytes. That of a whole is the sum of its parts', and zeros add nothing."""
+    if not tensor.numel():
+        return 0
+    sums = []
+    for chunk in tensor.detach().contiguous().view(-1).view(torch.uint8).split(CHUNK_BYTES):
+        values, whole_rows = chunk.float(), len(chunk) - len(chunk) % ROW_BYTES
+        if whole_rows:
+            sums.append(values[:whole_rows].view(-1, ROW_BYTES).sum(1))
+        if whole_rows < len(chunk):
+            sums.append(values[whole_rows:].sum(0, keepdim=True))
+    return int(torch.cat(sums).cpu().long().sum())
+
+
+def add(checksums: Checksums, name: str, tensor: torch.Tensor, size: int | None = None) -> None:
+    """Count `tensor` under the name that both sides can give it. Only matrices, and stacks of them, are counted."""
+    if tensor.dim() in (2, 3) and tensor.dtype in PLAIN_TYPES:
+        parts = re.sub(r"(?<=\.experts)\..*", "", name).split(".")
+        shared_name = ".".join(FUSED.get(part, part) for part in parts if part not in WRAPPERS)
+        entry = checksums.setdefault(f"{shared_name} ({str(tensor.dtype).removeprefix('torch.')})", [0, 0])
+        entry[0] += checksum(tensor)
+        entry[1] += tensor.numel() if size is None else size
+
+
+def add_factor(checksums: Checksums, name: str, factor: torch.Tensor) -> None:
+    """One of LoRA's two matrices. Its size leaves out the rank, which vLLM pads."""
+    add(checksums, name, factor, factor.shape[-1 if ".lora_A" in name else -2])
+
+
+def as_served(name: str, factor: torch.Tensor, scaling: float, dtype: torch.dtype) -> torch.Tensor:
+    """One of LoRA's two matrices as vLLM keeps it, with the scaling in the second."""
+    return factor.to(dtype) * scaling if ".lora_B" in name else factor.to(dtype)
+
+
+def of_weights(weights: Iterable[tuple[str, torch.Tensor]]) -> Checksums:
+    checksums: Checksums = {}
+    for name, weight in weights:
+        add(checksums, name, weight)
+    return checksums
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Names in neither set could not be compared."""
+
+    held: set[str]
+    differing: set[str]
+
+
+def compare(senders: Sequence[Checksums], workers: Sequence[Checksums], comparable: Collection[str] = ()) -> Comparison:
+    """What the trainer's ranks sent against what one sampler's workers hold, each a shard or each a copy.
+
+    Where the sizes differ too, the sampler has a layout of its own, unless the name is known to be `comparable`.
+    """
+    held, differing = set(), set()
+    for name, (_, size) in senders[0].items():
+        if not (parts := [worker[name] for worker in workers if name in worker]):
+            continue
+        # Two kinds of device may differ in a product's last bit.
+        sent = {sender[name][0] for sender in senders}
+        sums, sizes = zip(*parts, strict=True)
+        if sum(sums) in sent or sent.issuperset(sums):
+            held.add(name)
+        elif name in comparable or size in (sum(sizes), sizes[0]):
+            differing.add(name)
+    return Comparison(held, differing)
+
+
+def changed(before: Mapping[str, list[int]], after: Mapping[str, list[int]]) -> set[str]:
+    return {name for name, entry in after.items() if before.get(name, entry) != entry}
