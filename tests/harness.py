@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = {"grpo_a3": 16, "grpo_a2": 8, "grpo_h100": 8, "grpo_a800": 2, "grpo_cpu": 1}
 HTSR = [sys.executable, "-m", "htsr_npu"]
 LOOPBACK = [sys.executable, str(ROOT / "tests" / "loopback.py")]
+EMULATED = [*LOOPBACK, "bash", str(ROOT / "tests" / "emulated_npu" / "run.sh")]
 LAUNCH_SECONDS = 600
 USER_VARIABLES = ("DATA_DIR", "MODEL_PATH", "MODEL_HUB", "RUN_DIR", "RECIPE", "DRY_RUN", "NNODES", "DEVICES_PER_NODE")
 USER_VARIABLES += ("NODE_RANK", "MASTER_ADDR", "RAY_ADDRESS", "RESUME", "MAX_RESTARTS", "HTSR_DEVICE")
@@ -30,6 +31,8 @@ LEARNING = [
     "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=16",
     "trainer.total_training_steps=17",
 ]
+# The settings of the GRPO baseline.
+GRPO = [*TINY_SIZES, "actor_rollout_ref.actor.optim.lr=1e-3", "trainer.total_training_steps=8", *UNVALIDATED]
 
 
 def environment(**variables):

@@ -23,7 +23,7 @@ timeout 120 ruff format --check .
 timeout 600 mypy
 timeout 120 lint-imports
 timeout 120 shellcheck --external-sources --source-path=SCRIPTDIR --source-path=launch/lib --exclude=SC1091 \
-  launch/*.sh launch/*/*.sh tests/run.sh benchmarks/*.sh .ci/run
+  launch/*.sh launch/*/*.sh tests/*.sh tests/emulated_npu/{*.sh,bin/npu-smi} benchmarks/*.sh .ci/run
 python -m compileall -q htsr_npu
 if (($#)); then
   exec pytest -m "$tier" --durations=12 "$@"

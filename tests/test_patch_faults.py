@@ -27,6 +27,7 @@ from smi_samples import a3
 pytestmark = pytest.mark.timeout(900)
 LORA = {"lora-import", "lora-signature"}
 OWN_FAULTS = {"metrics-append", "checkpoint-order", "tracker-rename", "weight-load-hang", "separate-logging"}
+OWN_FAULTS |= {"offload-wait"}
 
 
 def needed(site):
@@ -152,6 +153,27 @@ def test_the_sampler_records_its_noise_on_the_stream_that_reads_it(tmp_path, ver
         sample = function_from(file, "random_sample", npu_stream_switch=nullcontext, **scope)
         assert sample(torch.tensor([[0.0, 1.0]]), {}).tolist() == [1]
         assert recorded == ([npu.current_stream()] if patched or version == "0.26.0rc1" else [])
+
+
+@pytest.mark.parametrize("version", ["0.23.0", "0.25.1rc1", "0.26.0rc1"])
+def test_the_sampler_gives_the_kind_of_log_probabilities_that_verl_asks_for(tmp_path, version):
+    site, runner = add_release(tmp_path, "vllm-ascend", version), MagicMock()
+    runner.model_config.logprobs_mode = "processed_logprobs"
+    released = classes_in(site / "vllm_ascend/sample/sampler.py")["AscendSampler"]
+    released.body = [node for node in released.body if getattr(node, "name", None) == "__init__"]
+
+    class Sampler:
+        def __init__(self, logprobs_mode):
+            self.logprobs_mode = logprobs_mode
+
+    scope = {"Sampler": Sampler, "DEFAULT_LOGPROBS_MODE": "raw_logprobs", "self": runner}
+    scope |= dict.fromkeys(["torch", "logger", "AscendTopKTopPSampler", "HAS_TRITON"], MagicMock())
+    exec(ast.unparse(released), scope)
+    for patched in before_and_after(site):
+        module = ast.parse((site / "vllm_ascend/worker/model_runner_v1.py").read_text())
+        (call,) = [n for n in ast.walk(module) if isinstance(n, ast.Call) and ast.unparse(n.func) == "AscendSampler"]
+        exec(f"sampler = {ast.unparse(call)}", scope)
+        assert scope["sampler"].logprobs_mode == ("processed_logprobs" if patched else "raw_logprobs")
 
 
 def test_the_sampler_is_left_alone_before_the_fault_and_after_a_backport(tmp_path):

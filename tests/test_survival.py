@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from drill import SCRIPT, Moment, history, kill_at, largest_difference, still_alive
 from harness import (
     BASELINES,
+    GRPO,
     LEARNING,
-    TINY_SIZES,
     UNVALIDATED,
     environment,
     htsr,
@@ -34,7 +34,6 @@ pytestmark = pytest.mark.launch
 ACTOR = "actor_rollout_ref.actor"
 SMALL = ["data.max_response_length=3", f"{ACTOR}.optim.lr=1e-3", "trainer.save_freq=1", *UNVALIDATED]
 ENDLESS = [*SMALL, "trainer.total_training_steps=1000"]
-GRPO = [*TINY_SIZES, f"{ACTOR}.optim.lr=1e-3", "trainer.total_training_steps=8", *UNVALIDATED]
 # Each fault happens once its file exists.
 FAULTS = """
 import os, pathlib, time

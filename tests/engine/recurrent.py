@@ -11,6 +11,7 @@ from tensordict import TensorDict
 from transformers import AutoModelForCausalLM
 from verl.trainer.config import CheckpointConfig
 from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_name
 from verl.utils.distributed import initialize_global_process_group
 from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
@@ -37,11 +38,13 @@ def error(folder, engine_class, lengths, sequence_parallel):
     )
     with engine.eval_mode():
         found = engine.infer_batch(batch)["model_output"]["log_probs"].unbind()
-    plain = AutoModelForCausalLM.from_pretrained(folder)
+    # On the device, because verl has given the model's classes an NPU's operators where there is one.
+    plain = AutoModelForCausalLM.from_pretrained(folder).to(get_device_name())
     expected = [
-        plain(row[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, row[1:, None])[:, 0] for row in rows
+        plain(row[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, row[1:, None])[:, 0].cpu()
+        for row in (row.to(plain.device) for row in rows)
     ]
-    return max((ours[:-1] - theirs).abs().max().item() for ours, theirs in zip(found, expected, strict=True))
+    return max((ours[:-1].cpu() - theirs).abs().max().item() for ours, theirs in zip(found, expected, strict=True))
 
 
 def main(folder):
