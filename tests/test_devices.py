@@ -1,8 +1,11 @@
+import os
+
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htsr_npu.devices import detect, load_profile, profile_for, require_hardware
+from htsr_npu.devices import detect, limits, load_profile, profile_for, require_hardware
 from htsr_npu.devices.smi import parse_npu_smi, parse_nvidia_smi
 from htsr_npu.errors import HtsrError, UsageError
 from smi_samples import a2, a3, gpus, machine
@@ -91,3 +94,52 @@ def test_the_toolkit_scripts_are_sourced_in_order(tmp_path):
     second.write_text('[ $# = 0 ] && export ATB="$ASCEND_HOME_PATH/atb"')
     assert profile.with_toolkit({"PATH": "/usr/bin:/bin"})["ATB"] == "/opt/cann/atb"
     assert profile.with_toolkit({"ASCEND_HOME_PATH": "/mine"}) == {"ASCEND_HOME_PATH": "/mine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "listing", "remedy"),
+    [
+        ("a3", "ASCEND_RT_VISIBLE_DEVICES", "1,0", "ascending order: 0,1"),
+        ("a3", "ASCEND_RT_VISIBLE_DEVICES", "2,3,3", "ascending order: 2,3"),
+        ("cuda", "CUDA_VISIBLE_DEVICES", "0,1,0", "each GPU once"),
+    ],
+)
+def test_a_list_in_which_torch_finds_no_device_is_refused(tmp_path, name, variable, listing, remedy):
+    environ = machine(tmp_path, **({"npu": a3()} if name == "a3" else {"cuda": gpus(2)})) | {variable: listing}
+    with pytest.raises(HtsrError, match=remedy):
+        profile_for(detect(environ))
+    with pytest.raises(HtsrError, match=remedy):
+        require_hardware(load_profile(name), 1, environ)
+    with pytest.raises(HtsrError, match="This script is for"):
+        require_hardware(load_profile("cuda" if name == "a3" else "a2"), 1, environ)
+    assert require_hardware(load_profile("cpu"), 1, environ).chips
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limited"),
+    [
+        ("0::/", {"memory.max": "1073741824", "cpu.max": "50000 100000"}, True),
+        ("0::/job/step", {"job/memory.max": "1073741824", "job/step/memory.max": "max", "job/cpu.max": "1 1"}, True),
+        (
+            "4:memory:/docker/ab\n3:cpu,cpuacct:/docker/ab\n0::/",
+            {"memory/memory.limit_in_bytes": "1073741824", "cpu/cpu.cfs_quota_us": "9", "cpu/cpu.cfs_period_us": "9"},
+            True,
+        ),
+        ("0::/job", {"job/memory.max": "max", "job/cpu.max": "max 100000", "other/memory.max": "1"}, False),
+        (
+            "4:memory:/\n3:cpu:/",
+            {"memory/memory.limit_in_bytes": str(2**63), "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "9"},
+            False,
+        ),
+    ],
+    ids=["container", "slurm", "container, version 1", "no limit", "no limit, version 1"],
+)
+def test_a_control_groups_limits_count(tmp_path, monkeypatch, membership, files, limited):
+    for name, content in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "membership")
+    memory, cores = (1024, 1) if limited else (psutil.virtual_memory().total >> 20, len(os.sched_getaffinity(0)))
+    assert detect({"HTSR_DEVICE": "cpu"}).chips[0].memory_mib == memory
+    assert load_profile("cpu").variables({}, 1)["OMP_NUM_THREADS"] == str(cores)

@@ -7,9 +7,9 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
-import psutil
-
+from htsr_npu.devices.limits import usable_memory
 from htsr_npu.devices.smi import NVIDIA_QUERY, Chip, parse_npu_smi, parse_nvidia_smi
 from htsr_npu.errors import HtsrError, UsageError
 
@@ -19,12 +19,13 @@ SMI_SECONDS = 30
 
 @dataclass(frozen=True)
 class Hardware:
-    """The visible chips. `note` says why there are fewer than one might expect."""
+    """The visible chips. `note` says why some are hidden, and `refusal` why no run may start."""
 
     kind: str
     chips: tuple[Chip, ...]
     renumbered: bool = False
     note: str = ""
+    refusal: str = ""
 
     def __str__(self) -> str:
         names = ", ".join(dict.fromkeys(chip.name for chip in self.chips))
@@ -43,12 +44,12 @@ def detect(environ: Mapping[str, str] = os.environ) -> Hardware:
     """`HTSR_DEVICE` wins, even where that device is absent. Otherwise take the first kind with a visible device."""
     if kind := chosen_kind(environ):
         return probe(kind, environ)
-    return next(hardware for kind in KINDS if (hardware := probe(kind, environ)).chips)
+    return next(hardware for kind in KINDS if (hardware := probe(kind, environ)).chips or hardware.refusal)
 
 
 def probe(kind: str, environ: Mapping[str, str]) -> Hardware:
     if kind == "cpu":
-        return Hardware(kind, (Chip(f"{platform.machine()} CPU", "cpu", psutil.virtual_memory().total >> 20),))
+        return Hardware(kind, (Chip(f"{platform.machine()} CPU", "cpu", usable_memory() >> 20),))
     try:
         if kind == "npu":
             variable, select = "ASCEND_RT_VISIBLE_DEVICES", _visible_dies
@@ -60,7 +61,11 @@ def probe(kind: str, environ: Mapping[str, str]) -> Hardware:
         return Hardware(kind, (), note=str(error))
     if variable not in environ:
         return Hardware(kind, tuple(chips))
-    indices = select(environ[variable], chips)
+    try:
+        indices = select(environ[variable], chips)
+    except HtsrError as error:
+        note = f"{variable}={environ[variable]!r} hides every device"
+        return Hardware(kind, (), note=note, refusal=f"{note}.\n{error}")
     note = f"{variable}={environ[variable]!r} leaves {len(indices)} of {len(chips)}"
     return Hardware(kind, tuple(chips[i] for i in indices), indices != list(range(len(indices))), note)
 
@@ -83,7 +88,10 @@ def _run_smi(tool: str, arguments: tuple[str, ...], environ: Mapping[str, str]) 
 def _visible_dies(listing: str, chips: list[Chip]) -> list[int]:
     # torch_npu stops at the first character that is no digit or comma, a space included.
     read = re.split(r"[^0-9,]", listing)[0]
-    return _up_to_first_invalid([int(entry) if entry else None for entry in read.split(",")], len(chips))
+    dies = _up_to_first_invalid([int(entry) if entry else None for entry in read.split(",")], len(chips))
+    if any(first >= second for first, second in pairwise(dies)):
+        raise HtsrError(f"List each die once, in ascending order: {','.join(map(str, sorted(set(dies))))}")
+    return dies
 
 
 def _visible_gpus(listing: str, chips: list[Chip]) -> list[int]:
@@ -93,13 +101,16 @@ def _visible_gpus(listing: str, chips: list[Chip]) -> list[int]:
         matches = [i for i, chip in enumerate(chips) if entry.startswith("GPU-") and chip.uuid.startswith(entry)]
         return matches[0] if len(matches) == 1 else None
 
-    return _up_to_first_invalid([index(entry.strip()) for entry in listing.split(",")], len(chips))
+    gpus = _up_to_first_invalid([index(entry.strip()) for entry in listing.split(",")], len(chips))
+    if len(set(gpus)) < len(gpus):
+        raise HtsrError("List each GPU once.")
+    return gpus
 
 
 def _up_to_first_invalid(entries: list[int | None], count: int) -> list[int]:
     valid: list[int] = []
     for entry in entries:
-        if entry is None or entry >= count or entry in valid:
+        if entry is None or entry >= count:
             break
         valid.append(entry)
     return valid

@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict
 
 from htsr_npu.devices.detect import Hardware, chosen_kind, detect, probe
+from htsr_npu.devices.limits import usable_cores
 from htsr_npu.errors import HtsrError, UsageError
 
 # Each with verl's name for it.
@@ -31,6 +32,9 @@ class Profile(BaseModel):
     warm_start_rate: float
     server: Literal["vllm", "transformers"] = "vllm"
     server_arguments: list[str] = []
+    server_env: dict[str, str] = {}
+    vllm_build: str | None = None
+    compilers: list[str] = []
     transport_modules: list[str] = []
     megatron_modules: list[str] = []
     memory_gib: int = 0
@@ -55,7 +59,7 @@ class Profile(BaseModel):
 
     def variables(self, environ: Mapping[str, str], ranks: int, renumbered: bool = False) -> dict[str, str]:
         """The variables that this profile sets."""
-        threads = max(1, len(os.sched_getaffinity(0)) // ranks)
+        threads = max(1, usable_cores() // ranks)
         tuned = {name: environ.get(name, value.format(threads=threads)) for name, value in self.tunable_env.items()}
         return tuned | self.env | ({} if renumbered else self.unlisted_env)
 
@@ -101,6 +105,8 @@ def load_profile(name: str) -> Profile:
 
 
 def profile_for(hardware: Hardware) -> Profile:
+    if hardware.refusal:
+        raise HtsrError(hardware.refusal)
     if not hardware.chips:
         raise HtsrError(f"HTSR_DEVICE asks for {hardware.kind}, but there is {hardware}. Fix that, or unset it.")
     if hardware.chips[0].family is None:
@@ -119,9 +125,11 @@ def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = 
     if (choice := chosen_kind(environ)) not in (None, profile.kind):
         raise HtsrError(f"This script is for {profile.title}, but HTSR_DEVICE={choice}.\nUnset it, or change script.")
     hardware = probe(profile.kind, environ)
+    if hardware.refusal:
+        raise HtsrError(hardware.refusal)
     if not hardware.chips or any(chip.family != profile.name for chip in hardware.chips):
         present = detect({**environ, "HTSR_DEVICE": ""})
-        script = load_profile(present.chips[0].family or "cpu").script
+        script = load_profile((present.chips and present.chips[0].family) or "cpu").script
         raise HtsrError(
             f"This script is for {profile.title}, but this machine has {hardware}.\n"
             f"The script for this machine is {script}. DRY_RUN=1 shows any script's settings without running it."

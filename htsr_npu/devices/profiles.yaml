@@ -4,7 +4,9 @@
 #   memory_gib      a device's memory, for doctor's estimates where there is no device to ask
 #   model, dtype    the default model, and the type that it computes in
 #   warm_start_rate the learning rate that suits that model
-#   server          what `serve` starts, vllm unless it says otherwise; server_arguments go to vLLM
+#   server          what `serve` starts, vllm unless it says otherwise; server_arguments and server_env go to vLLM
+#   vllm_build      the device type that vllm-ascend must have been built for
+#   compilers       triton needs one of these as vLLM starts, unless CC names another
 #   transport_modules, megatron_modules
 #                   what the recipes separate and megatron import
 #   fork_workers    Ray's workers are forks of one process, which has done their imports
@@ -72,6 +74,7 @@ cuda:
   model: &qwen Qwen/Qwen3-VL-8B-Instruct
   dtype: bfloat16
   warm_start_rate: 1.0e-4
+  compilers: [gcc, clang]
   transport_modules: [cupy]
   megatron_modules: [megatron, mbridge, transformer_engine]
   interface_variables: [NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME]
@@ -81,6 +84,10 @@ cuda:
   tunable_env:
     # The order in which nvidia-smi lists them.
     CUDA_DEVICE_ORDER: PCI_BUS_ID
+    # FlashInfer's sampler is compiled as vLLM starts, which needs nvcc.
+    VLLM_USE_FLASHINFER_SAMPLER: "0"
+    # cuDNN's attention makes a new plan for each shape, and our batches differ in length.
+    TORCH_CUDNN_SDPA_DEPRIORITIZED: "1"
   # flash-attn has to be compiled. Our prompts are of nearly one length, so padding costs little.
   model_settings:
     override_config.attn_implementation: sdpa
@@ -99,7 +106,14 @@ a2: &ascend
   dtype: bfloat16
   warm_start_rate: 1.0e-4
   megatron_modules: [megatron, mbridge, mindspeed]
-  server_arguments: [--mm-processor-cache-gb=0]
+  vllm_build: A2
+  compilers: [g++, clang++]
+  server_arguments:
+    - --mm-processor-cache-gb=0
+    - '--compilation-config={"cudagraph_mode":"FULL_DECODE_ONLY","cudagraph_capture_sizes":[1,2,4,8,16,32,64]}'
+  # Graph capture refuses 2, which guides to training on Ascend recommend.
+  server_env:
+    TASK_QUEUE_ENABLE: "1"
   source: [ascend-toolkit/set_env.sh, nnal/atb/set_env.sh]
   source_root: /usr/local/Ascend
   root_variable: HTSR_ASCEND_ROOT
@@ -138,8 +152,13 @@ a2: &ascend
     - ++actor_rollout_ref.model.lora.merge=True
     - ++actor_rollout_ref.rollout.engine_kwargs.vllm.mm_processor_cache_gb=0
     - ++actor_rollout_ref.rollout.engine_kwargs.vllm.additional_config.weight_nz_mode=0
+    # One graph for each size. verl's default also captures each layer at each of 35 sizes.
+    - ++actor_rollout_ref.rollout.engine_kwargs.vllm.compilation_config.cudagraph_mode=FULL_DECODE_ONLY
+    # Our scripts give a die up to 64 answers. The larger sizes are for fewer dies, and for validation.
+    - actor_rollout_ref.rollout.cudagraph_capture_sizes=[1,2,4,8,16,32,48,64,128,256]
 
 a3:
   <<: *ascend
   title: Ascend A3 NPUs
   script: grpo_a3
+  vllm_build: A3
