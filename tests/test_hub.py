@@ -21,6 +21,7 @@ try:
     print(model_folder("plant/model"))
 except HtsrError as error:
     sys.exit(str(error))
+assert "torch" not in sys.modules, "torch loads torch_npu, which needs a sourced toolkit"
 """
 
 
@@ -29,13 +30,13 @@ def fetch(folder, **variables):
     return run([sys.executable, "-c", FETCH], timeout=60, **caches, **variables)
 
 
-def serve_hugging_face(server):
+def serve_hugging_face(server, **more_headers):
     info = {"id": "plant/model", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
     tree = [{"type": "file", "path": name, "size": len(data), "oid": "b" * 40} for name, data in FILES.items()]
     server.expect_request(re.compile("/api/models/plant/model/tree/")).respond_with_json(tree)
     server.expect_request(re.compile("/api/models/plant/model")).respond_with_json(info)
     for name, data in FILES.items():
-        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest()}
+        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest(), **more_headers}
         server.expect_request(f"/plant/model/resolve/{COMMIT}/{name}").respond_with_data(data, headers=headers)
     return {"HF_ENDPOINT": server.url_for("").rstrip("/")}
 
@@ -61,6 +62,15 @@ def test_a_model_is_fetched_once(serve, httpserver, tmp_path):
     httpserver.clear()
     assert fetch(tmp_path, **variables).stdout == f"{folder}\n"
     assert httpserver.log == []
+
+
+def test_a_mirror_serves_the_large_files_too(httpserver, tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
+    xet = {"X-Xet-Hash": "c" * 64, "X-Xet-Refresh-Route": httpserver.url_for("/xet-token")}
+    httpserver.expect_request("/xet-token").respond_with_data(status=403)
+    folder = Path(fetch(tmp_path, **serve_hugging_face(httpserver, **xet)).stdout.splitlines()[-1])
+    assert (folder / "model.safetensors").read_bytes() == b"weights"
+    assert "/xet-token" not in [request.path for request, _ in httpserver.log]
 
 
 def test_a_silent_hub_fails_with_the_remedy(tmp_path):

@@ -8,8 +8,10 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from htsr_npu.devices.host_process import HostProcess
 from htsr_npu.errors import HtsrError, UsageError
 
+HUGGING_FACE = "https://huggingface.co"
 REACH_SECONDS = 6
 # Other formats of the same weights, which some repositories also hold.
 UNUSED_FILES = ["onnx/*", "*.onnx", "*.gguf", "*.bin", "*.h5", "*.msgpack", "*.pth"]
@@ -84,6 +86,9 @@ def _from_hugging_face(name: str) -> Path:
     if constants.HF_HUB_OFFLINE:
         raise HtsrError(f"{name} is not a folder and not in the cache, and HF_HUB_OFFLINE is set.\n{REMEDY}")
     _require_reachable(name, constants.ENDPOINT)
+    if constants.ENDPOINT != HUGGING_FACE and "HF_HUB_DISABLE_XET" not in os.environ:
+        # Xet would fetch the large files from Hugging Face's own storage, past the mirror.
+        constants.HF_HUB_DISABLE_XET = True
     try:
         return Path(snapshot_download(name, ignore_patterns=UNUSED_FILES))
     except Exception as error:  # The client's errors have no common base across its versions.
@@ -91,6 +96,12 @@ def _from_hugging_face(name: str) -> Path:
 
 
 def _from_modelscope(name: str) -> Path:
+    # Its client imports torch.
+    with HostProcess() as host:
+        return host.call(f"{__name__}:_download_from_modelscope", name)
+
+
+def _download_from_modelscope(name: str) -> Path:
     try:
         from modelscope.hub.snapshot_download import snapshot_download
     except ImportError:
