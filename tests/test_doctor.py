@@ -1,11 +1,13 @@
 import json
 import platform
 import sys
+import sysconfig
 
 import pytest
 
 from harness import SCRIPTS, USER_VARIABLES, htsr, run, script
 from htsr_npu.data.verdicts import write_verdict_task
+from htsr_npu.devices import limits
 from htsr_npu.doctor import Situation, capacity, examine
 from htsr_npu.launcher.environment import run_variables
 from htsr_npu.launcher.scripts import read_script
@@ -92,6 +94,8 @@ def test_our_scripts_give_no_finding_about_settings(name):
         ("grpo_a3", [f"{VARIABLE}.PYTORCH_NPU_ALLOC_CONF='expandable_segments:True'"], "expandable-segments", "error"),
         ("grpo_a3", [f"{VARIABLE}.VLLM_ASCEND_ENABLE_NZ='1'"], "nz-format", "error"),
         ("grpo_a3", [f"{VARIABLE}.TASK_QUEUE_ENABLE='2'"], "graph-mode", "error"),
+        ("grpo_a3", [f"{VARIABLE}.VLLM_ASCEND_TASK_QUEUE_ENABLE='2'"], "graph-mode", "error"),
+        ("grpo_a3", ["ray_kwargs.ray_init.num_cpus=56"], "ray-cpus", "error"),
         ("grpo_a3", [f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes=2048"], "weight-bucket", "warning"),
         ("grpo_a3", [ADAPTER], "ascend-adapter", "warning"),
     ],
@@ -164,6 +168,59 @@ def test_the_host_and_the_pairs_of_versions(ascend_host, tmp_path):
     assert levels == ["error", "error", "error", "warning"]
 
 
+def test_a_vllm_ascend_that_was_built_for_another_chip(ascend_host, tmp_path, monkeypatch):
+    site = add_release(tmp_path / "site", "vllm-ascend", "0.23.0")
+    found = findings("grpo_a3", site=site)["vllm-ascend-build"]
+    assert (found.level, "built for A2" in found.message) == ("error", True)
+    monkeypatch.setenv("PATH", machine(tmp_path, npu=a2())["PATH"])
+    assert "vllm-ascend-build" not in findings("grpo_a2", site=site)
+
+
+@pytest.mark.parametrize("name", ["grpo_a3", "grpo_h100", "grpo_cpu"])
+def test_a_ray_that_ignores_the_clusters_token(name, tmp_path):
+    assert findings(name, site=add_version(tmp_path, "ray", "2.48.0"))["version-ray"].level == "error"
+
+
+@pytest.mark.parametrize(("name", "level"), [("grpo_a3", "error"), ("grpo_h100", "error"), ("grpo_cpu", "warning")])
+def test_a_patch_that_every_accelerator_needs(name, level, tmp_path):
+    assert findings(name, site=add_release(tmp_path, "verl", "0.9.1"))["patch-verl-offload-wait"].level == level
+
+
+def test_a_die_that_is_too_small_for_vllms_weights(ascend_host, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", machine(tmp_path, npu=a2(name="910B4", memory=32768))["PATH"])
+    found = findings("grpo_a2")["memory-vllm"]
+    assert (found.level, f"{ROLLOUT}.tensor_model_parallel_size=2" in found.remedy) == ("error", True)
+    assert not {"memory-vllm", "memory-sync"} & findings("grpo_a2", f"{ROLLOUT}.tensor_model_parallel_size=2").keys()
+
+
+@pytest.mark.parametrize(("dies", "gib"), [(16, 26), (1, 56)])
+def test_the_weight_syncs_peak(dies, gib):
+    launch = read_script("grpo_a3", [f"trainer.n_gpus_per_node={dies}"])
+    found = {each.id: each for each in capacity.device_memory(Situation(launch.profile, launch.overrides({})))}
+    assert float(found["memory-sync"].message.split()[-4]) == pytest.approx(gib, abs=1)
+
+
+def test_the_hosts_memory_is_the_containers(ascend_host, tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(f"{2 << 30}\n")
+    (tmp_path / "cgroup").write_text("0::/\n")
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "cgroup")
+    assert "of 2 GiB" in findings("grpo_a3")["memory-host"].message
+
+
+def test_what_triton_needs_to_compile(tmp_path, monkeypatch):
+    site, wanted = add_version(tmp_path / "site", "triton", "3.6.0"), {"compiler", "python-headers"}
+    monkeypatch.setenv("PATH", machine(tmp_path, cuda=gpus(8))["PATH"])
+    monkeypatch.setenv("CC", str(tmp_path / "no-gcc"))
+    monkeypatch.delenv("CPATH", raising=False)
+    monkeypatch.setattr(sysconfig, "get_path", lambda *_: str(tmp_path))
+    assert wanted <= findings("grpo_h100", site=site).keys()
+    assert not wanted & findings("grpo_h100", f"{ROLLOUT}.name=transformers", site=site).keys()
+    monkeypatch.setenv("CC", "sh")
+    (tmp_path / "Python.h").touch()
+    assert not wanted & findings("grpo_h100", site=site).keys()
+
+
 def test_the_command(tmp_path):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch" / "__init__.py").write_text("raise SystemExit('torch is broken')")
@@ -186,7 +243,8 @@ def test_the_launcher_names_the_command_for_a_missing_patch(tmp_path, verdict_ta
     site = add_release(add_release(tmp_path / "site", "verl", "0.9.1"), "trl", "1.20.0")
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path / "run", "PYTHONPATH": site}
     said = run(script("grpo_cpu"), expect=1, **variables).stderr
-    assert "warning: 7 fixes" in said
+    missing = [each for each in findings("grpo_cpu", site=site).values() if each.id.startswith("patch-")]
+    assert f"warning: {sum(each.level == 'warning' for each in missing)} fixes" in said
     assert "error [patch-verl-trl-value-head]" in said
     assert "htsr-npu apply-patches" in said
     assert (

@@ -12,6 +12,8 @@ ENVIRONMENT_CHECKS = (
     software.hardware,
     software.host,
     toolkit.cann,
+    toolkit.vllm_build,
+    toolkit.compiler,
     software.versions,
     software.modules,
     software.patches,
@@ -35,6 +37,7 @@ RUN_CHECKS = (
     data.answers,
     capacity.device_memory,
     capacity.host_memory,
+    capacity.ray_cpus,
     capacity.disk,
     capacity.shared_memory,
 )

@@ -1,10 +1,10 @@
 """Estimates of memory and disk. docs/doctor.md gives the method. None has been measured on an accelerator."""
 
+import math
 import shutil
 from pathlib import Path
 
-import psutil
-
+from htsr_npu.devices.limits import usable_cores, usable_memory
 from htsr_npu.doctor.shape import Shape
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
 from htsr_npu.finding import Finding, Findings, error, ok, warning
@@ -13,6 +13,7 @@ from htsr_npu.stacks import host
 GIB = 1 << 30
 PROCESS_BYTES, FORK_BYTES = 0.6 * GIB, 0.25 * GIB
 SHARED_PROCESSES = 6
+CPUS_BOOKED_BY_A_RANK = 3
 SHARED_MEMORY = Path("/dev/shm")
 SMALLEST_SHARED_MEMORY = GIB
 
@@ -22,11 +23,14 @@ def _trained(run: Situation, shape: Shape, model: str = MODEL) -> int:
     return adapters or shape.parameters
 
 
+def _weight_bytes(run: Situation) -> int:
+    return 2 if run.get(f"{ACTOR}.fsdp_config.model_dtype") in ("bf16", "bfloat16") else 4
+
+
 def _state(run: Situation, shape: Shape) -> float:
     """Over all ranks: the weights and, for those that are trained, a gradient and two moments. A critic has its own."""
-    width = 2 if run.get(f"{ACTOR}.fsdp_config.model_dtype") in ("bf16", "bfloat16") else 4
     models = [MODEL, "critic.model"] if run.has_critic else [MODEL]
-    return width * sum(shape.parameters + 3 * _trained(run, shape, model) for model in models)
+    return _weight_bytes(run) * sum(shape.parameters + 3 * _trained(run, shape, model) for model in models)
 
 
 def _activations(run: Situation, shape: Shape, width: int) -> float:
@@ -68,15 +72,7 @@ def device_memory(run: Situation) -> Findings:
     if not run.uses_vllm:
         return
     share = run.get(f"{ROLLOUT}.gpu_memory_utilization", 0.5) * total
-    cache = 4 * shape.layers * shape.kv_heads * shape.head_size * run.get(f"{ROLLOUT}.max_model_len", 0)
-    needed = (2 * shape.parameters + cache) / max(1, run.tensor_parallel) + 2 * GIB
-    yield _compare(
-        "memory-vllm",
-        "vLLM, within its share,",
-        needed,
-        share,
-        f"Raise {ROLLOUT}.gpu_memory_utilization or tensor_model_parallel_size.",
-    )
+    yield _vllm_memory(run, shape, share)
     offloaded = any(run.get(f"{ACTOR}.{engine}.param_offload") for engine in ("fsdp_config", "megatron"))
     resident = 0 if offloaded or run.is_separate else state
     yield _compare(
@@ -86,6 +82,40 @@ def device_memory(run: Situation) -> Findings:
         total,
         f"Set {ACTOR}.fsdp_config.param_offload=True, or lower vLLM's share.",
     )
+    if not run.is_separate:
+        # vLLM has woken its weights, and not yet its cache. verl brings an offloaded model with an adapter back.
+        staged = _weight_bytes(run) * shape.parameters / max(1, run.world) if run.lora_rank else 0
+        # One weight at a time is gathered and rounded, and the embedding is the largest.
+        gathered = 0 if run.sends_adapter else (_weight_bytes(run) + 2) * shape.vocabulary * shape.width
+        yield _compare(
+            "memory-sync",
+            "The weight sync on a device",
+            _vllm_weights(run, shape) + max(resident, staged) + gathered + _bucket(run),
+            total,
+            f"Use more devices, or raise {ROLLOUT}.tensor_model_parallel_size.",
+        )
+
+
+def _vllm_weights(run: Situation, shape: Shape) -> float:
+    return 2 * shape.parameters / max(1, run.tensor_parallel, run.get(f"{ROLLOUT}.expert_parallel_size", 1))
+
+
+def _vllm_memory(run: Situation, shape: Shape, share: float) -> Finding:
+    """An error only where it is no estimate: the device is here, and the weights alone do not fit."""
+    cache = 4 * shape.layers * shape.kv_heads * shape.head_size * run.get(f"{ROLLOUT}.max_model_len", 0)
+
+    def needed(parallel: int) -> float:
+        return (2 * shape.parameters + cache) / parallel + 2 * GIB
+
+    sizes = (size for size in range(1, run.rollout_world + 1) if run.rollout_world % size == shape.heads % size == 0)
+    if enough := next((size for size in sizes if needed(size) <= share), None):
+        remedy = f"Set {ROLLOUT}.tensor_model_parallel_size={enough}, or raise gpu_memory_utilization."
+    else:
+        remedy = f"Raise {ROLLOUT}.gpu_memory_utilization, or use more devices and tensor_model_parallel_size."
+    if (weights := _vllm_weights(run, shape)) > share and any(chip.memory_mib for chip in run.hardware.chips):
+        message = f"vLLM's weights take {weights / GIB:.1f} GiB of a device, and its share is {share / GIB:.1f}."
+        return error("memory-vllm", message, remedy)
+    return _compare("memory-vllm", "vLLM, within its share,", needed(max(1, run.tensor_parallel)), share, remedy)
 
 
 def host_memory(run: Situation) -> Findings:
@@ -97,8 +127,23 @@ def host_memory(run: Situation) -> Findings:
     else:
         # The first rank loads the whole model, and a sleeping vLLM keeps its weights on the host.
         needed += _state(run, shape) + 2 * shape.parameters * run.ranks / max(1, run.tensor_parallel)
-    remedy = "Use fewer ranks on a node, a smaller micro-batch or more tensor parallelism."
-    yield _compare("memory-host", "The host", needed, psutil.virtual_memory().total, remedy)
+    remedy = (
+        "Use fewer ranks on a node, a smaller micro-batch or more tensor parallelism, or raise a container's limit."
+    )
+    yield _compare("memory-host", "The host", needed, usable_memory(), remedy)
+
+
+def ray_cpus(run: Situation) -> Findings:
+    """verl books CPUs for its ranks and its queue, and waits for ever if Ray has too few."""
+    nodes = max(1, run.get("trainer.nnodes", 1))
+    queue = run.get("transfer_queue.backend.SimpleStorage.num_data_storage_units", 0) + 1
+    booked = CPUS_BOOKED_BY_A_RANK * run.ranks + math.ceil(queue / nodes)
+    if (cpus := run.get("ray_kwargs.ray_init.num_cpus", usable_cores())) < booked:
+        yield error(
+            "ray-cpus",
+            f"verl books {booked} CPUs on a node, and Ray would have {cpus}.",
+            f"Set ray_kwargs.ray_init.num_cpus={2 * booked}. It may exceed the number of cores.",
+        )
 
 
 def disk(run: Situation) -> Findings:

@@ -141,7 +141,9 @@ def ascend(run: Situation) -> Findings:
             "vLLM cannot wake up with weights in the NZ format.",
             "Leave VLLM_ASCEND_ENABLE_NZ and weight_nz_mode at 0.",
         )
-    for name, value in (("TASK_QUEUE_ENABLE", "2"), ("ASCEND_LAUNCH_BLOCKING", "1")):
+    # verl gives vLLM the first in place of the second.
+    queue = "VLLM_ASCEND_TASK_QUEUE_ENABLE" if run.variable("VLLM_ASCEND_TASK_QUEUE_ENABLE") else "TASK_QUEUE_ENABLE"
+    for name, value in ((queue, "2"), ("ASCEND_LAUNCH_BLOCKING", "1")):
         if run.variable(name) == value and not run.get(f"{ROLLOUT}.enforce_eager"):
             yield error(
                 "graph-mode",

@@ -133,6 +133,8 @@ def patches(run: Situation) -> Findings:
 def _needs(run: Situation, need: str | None) -> bool:
     on_npu = run.profile.kind == "npu" and run.uses_vllm
     match need:
+        case "accelerator":
+            return run.profile.kind != "cpu"
         case "adapter":
             return run.sends_adapter
         case "npu":

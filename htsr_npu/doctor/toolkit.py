@@ -1,8 +1,10 @@
-"""What an accelerator's kernels need on the host, beside the Python packages."""
+"""What an accelerator's kernels need on the host: the vendor's toolkit, the right build, and a compiler."""
 
 import os
 import platform
 import re
+import shutil
+import sysconfig
 from pathlib import Path
 
 from htsr_npu.doctor.situation import Situation
@@ -31,6 +33,40 @@ def cann(run: Situation) -> Findings:
         yield error("cann", f"CANN {version} is too old for this stack.", f"Install CANN {needed}.")
     else:
         yield ok("cann", f"CANN {version}")
+
+
+def vllm_build(run: Situation) -> Findings:
+    """Each build of vllm-ascend has the kernels of one chip, and the published wheel is for A2."""
+    plugin, needed = run.package("vllm-ascend"), run.profile.vllm_build
+    if not (plugin and needed and run.uses_vllm and run.hardware.chips):
+        return
+    built = _found(r"^__device_type__ = ['\"]_?(\w+)", plugin.folder / "_build_info.py")
+    if built and built != needed:
+        yield error(
+            "vllm-ascend-build",
+            f"This vllm-ascend was built for {built}, and does not start on {run.profile.title}.",
+            f"Use vllm-ascend's image for {needed}. Or run on this machine: bash launch/install.sh {run.stack.name}",
+        )
+
+
+def compiler(run: Situation) -> Findings:
+    """triton compiles a Python extension as vLLM starts."""
+    if not (run.profile.compilers and run.uses_vllm and run.hardware.chips and run.package("triton")):
+        return
+    names = [os.environ["CC"]] if "CC" in os.environ else run.profile.compilers
+    if not any(map(shutil.which, names)):
+        yield error(
+            "compiler",
+            f"vLLM needs a compiler for triton, and there is no {' or '.join(names)}.",
+            "Install one (on Debian, build-essential), or set CC to one.",
+        )
+    folders = [sysconfig.get_path("include", "posix_prefix"), *os.environ.get("CPATH", "").split(":")]
+    if not any(Path(folder, "Python.h").is_file() for folder in folders):
+        yield error(
+            "python-headers",
+            f"vLLM needs Python's headers for triton, and there is no Python.h in {folders[0]}.",
+            f"Install them (on Debian, python{sysconfig.get_python_version()}-dev), or set CPATH to their folder.",
+        )
 
 
 def _found(pattern: str, file: Path) -> str:
