@@ -3,16 +3,19 @@
 import json
 import os
 import platform
+import sys
+import uuid
 
 import pytest
 
-from harness import SCRIPTS, USER_VARIABLES, dry_run, htsr
+from harness import EMULATED, HTSR, SCRIPTS, USER_VARIABLES, dry_run, htsr, run, started
 from htsr_npu.devices import load_profile
 from htsr_npu.errors import HtsrError
-from htsr_npu.launcher import warm_start
+from htsr_npu.launcher import serving, warm_start
+from htsr_npu.launcher.environment import process_environment, run_variables
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.verl_config import compose_config
-from smi_samples import a3, machine
+from smi_samples import a3, gpus, machine
 
 
 @pytest.fixture
@@ -84,3 +87,155 @@ def test_ray_has_the_cpus_that_verl_books_whatever_the_cores(name):
     booked = ResourcePoolManager.max_colocate_count * config.trainer.n_gpus_per_node + queue
     assert config.ray_kwargs.ray_init.num_cpus > booked
     assert config.ray_kwargs.ray_init.runtime_env.env_vars.RAY_prestart_worker_first_driver == "0"
+
+
+@pytest.fixture
+def start_of_vllm(model, tmp_path, monkeypatch):
+    """Gives the command and the environment with which `serve` would start vLLM."""
+
+    class Started(Exception):
+        pass
+
+    def process_tree(command, env, _):
+        raise Started(command, env)
+
+    def start():
+        with pytest.raises(Started) as caught, serving.served(model, serving.Serving(), tmp_path / "log"):
+            pass
+        return caught.value.args
+
+    monkeypatch.delenv("HTSR_DEVICE", raising=False)
+    monkeypatch.setattr(serving, "check_packages", lambda *_: None)
+    monkeypatch.setattr(serving, "_view", lambda folder, *_: folder)
+    monkeypatch.setattr(serving, "process_tree", process_tree)
+    return start
+
+
+def test_serving_on_ascend(ascend_root, start_of_vllm, monkeypatch):
+    monkeypatch.setenv("TASK_QUEUE_ENABLE", "2")
+    command, env = start_of_vllm()
+    assert (env["TASK_QUEUE_ENABLE"], env["ATB_HOME_PATH"]) == ("1", str(ascend_root / "nnal/atb"))
+    assert any("FULL_DECODE_ONLY" in argument for argument in command)
+
+
+@pytest.mark.slow
+def test_vllm_takes_the_arguments_for_ascend(vllm_environment):
+    parse = (
+        "from vllm.engine.arg_utils import AsyncEngineArgs as Arguments\n"
+        "from vllm.utils.argparse_utils import FlexibleArgumentParser as Parser\n"
+        "graphs = Arguments.add_cli_args(Parser()).parse_args().compilation_config\n"
+        "print(graphs.cudagraph_mode.name, max(graphs.cudagraph_capture_sizes))"
+    )
+    command = [vllm_environment["HTSR_PYTHON"], "-c", parse, *load_profile("a3").server_arguments]
+    assert run(command, **vllm_environment).stdout.endswith("FULL_DECODE_ONLY 64\n")
+
+
+def test_serving_and_training_on_cuda_compile_nothing_late(start_of_vllm, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", machine(tmp_path, cuda=gpus(1))["PATH"])
+    forwarded = compose_config("ppo_trainer", dry_run("grpo_h100", NNODES=2)).ray_kwargs.ray_init.runtime_env.env_vars
+    for env in (start_of_vllm()[1], forwarded):
+        assert (env["VLLM_USE_FLASHINFER_SAMPLER"], env["TORCH_CUDNN_SDPA_DEPRIORITIZED"]) == ("0", "1")
+
+
+@pytest.mark.parametrize("name", ["grpo_a3", "grpo_a2"])
+def test_a_die_captures_a_few_graphs_that_cover_its_answers(name):
+    config = compose_config("ppo_trainer", dry_run(name))
+    rollout = config.actor_rollout_ref.rollout
+    assert rollout.engine_kwargs.vllm.compilation_config.cudagraph_mode == "FULL_DECODE_ONLY"
+    assert config.data.train_batch_size * rollout.n // config.trainer.n_gpus_per_node in rollout.cudagraph_capture_sizes
+    assert max(rollout.cudagraph_capture_sizes) == rollout.max_num_seqs
+    assert len(rollout.cudagraph_capture_sizes) <= 10
+
+
+@pytest.mark.parametrize("name", ["cuda", "cpu"])
+def test_verls_workers_start_with_the_variables_that_slurm_sets(name, tmp_path, monkeypatch):
+    from verl.single_controller.base.worker import Worker
+
+    for maker in ("CUDA", "ROCR", "HIP"):
+        monkeypatch.setenv(f"{maker}_VISIBLE_DEVICES", "0,1")
+    profile = load_profile(name)
+    env = process_environment(profile, run_variables(profile, RunFolder(tmp_path), 1, 2))
+    # Ray gives each worker one device.
+    monkeypatch.setattr(os, "environ", env | {"CUDA_VISIBLE_DEVICES": "1"})
+    Worker._setup_env_cuda_visible_devices(None)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "1"
+
+
+@pytest.mark.parametrize("variable", ["TMPDIR", "RAY_TMPDIR"])
+@pytest.mark.parametrize("letters", [34, 40, 69, 90])
+def test_a_long_temporary_folder_leaves_room_for_sockets(variable, letters, monkeypatch):
+    from ray._common.utils import get_default_ray_temp_dir
+    from ray._private.utils import validate_socket_filepath
+
+    for name in ("TMPDIR", "RAY_TMPDIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, folder := "/" + "t" * letters)
+    monkeypatch.setattr(os, "environ", process_environment(load_profile("cpu"), {}))
+    validate_socket_filepath(
+        f"{get_default_ray_temp_dir()}/session_2026-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+    )
+    validate_socket_filepath(f"{os.environ.get('TMPDIR', '/tmp')}/{uuid.uuid4()}")
+    assert (os.environ[variable] == folder) == (letters < (70 if variable == "TMPDIR" else 35)), "kept where it works"
+
+
+def test_verl_collects_the_whole_adapter_at_the_first_try(tiny_model, caplog):
+    import peft
+    import torch.distributed as dist
+    from torch.distributed.fsdp import fully_shard
+    from transformers import AutoModelForImageTextToText
+    from verl.utils.fsdp_utils import collect_lora_params
+
+    layered = compose_config("ppo_trainer", dry_run("grpo_h100")).actor_rollout_ref.rollout.layered_summon
+    base = AutoModelForImageTextToText.from_pretrained(tiny_model)
+    model = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj"]))
+    names = peft.get_peft_model_state_dict(model).keys()
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        mesh = dist.init_device_mesh("cpu", (1,))
+        for module in (*base.model.language_model.layers, model):
+            fully_shard(module, mesh=mesh)
+        assert collect_lora_params(model, layered, base_sync_done=True).keys() == names
+    finally:
+        dist.destroy_process_group()
+    assert "falling back" not in caplog.text
+
+
+def test_doctor_on_emulated_dies_with_an_unsourced_toolkit():
+    def doctor(**variables):
+        command = [*EMULATED, "sh", "-c", "htsr-npu doctor --json || true"]
+        result = run(command, EMU_NPU_UNSOURCED=1, **variables)
+        return {finding["id"]: finding for finding in json.loads(result.stdout)["findings"]}
+
+    found = doctor()
+    assert [found[id]["level"] for id in ("hardware", "cann")] == ["ok", "ok"]
+    assert doctor(ASCEND_RT_VISIBLE_DEVICES="1,0")["hardware"]["remedy"].endswith("ascending order: 0,1")
+
+
+@pytest.mark.slow
+def test_a_child_reaches_the_emulated_dies_from_a_shell_without_the_toolkit():
+    start = (
+        "import subprocess, sys; from htsr_npu.devices import detect, profile_for\n"
+        "from htsr_npu.launcher.environment import process_environment\n"
+        "child = [sys.executable, '-c', 'import torch, torch_npu; print(torch.npu.device_count())']\n"
+        "subprocess.run(child, env=process_environment(profile_for(detect()), {}, for_vllm=True), timeout=300)"
+    )
+    command = [*EMULATED, sys.executable, "-c", start]
+    assert run(command, EMU_NPU_UNSOURCED=1).stdout == "2\n"
+
+
+def test_no_command_imports_the_training_stack_in_its_own_process():
+    """There, the vendor's toolkit may not have been sourced. Imports inside functions count too."""
+    import grimp
+
+    graph = grimp.build_graph("htsr_npu", include_external_packages=True, cache_dir=None)
+    reached = graph.find_upstream_modules("htsr_npu.cli", as_package=True)
+    assert "htsr_npu.launcher.serving" in reached
+    assert not reached & {"torch", "transformers", "peft", "verl", "vllm", "ray"}
+
+
+@pytest.mark.slow
+@pytest.mark.launch
+def test_serving_on_emulated_dies_from_a_shell_without_the_toolkit(tiny_model, tmp_path):
+    serve = [*HTSR, "serve", tiny_model, "--server", "transformers", "--name", "tiny", "--log", tmp_path / "log"]
+    with started([*EMULATED, *serve], EMU_NPU_UNSOURCED=1) as server:
+        assert server.stdout.readline() == "Serving tiny at http://127.0.0.1:8000/v1\n", server.stderr.read()

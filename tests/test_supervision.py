@@ -127,6 +127,25 @@ def test_the_newest_and_the_best_are_kept(stopped):
             "raised an error:\n  ValueError: mine\nMake",
             True,
         ),
+        (["Exception: The current node timed out during startup. This could happen"], "Ray did not start", True),
+        (["RuntimeError: Failed to find C compiler. Please specify via CC", DIED], "could not compile", False),
+        (["main.c:5:10: fatal error: Python.h: No such file or directory"], "python3-dev", False),
+        (
+            ["AssertionError: Current device type: AscendDeviceType.A3 does not match the installed version's device"],
+            "built for another chip",
+            False,
+        ),
+        (["ValueError: Please don't set ROCR_VISIBLE_DEVICES when HIP/CUDA_VISIBLE"], "before each node's", False),
+        (
+            [
+                DIED,
+                '    raise HtsrError(f"Self-check failed: {cause}")',
+                "\x1b[36m(WorkerDict pid=7)\x1b[0m htsr_npu.errors.HtsrError: Self-check failed: a weight changed.",
+                "\x1b[36m(WorkerDict pid=7)\x1b[0m Set param_offload=False.",
+            ],
+            ":\n  Self-check failed: a weight changed.\n  Set param_offload=False.\n",
+            False,
+        ),
         (["'HCCL_CONNECT_TIMEOUT': '1500', 'NCCL_DEBUG': 'WARN'", "KeyError: 'x'"], "It failed:\n  KeyError", True),
     ],
 )
@@ -141,6 +160,20 @@ def test_a_null_in_the_metrics_ends_a_process_that_would_go_on(tmp_path):
     write = f"""echo '{json.dumps({"step": 3, "data": {"train/loss": None}})}' > "$0"; sleep 100"""
     with pytest.raises(HtsrError, match="At step 3, these are not finite: train/loss"):
         supervise(["sh", "-c", write, tmp_path / "metrics.jsonl"], os.environ, RunFolder(tmp_path), lambda *_: None)
+
+
+@pytest.mark.parametrize("then", ["sleep 100", "exit 0"])
+def test_a_failed_self_check_ends_the_run_for_good(tmp_path, then):
+    command = ["sh", "-c", f"echo 'RuntimeError: Self-check failed: the sampler drifts.'; {then}"]
+    with pytest.raises(HtsrError, match="Self-check failed: the sampler drifts") as caught:
+        supervise(command, os.environ, RunFolder(tmp_path), lambda *_: None)
+    assert not caught.value.may_pass
+
+
+def test_an_answer_that_speaks_of_a_failed_self_check_ends_nothing(tmp_path):
+    command = ["echo", "response: Self-check failed: the flow meter reports a fault."]
+    supervise(command, os.environ, RunFolder(tmp_path), lambda *_: None)
+    assert "flow meter" in RunFolder(tmp_path).log.read_text()
 
 
 def test_a_killed_launcher_leaves_no_process(tmp_path):

@@ -21,6 +21,10 @@ QUIET = {
 }
 # Ray would start an idle worker for each of its CPUs, and none has the environment that verl's workers need.
 _NO_IDLE_WORKERS = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
+# Slurm sets these for any GPU. They are AMD's, and verl's workers refuse them beside CUDA's.
+_NEVER_INHERITED = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+# A socket's path has at most 107 bytes. Ray adds up to 72 to its folder, and vLLM and multiprocessing up to 37.
+_LONGEST_TEMPORARY_FOLDER = {"RAY_TMPDIR": 35, "TMPDIR": 70}
 # What is true of one node only, or may be a secret.
 _NOT_FORWARDED = re.compile("IFNAME|IF_IP|_HCA$|KEY|TOKEN|SECRET|PASSWORD")
 
@@ -60,5 +64,10 @@ def without_ray(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def process_environment(profile: Profile, variables: Mapping[str, str], for_vllm: bool = False) -> dict[str, str]:
-    inherited = profile.with_toolkit(os.environ, for_vllm)
-    return {name: value for name, value in inherited.items() if name not in profile.unset} | dict(variables)
+    """The whole environment of a process on this node: the user's, the toolkit's, and then `variables`."""
+    inherited, unset = profile.with_toolkit(os.environ, for_vllm), (*profile.unset, *_NEVER_INHERITED)
+    env = {name: value for name, value in inherited.items() if name not in unset}
+    for name, longest in _LONGEST_TEMPORARY_FOLDER.items():
+        if len(os.fsencode(env.get(name, env.get("TMPDIR", "")))) > longest:
+            env[name] = "/tmp"
+    return env | dict(variables)

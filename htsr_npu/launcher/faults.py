@@ -3,14 +3,20 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from htsr_npu.errors import HtsrError
+from htsr_npu.runs.metrics import SELF_CHECK_FAILED
 
 # verl logs this for an exception in a reward or an agent loop, and trains on without the group.
 SWALLOWED_ERROR = "Error in _run_prompt"
+# As an error. A question or an answer about a sensor may hold the same words.
+_SELF_CHECK = re.compile(rf"Error(?:\(\w+\))?: ({re.escape(SELF_CHECK_FAILED)}.*)")
+# After one of these, an exit code of 0 means nothing.
+NO_SUCCESS = re.compile(f"{SWALLOWED_ERROR}|{_SELF_CHECK.pattern}")
 # After one of these, verl would wait for ever or train on less than it says.
-FATAL = re.compile(f"{SWALLOWED_ERROR}|A worker died or was killed|has been marked dead because")
+FATAL = re.compile(f"{NO_SUCCESS.pattern}|A worker died or was killed|has been marked dead because")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SPEAKER = re.compile(r"^(\(\w+ pid=\d+[^)]*\) ?)?(\[rank\d+\]: ?)?")
@@ -48,6 +54,12 @@ NOT_FINITE = Cause(
     "Training gave a NaN or an infinity",
     "Lower actor_rollout_ref.actor.optim.lr, and go on with RESUME=weights. If the newest checkpoint fails too,\n"
     "move its folder away. At the first step, check the model's weights and the scale of the rewards.",
+    may_pass=False,
+)
+FAILED_SELF_CHECK = Cause(
+    _SELF_CHECK.pattern,
+    "The run stopped itself",
+    "A restart would not help. If you report this, attach the file that `htsr-npu selftest` writes.",
     may_pass=False,
 )
 LOST_NODE = Cause(
@@ -107,6 +119,30 @@ FIRST_CAUSES = (
         "Set GLOO_SOCKET_IFNAME on each node to an interface that the others reach, and open the firewall among them.",
     ),
     Cause(
+        r"The current node timed out during startup|Timed out waiting for file .*_port|Runtime Env Agent timed out"
+        r"|Timed out while waiting for GCS to become available",
+        "Ray did not start within its own time limit",
+        "The machine may be busy, or the disk that holds Python's packages slow. Start again, or set MAX_RESTARTS=3.",
+    ),
+    Cause(
+        r"Failed to find C(\+\+)? compiler|fatal error: '?Python\.h",
+        "triton could not compile its launcher",
+        "Install gcc, g++ and Python's headers: on Debian, build-essential and python3-dev.",
+        may_pass=False,
+    ),
+    Cause(
+        r"Current device type: [\w.]+ does not match the installed version's",
+        "vllm-ascend was built for another chip",
+        "Use the image for this chip, or run `bash launch/install.sh ascend` on this machine.",
+        may_pass=False,
+    ),
+    Cause(
+        r"Error: Please (don't set ROCR_VISIBLE_DEVICES|use the same HIP_VISIBLE_DEVICES)",
+        "The Ray cluster was started with variables for AMD's GPUs",
+        "Unset ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES before each node's `ray start`.",
+        may_pass=False,
+    ),
+    Cause(
         r"A worker died or was killed|The actor died unexpectedly|its worker process has died",
         "A worker died",
         "If nobody killed it, `dmesg` tells whether the kernel did for want of memory. MAX_RESTARTS=3 restarts a run.",
@@ -131,6 +167,11 @@ PLACES = (
 def failure(what: str, lines: Sequence[str], log: Path) -> Fault:
     """`what` is said if the log's last `lines` show no known cause."""
     recent = [_SPEAKER.sub("", _COLOUR.sub("", line)) for line in lines]
+    # Wherever it stands: word of the other ranks' deaths may reach the log first.
+    for line, next_line in pairwise([*recent, ""]):
+        if checked := _SELF_CHECK.search(line):
+            # The error's second line is its own remedy.
+            return FAILED_SELF_CHECK.fault([checked[1], *filter(str.strip, [next_line])], log)
     patterns = [(cause, re.compile(cause.pattern)) for cause in FIRST_CAUSES]
     for line in recent:
         for cause, pattern in patterns:

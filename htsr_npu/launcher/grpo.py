@@ -137,10 +137,12 @@ def train(launch: Launch, quiet: bool = False, seconds: float = math.inf) -> Non
 def _follow(launch: Launch, controls: Controls, hardware: Hardware) -> None:
     """Node 0 checks this node's software and files against its own."""
     variables = run_variables(launch.profile, launch.run, launch.nodes, launch.ranks, hardware.renumbered)
-    cluster = _cluster(launch, controls, compose_config("ppo_trainer", launch.overrides({})).ray_kwargs.ray_init)
+    config = compose_config("ppo_trainer", launch.overrides({}))
+    cluster = _cluster(launch, controls, config.ray_kwargs.ray_init)
     assert cluster
+    env = process_environment(launch.profile, variables, for_vllm=config.actor_rollout_ref.rollout.name == "vllm")
     with outliving_the_terminal():
-        cluster.follow(process_environment(launch.profile, variables))
+        cluster.follow(env)
 
 
 def _cluster(launch: Launch, controls: Controls, settings: Mapping[str, Any]) -> Cluster | None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from htsr_npu.devices import Profile, detect, profile_for
+from htsr_npu.devices.host_process import HostProcess
 from htsr_npu.errors import HtsrError, UsageError
 from htsr_npu.launcher.environment import QUIET, process_environment
 from htsr_npu.launcher.faults import failure
@@ -82,6 +83,7 @@ def served(folder: Path, serving: Serving, log: Path) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="htsr-serve-") as scratch:
         if kind == "vllm":
             command = _vllm(_view(folder, Path(scratch, "model"), serving), serving, profile)
+            env |= profile.server_env
         else:
             command = _transformers(folder, Path(scratch), serving, profile)
             env |= {"HF_HUB_CACHE": scratch, "HF_HUB_OFFLINE": "1"}
@@ -128,9 +130,8 @@ def _view(folder: Path, view: Path, serving: Serving) -> Path:
     """Links to the model's files, with a processor that keeps to the pixel budget."""
     view.mkdir(parents=True)
     if Card.read(folder).max_pixels is None:
-        from htsr_npu.models.loading import save_processor
-
-        save_processor(folder, view, serving.max_pixels)
+        with HostProcess() as host:
+            host.call("htsr_npu.models.loading:save_processor", folder, view, serving.max_pixels)
     for file in folder.iterdir():
         if file.is_file() and not (view / file.name).exists():
             (view / file.name).symlink_to(file.resolve())

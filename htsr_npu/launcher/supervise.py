@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.launcher.faults import FATAL, FULL_DISK, NOT_FINITE, SWALLOWED_ERROR, failure
+from htsr_npu.launcher.faults import FATAL, FULL_DISK, NO_SUCCESS, NOT_FINITE, SWALLOWED_ERROR, failure
 from htsr_npu.launcher.pace import Pace
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.launcher.progress import say
@@ -64,7 +64,7 @@ def supervise(
                 _require_room(run)
                 if time.monotonic() > deadline:
                     raise failure(f"It did not finish in {seconds:.0f} s", recent, run.log)
-                if child.returncode == 0 and not any(SWALLOWED_ERROR in line for line in recent):
+                if child.returncode == 0 and not any(map(NO_SUCCESS.search, recent)):
                     return
                 if child.returncode is not None or time.monotonic() > doomed_at:
                     raise failure(f"Training failed with exit code {child.returncode}", recent, run.log)

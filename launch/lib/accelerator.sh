@@ -21,7 +21,6 @@ ROLLOUT+=(
   actor_rollout_ref.rollout.gpu_memory_utilization=0.6
   # Unset, it would be the model's whole context.
   actor_rollout_ref.rollout.max_model_len=4096
-  actor_rollout_ref.rollout.layered_summon=True
   # The default bucket is smaller than the float32 embedding.
   actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes=4096
 )

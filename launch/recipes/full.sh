@@ -11,7 +11,5 @@ ACTOR+=(
   ++actor_rollout_ref.actor.checkpoint.save_lora_only=False
 )
 
-ROLLOUT+=(actor_rollout_ref.rollout.layered_summon=False)
-
 # With its optimiser, a checkpoint takes 12 bytes a weight.
 TRAINER+=(trainer.max_actor_ckpt_to_keep=2)
