@@ -1,14 +1,24 @@
-"""The private names of verl that we use or replace."""
+"""The private names of verl, vLLM and torch that we use or replace."""
 
+import ast
 import inspect
+from pathlib import Path
 
 import pytest
 
+from harness import ROOT
 from htsr_npu.devices import load_profile
 
 
 def parameters(function):
     return list(inspect.signature(function).parameters)
+
+
+def source_of(package, file, name):
+    """A class's text, for modules that import vLLM and so cannot be imported here."""
+    text = (package / file).read_text()
+    (found,) = (node for node in ast.parse(text).body if isinstance(node, ast.ClassDef) and node.name == name)
+    return ast.unparse(found)
 
 
 @pytest.mark.parametrize(("device", "vendor"), [("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei")])
@@ -143,3 +153,82 @@ def test_the_recipes_hooks():
     assert parameters(FSDPEngine._build_lora_module) == ["self", "module"]
     assert 'self.model_config.model_type == "language_model"' in inspect.getsource(FSDPEngine._build_module)
     assert '".adapter_" in k' in inspect.getsource(FSDPCheckpointManager.save_checkpoint)
+
+
+def test_the_look_ups_that_the_plugin_wraps():
+    from verl.trainer.ppo import v1
+    from verl.workers.engine import EngineRegistry
+
+    from htsr_npu.verl_ext.trainer import GroupTrainer
+
+    assert parameters(EngineRegistry.get_engine_cls.__wrapped__) == ["model_type", "backend"]
+    assert "cls.get_engine_cls(" in inspect.getsource(EngineRegistry.new)
+    assert v1.get_trainer_cls is v1.trainer_base.get_trainer_cls
+    assert v1.get_trainer_cls.__wrapped__("htsr_sync") is GroupTrainer
+
+
+def test_torch_loads_with_the_table_that_it_hands_out(tmp_path):
+    from unittest.mock import patch
+
+    import torch
+    from torch._weights_only_unpickler import _get_allowed_globals
+
+    torch.save(torch.device("meta"), tmp_path / "saved")
+    with patch.dict(_get_allowed_globals(), {"torch.device": lambda *_: torch.device("cpu")}):
+        assert torch.load(tmp_path / "saved", weights_only=True).type == "cpu"
+    assert torch.load(tmp_path / "saved", weights_only=True).type == "meta"
+
+
+def test_the_engines_hooks_of_the_weight_sync():
+    from verl.single_controller.ray.base import create_colocated_worker_cls
+    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+    from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
+
+    assert parameters(FSDPEngine.get_per_tensor_param)[:3] == ["self", "layered_summon", "base_sync_done"]
+    assert 'self.model_config.lora.get("merge"' in inspect.getsource(FSDPEngine.get_per_tensor_param)
+    assert "self.actor.engine.get_per_tensor_param(" in inspect.getsource(ActorRolloutRefWorker.update_weights)
+    assert parameters(FSDPEngine._build_fsdp_module) == ["self", "module"]
+    assert "self._uses_fsdp2_cpu_offload_policy =" in inspect.getsource(FSDPEngine.__init__)
+    assert "self.worker_dict[key] =" in inspect.getsource(create_colocated_worker_cls)
+    assert "self.ref = " in inspect.getsource(ActorRolloutRefWorker.init_model)
+    assert "self.engine: BaseEngine =" in inspect.getsource(TrainingWorker.__init__)
+
+
+def test_the_trainers_hooks_of_the_weight_sync():
+    from verl.checkpoint_engine import CheckpointEngineManager
+    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+    from verl.trainer.ppo.v1.trainer_separate_async import PPOTrainerSeparateAsync
+    from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+
+    for hook in ("on_init_end", "on_step_end"):
+        assert "self.checkpoint_manager.update_weights(" in inspect.getsource(getattr(PPOTrainerSync, hook))
+        separate = inspect.getsource(getattr(PPOTrainerSeparateAsync, hook))
+        assert "self.standalone_checkpoint_manager.update_weights(" in separate
+    loop = inspect.getsource(PPOTrainer.fit)
+    assert loop.index("self.on_step_end()") < loop.index("self.logger.log(data=metrics")
+    assert "self.local_trigger_step =" in inspect.getsource(PPOTrainer.step)
+    assert "self.replicas =" in inspect.getsource(CheckpointEngineManager.__init__)
+
+
+def test_the_hooks_of_verls_vllm_server():
+    import verl
+    from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+    from htsr_npu.verl_ext import checked
+
+    folder = Path(verl.__file__).parent / "workers/rollout/vllm_rollout"
+    server = source_of(folder, "vllm_async_server.py", "vLLMHttpServer")
+    assert "'worker_extension_cls': self._get_worker_extension_cls()" in server
+    assert "self.engine.collective_rpc(" in server
+    assert "self.server_class.options(" in source_of(folder, "vllm_async_server.py", "vLLMReplica")
+    assert "def _update_weights(" in source_of(folder, "utils.py", "vLLMColocateWorkerExtension")
+    assert RolloutReplicaRegistry._registry["vllm"] is checked._vllm_replica
+
+
+@pytest.mark.usefixtures("vllm_environment")
+def test_where_vllm_keeps_its_weights():
+    (vllm,) = ROOT.glob(".venv-vllm/lib/*/site-packages/vllm")
+    layer = source_of(vllm, "lora/layers/base_linear.py", "BaseLinearLayerWithLoRA")
+    for factor in ("a", "b"):
+        assert f"self.lora_{factor}_stacked = tuple((torch.zeros(max_loras, 1, " in layer
+    assert "def get_model(self)" in source_of(vllm, "v1/worker/gpu_worker.py", "Worker")
