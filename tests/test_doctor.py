@@ -2,6 +2,7 @@ import json
 import platform
 import sys
 import sysconfig
+from importlib import metadata
 
 import pytest
 
@@ -153,7 +154,7 @@ def test_too_little_shared_memory(tmp_path, monkeypatch):
 def test_the_host_and_the_pairs_of_versions(ascend_host, tmp_path):
     site = add_release(tmp_path / "site", "verl", "0.9.1")
     stack = {"torch": "2.10.0+cpu", "torch-npu": "2.10.0.post4", "transformers": "5.5.4", "vllm": "0.23.0+empty"}
-    for name, version in stack.items():
+    for name, version in (stack | {"ray": metadata.version("ray")}).items():
         add_version(site, name, version)
     add_release(site, "vllm-ascend", "0.23.0")
     found = findings("grpo_a3", site=site)
@@ -178,7 +179,8 @@ def test_a_vllm_ascend_that_was_built_for_another_chip(ascend_host, tmp_path, mo
 
 @pytest.mark.parametrize("name", ["grpo_a3", "grpo_h100", "grpo_cpu"])
 def test_a_ray_that_ignores_the_clusters_token(name, tmp_path):
-    assert findings(name, site=add_version(tmp_path, "ray", "2.48.0"))["version-ray"].level == "error"
+    found = findings(name, site=add_version(tmp_path, "ray", "2.48.0"))["version-ray"]
+    assert (found.level, "ray is 2.48.0" in found.message) == ("error", True)
 
 
 @pytest.mark.parametrize(("name", "level"), [("grpo_a3", "error"), ("grpo_h100", "error"), ("grpo_cpu", "warning")])
