@@ -1,4 +1,4 @@
-"""launch/stacks.ini, with each stack's constraints file."""
+"""launch/stacks.ini, with each stack's constraints and locks."""
 
 import re
 from configparser import ConfigParser
@@ -6,6 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsr_npu.resources import bundled
+
+ARCHITECTURES = ("x86_64", "aarch64")
+# Pure Python, and published without a wheel.
+SOURCE_ONLY = ("antlr4-python3-runtime", "docopt", "pylatexenc")
+# On x86-64 the public builds of these are for CUDA, and torch_npu does not import beside them.
+TORCH = ("torch", "torchvision", "torchaudio")
+CUDA_LIBRARIES = ("nvidia-", "cuda-")
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A line of a lock. `marker` says which Pythons and architectures it is for, and is empty for all."""
+
+    name: str
+    version: str
+    marker: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}=={self.version}" + (f" ; {self.marker}" if self.marker else "")
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,25 @@ class Stack:
     cuda12_backend: str = ""
     ipc_driver: str = ""
     cann: str = ""
+    glibc: str = ""
+    image_python: str = ""
+
+    @property
+    def lock(self) -> Path:
+        """Every package of the stack, at one version."""
+        return self.constraints.parent.with_name("locks") / f"{self.name}.txt"
+
+    @property
+    def dev_lock(self) -> Path:
+        """What the tests need besides, and what builds htsr-npu."""
+        return self.lock.with_name(f"{self.name}-dev.txt")
+
+    def locked(self, dev: bool = False) -> list[Pin]:
+        text = "\n".join(path.read_text(encoding="utf-8") for path in [self.lock, *[self.dev_lock] * dev])
+        return [Pin(*found) for found in re.findall(r"^([\w.-]+)==(\S+)(?: ; (.+))?$", text, re.MULTILINE)]
+
+    def locked_uv(self) -> list[Pin]:
+        return [pin for pin in self.locked(dev=True) if pin.name == "uv"]
 
 
 def load_stacks() -> dict[str, Stack]:

@@ -3,24 +3,27 @@
 import argparse
 import hashlib
 import os
+import platform
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.resources import bundled
 from htsr_npu.stacks import host
-from htsr_npu.stacks.catalogue import Stack, load_stacks
+from htsr_npu.stacks.catalogue import CUDA_LIBRARIES, TORCH, Pin, Stack, load_stacks
 
 REPOSITORY = bundled("launch").parent
 VENDOR_STACK = ("torch-npu", "vllm", "vllm-ascend")
 # A vendor's builds of these fit each other and CANN, whatever their metadata says.
-HELD = (*VENDOR_STACK, "torch", "torchvision", "torchaudio", "triton", "triton-ascend", "numpy", "fastapi")
+HELD = (*VENDOR_STACK, *TORCH, "triton", "triton-ascend", "numpy", "fastapi")
+STAMP = "htsr-npu-stack"
 PIP_TO_UV = {
     "index-url": "UV_INDEX_URL",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
@@ -33,9 +36,12 @@ PIP_TO_UV = {
 
 @dataclass(frozen=True)
 class Step:
+    """The command gets `pins` on its standard input."""
+
     title: str
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
+    pins: list[Pin] = field(default_factory=list)
 
 
 def check_host(stack: Stack) -> list[str]:
@@ -74,41 +80,99 @@ def installed(*names: str) -> dict[str, str]:
     return versions
 
 
-def verl_steps(install: list[str], stack: Stack, extras: list[str]) -> list[Step]:
-    requirements = ["-r", "launch/verl-requirements.txt", "-e", f".[{','.join(['modelscope', *extras])}]"]
+def in_vendor_image(stack: Stack) -> bool:
+    return stack.kind == "npu" and len(installed(*VENDOR_STACK)) == len(VENDOR_STACK)
+
+
+def vendor_constraints(pins: list[Pin]) -> str:
+    """What the image lacks is locked. What it has stays, or rises as far as the lock if we need a later one."""
+    present = installed(*(pin.name for pin in pins))
+    lines = [f"{name}=={version}" for name, version in installed(*HELD).items()]
+    for pin in pins:
+        if pin.name not in present or pin.name == "verl":
+            lines.append(str(pin))
+        elif pin.name not in HELD:
+            ceiling = max(pin.version, present[pin.name].partition("+")[0], key=_numbers)
+            lines.append(str(replace(pin, version=ceiling)).replace("==", "<=", 1))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
+def verl_steps(install: list[str], stack: Stack, extras: list[str], wheel: Path | None = None) -> list[Step]:
+    """htsr-npu comes from the clone, unless there is a `wheel` of it."""
+    wanted = f"[{','.join(['modelscope', *extras])}]"
+    product = [f"{wheel}{wanted}"] if wheel else ["-e", f".{wanted}"]
+    requirements = ["-r", str(bundled("launch") / "verl-requirements.txt")]
     return [
-        Step("htsr-npu, and what verl needs", [*install, *requirements]),
+        Step("htsr-npu, and what verl needs", [*install, *requirements, *product]),
         Step("verl, without its demand for numpy 2", [*install, "--no-deps", f"verl{stack.pins['verl']}"]),
     ]
 
 
-def vendor_steps(stack: Stack, extras: list[str], held: Path) -> list[Step]:
+def vendor_steps(stack: Stack, extras: list[str], held: Path, wheel: Path | None = None) -> list[Step]:
     """With pip, which leaves alone the conflicts that the image already has."""
-    held.write_text("".join(f"{name}=={version}\n" for name, version in installed(*HELD).items()))
-    return verl_steps([sys.executable, "-m", "pip", "install", "-c", str(held)], stack, extras)
+    held.write_text(vendor_constraints(stack.locked(dev=True)))
+    return verl_steps([sys.executable, "-m", "pip", "install", "-c", str(held)], stack, extras, wheel)
+
+
+def uv_pip(venv: Path, verb: str = "install") -> list[str]:
+    command = [str(venv / "bin" / "uv"), "pip", verb, "--python", str(venv / "bin" / "python")]
+    # Without compiled bytecode, each of Ray's processes may compile torch anew.
+    return [*command, "--compile-bytecode"] if verb == "install" else command
+
+
+def uv_steps(stack: Stack, venv: Path) -> list[Step]:
+    """A virtual environment with uv in it."""
+    python = venv / "bin" / "python"
+    steps = [] if python.exists() else [Step("a virtual environment", [sys.executable, "-m", "venv", str(venv)])]
+    return [*steps, Step("uv", [str(python), "-m", "pip", "install", "--quiet", *map(str, stack.locked_uv())])]
+
+
+def triton_steps(stack: Stack, venv: Path) -> list[Step]:
+    """triton and triton-ascend write the same folder, so only the second may be there, and whole."""
+    install = [*uv_pip(venv), "--no-deps", f"triton-ascend{stack.pins['triton-ascend']}"]
+    return [
+        Step("no other triton", [*uv_pip(venv, "uninstall"), "--quiet", "triton", "triton-ascend"]),
+        Step("triton-ascend, which is only on Huawei's index", install),
+    ]
 
 
 def venv_steps(stack: Stack, extras: list[str], venv: Path, for_driver: list[str]) -> list[Step]:
-    python = str(venv / "bin" / "python")
-    # Without compiled bytecode, each of Ray's processes may compile torch anew.
-    install = [str(venv / "bin" / "uv"), "pip", "install", "--python", python, "--compile-bytecode"]
-    install += ["-c", str(stack.constraints.relative_to(REPOSITORY))]
-    steps = [] if Path(python).exists() else [Step("a virtual environment", [sys.executable, "-m", "venv", str(venv)])]
-    steps.append(Step("uv", [python, "-m", "pip", "install", "--quiet", "uv"]))
-    if stack.kind != "npu":
-        return [*steps, Step("the stack", [*install, *for_driver, "-e", f".[{','.join([stack.name, *extras])}]"])]
-    # torch_npu does not import beside a CUDA build of torch, which is what x86-64 gets by default.
-    install += ["--torch-backend=cpu"] if os.uname().machine == "x86_64" else []
+    install = [*uv_pip(venv), "--build-constraints", str(stack.dev_lock)]
+    if stack.kind == "npu":
+        return [*uv_steps(stack, venv), *_ascend_steps(stack, extras, venv, [*install, "--no-deps"])]
+    wanted = [*for_driver, "-e", f".[{','.join([stack.name, *extras])}]"]
+    # The builds for CUDA 12 bring their own libraries.
+    pins = [pin for pin in stack.locked(dev=True) if not (for_driver and pin.name.startswith(CUDA_LIBRARIES))]
+    step = Step(f"the stack, at the versions of {stack.lock}", [*install, "-c", "/dev/stdin", *wanted], pins=pins)
+    return [*uv_steps(stack, venv), step]
+
+
+def _ascend_steps(stack: Stack, extras: list[str], venv: Path, install: list[str]) -> list[Step]:
+    """Nothing is resolved, since these packages' own lists contradict each other. The lock has all that they need."""
+    pins = [pin for pin in stack.locked("dev" in extras) if pin.name not in ("vllm", "vllm-ascend", "triton-ascend")]
+    cpu_torch = ["--torch-backend=cpu"] if platform.machine() == "x86_64" else []
+    libraries = [*install, *cpu_torch, "-r", "/dev/stdin", "-e", "."]
+    vllm, plugin = (name + stack.pins[name] for name in ("vllm", "vllm-ascend"))
+    # uv's cache does not know which device a build was for.
+    build = [*install, "--no-build-isolation", "--no-cache", "--reinstall", "--no-binary", ":all:"]
+    if chip := host.chip_to_build_for():
+        with_cmake = f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+        variables = {"SOC_VERSION": chip, "PATH": with_cmake}
+        plugin_step = Step(f"vllm-ascend, built for {chip}", host.with_cann([*build, plugin]), variables)
+    else:
+        title = "vllm-ascend as published, for an A2; SOC_VERSION names another chip"
+        plugin_step = Step(title, [*install, "--reinstall", plugin])
+    # The build imports torch, which would load torch_npu, which needs CANN.
+    no_device = {"VLLM_TARGET_DEVICE": "empty", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     return [
-        *steps,
-        Step("torch for Ascend", [*install, "torch", "torchvision", "torch-npu"]),
-        Step(
-            "vLLM from source, since its wheel wants another torch",
-            [*install, "--no-binary", "vllm", "vllm"],
-            {"VLLM_TARGET_DEVICE": "empty"},
-        ),
-        Step("vllm-ascend; its triton-ascend needs Huawei's index in your pip settings", [*install, "vllm-ascend"]),
-        *verl_steps(install, stack, extras),
+        Step(f"htsr-npu, torch, verl and the rest of {stack.lock}", libraries, pins=pins),
+        Step("vLLM from source, since its wheel is for CUDA", [*build, vllm], no_device),
+        plugin_step,
+        *triton_steps(stack, venv),
     ]
 
 
@@ -135,13 +199,16 @@ def _exists(location: str) -> bool:
     return Path(location.removeprefix("file://")).exists()
 
 
-def run_steps(steps: list[Step], dry: bool) -> None:
-    env = {} if dry or not steps else uv_environment()
+def run_steps(steps: list[Step], dry: bool, env: dict[str, str] | None = None) -> None:
+    """By default with the user's pip settings."""
+    env = env or ({} if dry or not steps else uv_environment())
     for step in steps:
         print(f"# {step.title}", file=sys.stderr, flush=True)
         if dry:
             print(shlex.join([*(f"{name}={value}" for name, value in step.env.items()), *step.command]), flush=True)
-        elif subprocess.run(step.command, cwd=REPOSITORY, env=env | step.env, stdout=sys.stderr).returncode:
+            continue
+        pins = "".join(f"{pin}\n" for pin in step.pins).encode()
+        if subprocess.run(step.command, input=pins, cwd=REPOSITORY, env=env | step.env, stdout=sys.stderr).returncode:
             raise HtsrError(f"This step failed: {step.title}. Mend the cause above, and run the installer again.")
 
 
@@ -159,45 +226,64 @@ def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool
         print(f"# A real run would stop here: {error}", file=sys.stderr)
 
     with tempfile.TemporaryDirectory() as scratch:
-        if stack.kind == "npu" and venv is None and len(installed(*VENDOR_STACK)) == len(VENDOR_STACK):
+        if venv is None and in_vendor_image(stack):
             python = sys.executable
             run_steps(vendor_steps(stack, extras, Path(scratch) / "held.txt"), dry)
         else:
             venv = (venv or REPOSITORY / ".venv").resolve()
             python = str(venv / "bin" / "python")
             _fill_venv(stack, extras, venv, for_driver, dry)
+    patch_and_check(stack, python, host_check, dry)
+
+
+def patch_and_check(stack: Stack, python: str, host_check: bool, dry: bool, env: dict[str, str] | None = None) -> None:
     htsr = [python, "-m", "htsr_npu"]
     waived = [] if host_check else [f"--waive={finding}" for finding in ("hardware", "driver", "cann")]
     doctor = Step("doctor", [*htsr, "doctor", "--device", stack.kind, "--environment-only", *waived])
-    run_steps([Step("the patches", [*htsr, "apply-patches"]), doctor], dry)
+    run_steps([Step("the patches", [*htsr, "apply-patches"]), doctor], dry, env)
     if not dry:
         print(f"Installed. To check it on the hardware, run: {shlex.join(htsr)} selftest", file=sys.stderr)
 
 
-def _fill_venv(stack: Stack, extras: list[str], venv: Path, for_driver: list[str], dry: bool) -> None:
-    """Does nothing, and so needs no network, if this has been done with the same requirements."""
-    stamp = venv / "htsr-npu-stack"
-    done = stamp.read_text().split() if stamp.is_file() else []
+def read_stamp(stack: Stack, venv: Path) -> list[str]:
+    """The stack that `venv` holds, a digest of its requirements, and its extras. Raise if `stack` cannot go there."""
+    done = (venv / STAMP).read_text().split() if (venv / STAMP).is_file() else []
     if done[:1] not in ([], [stack.name]) and "ascend" in (done[0], stack.name):
         raise HtsrError(f"{venv} holds the {done[0]} stack, whose torch cannot serve this one. Choose another --venv.")
-    inputs = [REPOSITORY / "pyproject.toml", stack.constraints, REPOSITORY / "launch" / "verl-requirements.txt"]
-    digest = hashlib.sha256(repr([path.read_bytes() for path in inputs] + for_driver).encode()).hexdigest()
+    return done
+
+
+def _fill_venv(stack: Stack, extras: list[str], venv: Path, for_driver: list[str], dry: bool) -> None:
+    """Does nothing, and so needs no network, if this has been done with the same requirements."""
+    done = read_stamp(stack, venv)
+    inputs = [path.read_bytes() for path in (REPOSITORY / "pyproject.toml", stack.lock, stack.dev_lock)]
+    chip = host.chip_to_build_for() if stack.kind == "npu" else ""
+    digest = hashlib.sha256(repr([inputs, for_driver, chip]).encode()).hexdigest()
     if dry or done[:2] != [stack.name, digest] or not set(extras) <= set(done[2:]):
         run_steps(venv_steps(stack, extras, venv, for_driver), dry)
         if not dry:
-            stamp.write_text(" ".join([stack.name, digest, *extras]))
+            (venv / STAMP).write_text(" ".join([stack.name, digest, *extras]))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Those that a bundle's installer has too."""
+    parser.add_argument("--venv", type=Path, help="where to install; by default .venv, or a vendor's own environment")
+    parser.add_argument("--no-host-check", action="store_true", help="for building an image where there is no device")
+
+
+def is_dry_run() -> bool:
+    return os.environ.get("DRY_RUN", "0").lower() not in ("", "0", "false")
 
 
 def main() -> None:
     stacks = load_stacks()
     parser = argparse.ArgumentParser(prog="install.sh", description="Install a stack, patch it and check it.")
     parser.add_argument("stack", choices=stacks)
-    parser.add_argument("--venv", type=Path, help="where to install; by default .venv, or a vendor's own environment")
+    add_options(parser)
     parser.add_argument("--dev", action="store_true", help="add the tools that the tests need")
-    parser.add_argument("--no-host-check", action="store_true", help="for building an image where there is no device")
     options = parser.parse_args()
-    dry = os.environ.get("DRY_RUN", "0").lower() not in ("", "0", "false")
+    extras = ["dev"] if options.dev else []
     try:
-        install(stacks[options.stack], options.venv, ["dev"] if options.dev else [], not options.no_host_check, dry)
+        install(stacks[options.stack], options.venv, extras, not options.no_host_check, is_dry_run())
     except (HtsrError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -30,7 +30,7 @@ install_stack() {
 make_venv() {
   local venv=$1 stamp
   shift
-  stamp=$({ echo "$*"; cat "$REPOSITORY/pyproject.toml" "$LAUNCH_DIR"/constraints/*; } | cksum)
+  stamp=$({ echo "$*"; cat "$REPOSITORY/pyproject.toml" "$LAUNCH_DIR"/{constraints,locks}/*; } | cksum)
   grep -qxF "$stamp" "$venv/installed" 2>/dev/null && return
   echo "Installing into $venv (about 6 GB)" >&2
   [[ -x $venv/bin/python ]] || "$(supported_python)" -m venv "$venv"

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Make .venv-ascend: the Ascend lock without the packages that need an NPU, for tests on the emulated device.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source launch/lib/python.sh
+
+venv=$PWD/.venv-ascend
+locks=(launch/locks/ascend.txt launch/locks/ascend-dev.txt)
+# With its dependencies: on x86-64 the public build of torch needs CUDA's libraries, which the lock leaves out.
+make_venv "$venv" --constraints "${locks[0]}" torch
+grep -hvE '^(torch-npu|vllm|vllm-ascend|triton-ascend)==' "${locks[@]}" >"$venv/requirements.txt"
+make_venv "$venv" --no-deps --requirements "$venv/requirements.txt" --editable .
+"$venv/bin/htsr-npu" apply-patches >/dev/null
