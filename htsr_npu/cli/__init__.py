@@ -9,6 +9,7 @@ import typer
 from htsr_npu.cli import (
     analyze,
     baseline,
+    bundle,
     data,
     doctor,
     evaluate,
@@ -34,6 +35,7 @@ app.command("evaluate")(evaluate.evaluate)
 app.command("analyze")(analyze.analyze)
 app.command("doctor")(doctor.doctor)
 app.command("selftest")(selftest.selftest)
+app.command("bundle")(bundle.bundle)
 app.command("apply-patches")(patches.apply_patches)
 app.command("revert-patches")(patches.revert_patches)
 app.command("run-script", hidden=True)(launch.run_script)
