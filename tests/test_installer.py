@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 import sysconfig
+import zipfile
 from dataclasses import replace
 from importlib import metadata
 from itertools import product
@@ -18,7 +19,7 @@ from harness import ROOT, run, script
 from htsr_npu.errors import HtsrError
 from htsr_npu.stacks import host, locking
 from htsr_npu.stacks.catalogue import ARCHITECTURES, Pin, load_stacks, markdown_table
-from htsr_npu.stacks.install import uv_environment, vendor_constraints, vendor_steps, venv_steps
+from htsr_npu.stacks.install import triton_steps, uv_environment, vendor_constraints, vendor_steps, venv_steps
 from releases import add_version, release
 from smi_samples import a2, a3, machine
 
@@ -147,6 +148,28 @@ def test_a_build_gets_cann_in_a_shell_that_has_not_sourced_it(tmp_path, monkeypa
     (tmp_path / "set env.sh").write_text('export TEST_CANN="with $# arguments"\n')
     monkeypatch.setattr(host, "CANN_SCRIPTS", {"TEST_CANN": str(tmp_path / "set env.sh")})
     assert run(host.with_cann(["printenv", "TEST_CANN"])).stdout == "with 0 arguments\n"
+
+
+def test_triton_ascend_has_its_folder_to_itself(tmp_path):
+    """Tiny wheels stand in for both. triton-ascend's asks for triton, as the real one may."""
+    for name, files, needs in [("triton", ["__init__", "cuda"], ""), ("triton_ascend", ["__init__"], "triton")]:
+        info = f"{name}-3.2.2.dist-info"
+        with zipfile.ZipFile(tmp_path / f"{name}-3.2.2-py3-none-any.whl", "w") as wheel:
+            for file in files:
+                wheel.writestr(f"triton/{file}.py", f"# {name}")
+            fields = f"Name: {name}\nVersion: 3.2.2\n" + (needs and f"Requires-Dist: {needs}\n")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{fields}")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "".join(f"{each},,\n" for each in [*wheel.namelist(), f"{info}/RECORD"]))
+    venv, local = tmp_path / "venv", {"UV_FIND_LINKS": tmp_path, "UV_OFFLINE": 1, "UV_NO_CACHE": 1}
+    run([UV, "venv", "--python", sys.executable, venv])
+    (venv / "bin" / "uv").symlink_to(UV)
+    for name in ("triton-ascend", "triton"):
+        run([UV, "pip", "install", "--python", venv, "--no-index", "--no-deps", name], **local)
+    for step in triton_steps(STACKS["ascend"], venv):
+        run(step.command, **local)
+    files = venv.glob("lib/*/site-packages/triton/*.py")
+    assert {path.name: path.read_text() for path in files} == {"__init__.py": "# triton_ascend"}
 
 
 def test_triton_ascend_goes_in_last_and_alone(tmp_path):
