@@ -22,9 +22,15 @@ from htsr_npu.runs import metrics
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.runs.switches import GROUP_ENGINE, group_engine_is_on
 from htsr_npu.selftest.report import Report, redact
+from htsr_npu.selftest.serving import serve_and_ask
 
 DEVICE_STAGES = ("arithmetic", "collective", "forward-backward")
-TRAINING_STAGES = ("generation", "group-engine", "weight-sync", "grpo", "save", "resume")
+FROZEN_WEIGHTS, SAMPLER_WEIGHTS = "frozen-weights", "sampler-weights"
+TRAINING_STAGES = (
+    *("generation", "group-engine", FROZEN_WEIGHTS, SAMPLER_WEIGHTS),
+    *("weight-sync", "grpo", "save", "resume"),
+)
+SERVE = "serve"
 STEPS, RESUME_FROM = 4, 2
 PROCESS_SECONDS = 1200
 # How far the policy has moved from the first one, and how far it is from the sampler's.
@@ -51,7 +57,9 @@ def run_selftest(ranks: int | None = None) -> Report:
         script = read_script(profile.script, [], recipes=False)
         launch = replace(script, model=str(folder / "model"), data=None, run=RunFolder(folder), nodes=1, ranks=ranks)
         settings = _sizes(ranks)
-        if "actor_rollout_ref.rollout.name=vllm" in launch.settings and site.find("vllm") is None:
+        server = profile.server
+        if server == "vllm" and site.find("vllm") is None:
+            server = "transformers"
             report.add("vllm", None, "vLLM is not installed, so the stages below sample with transformers")
             settings += ["actor_rollout_ref.rollout.name=transformers", "actor_rollout_ref.rollout.dtype=float32"]
         launch = replace(launch, trailing=settings)
@@ -67,6 +75,7 @@ def run_selftest(ranks: int | None = None) -> Report:
         else:
             _training_stages(report, replace(launch, data=write_verdict_task(folder / "data", plots=8 * ranks)))
             _not_run(report, "an earlier stage failed")
+        _serve(report, launch.run, server, site)
     return report
 
 
@@ -115,6 +124,9 @@ def _device_stages(report: Report, launch: grpo.Launch, renumbered: bool) -> boo
 def _training_stages(report: Report, launch: grpo.Launch) -> None:
     first = RunFolder(launch.run.path / "first")
     steps, failure = _train(replace(launch, run=first))
+    if metrics.SELF_CHECK_FAILED in failure:
+        report.add(SAMPLER_WEIGHTS if "sampler" in failure else FROZEN_WEIGHTS, False, failure)
+        return
     if not steps:
         report.add("generation", False, failure)
         return
@@ -127,6 +139,9 @@ def _training_stages(report: Report, launch: grpo.Launch) -> None:
         report.add("grpo", False, failure)
         return
 
+    intact = steps[1].get(metrics.WEIGHTS_INTACT, 0)
+    report.add(FROZEN_WEIGHTS, intact > 0, f"{intact:.0f} tensors were unchanged after the first offload and sync")
+    report.add(SAMPLER_WEIGHTS, *_sampler_weights(list(steps.values())))
     moved, gap = steps[STEPS][MOVED], steps[STEPS][SAMPLER_GAP]
     detail = f"the policy has moved by a KL of {moved:.2g}, and the sampler is {gap:.2g} from it"
     report.add("weight-sync", gap < LARGEST_GAP_SHARE * moved if moved > SMALLEST_MOVE else None, detail)
@@ -162,6 +177,31 @@ def _group_engine(step: dict[str, float]) -> tuple[bool | None, str]:
         f"a shared prompt differs from verl's way by {scores:.1e} in log-probability and {gradient:.1e} in gradient"
     )
     return step[metrics.SHARED] == 1, detail
+
+
+def _sampler_weights(steps: list[dict[str, float]]) -> tuple[bool | None, str]:
+    held = min(step.get(metrics.SAMPLER_HOLDS, 0) for step in steps)
+    if not held:
+        return None, "none of the sampler's weights can be compared with the trainer's"
+    changed = max(step[metrics.SAMPLER_CHANGED] for step in steps)
+    return changed > 0, f"it holds the {held:.0%} of the matrices that can be compared; a sync changed {changed:.0%}"
+
+
+def _serve(report: Report, run: RunFolder, server: str, site: Site) -> None:
+    trained = RunFolder(run.path / "first")
+    model, what = (trained.path, "the merged run") if trained.saved_steps() else (run.path / "model", "the model")
+    if absent := [name for name in ("torch", "transformers", "fastapi", "uvicorn") if site.find(name) is None]:
+        report.add(SERVE, None, f"{absent[0]} is not installed")
+    elif not model.is_dir():
+        report.add(SERVE, None, "an earlier stage failed")
+    else:
+        try:
+            serve_and_ask(model, server, run.path / "server.log")
+            report.add(SERVE, True, f"{server} served {what}, which answered about a picture")
+        except Stopped:
+            raise
+        except HtsrError as error:
+            report.add(SERVE, False, _cause(error))
 
 
 def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str]:

@@ -1,0 +1,20 @@
+"""The self-test's last stage: serve a model as `htsr-npu serve` does, and ask it about a picture."""
+
+import io
+from pathlib import Path
+
+from htsr_npu.data.verdicts import picture
+from htsr_npu.evaluation.service import Endpoint, Service, with_pictures
+from htsr_npu.launcher.merging import weights_of
+from htsr_npu.launcher.serving import Serving, served
+from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
+
+
+def serve_and_ask(model: Path, server: str, log: Path) -> None:
+    """Raise `HtsrError` unless it answers. `model` may be a run, which is merged first."""
+    png = io.BytesIO()
+    picture(0).save(png, "PNG")
+    question = with_pictures([{"role": "user", "content": f"{IMAGE_PLACEHOLDER}Is it well?"}], [png.getvalue()])
+    with served(weights_of(str(model)), Serving(server=server), log) as running:
+        # A temperature above 0 reaches the sampler's kernels, which vLLM may have to compile.
+        Service(Endpoint(running.url, running.name)).chat(question, lambda reply: reply, max_tokens=1, temperature=1)
