@@ -14,7 +14,7 @@ from htsr_npu.series.reader import names
 from htsr_npu.series.reader.channels import long_channels, wide_channels
 from htsr_npu.series.reader.layout import Column, Table, find_table
 from htsr_npu.series.reader.long import find_tags
-from htsr_npu.series.reader.options import Lines, ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import WARNING, Lines, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.quality import drop_sentinels
 from htsr_npu.series.reader.rows import in_time_order, timed_rows
 from htsr_npu.series.reader.sheets import read_sheet
@@ -42,6 +42,11 @@ class Export:
     clock: Clock | None
     labels: dict[str, LabelColumn]
     notes: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The notes that a user must see: something was kept that may be wrong."""
+        return [note.removeprefix(WARNING) for note in self.notes if note.startswith(WARNING)]
 
     def summary(self) -> dict[str, Any]:
         series = self.series

@@ -1,20 +1,27 @@
 """What a user can tell the reader, and how the reader tells the user."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
+Role = Literal["channel", "tag", "value", "unit", "quality", "ignore"]
+ROLES: tuple[Role, ...] = get_args(Role)
 Lines = NDArray[np.int64]
+# Starts a note about something that was kept, and may be wrong.
+WARNING = "warning: "
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading."""
+    """`channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading.
+
+    `time_columns` and the keys of `columns` are names, or positions counted from 1. They replace the reader's guesses.
+    """
 
     date_order: DateOrder | None = None
     decimal: Decimal | None = None
@@ -22,6 +29,10 @@ class ReadOptions:
     channels: Sequence[str] = ()
     missing: Sequence[float] = ()
     encoding: str | None = None
+    time_columns: Sequence[str] = ()
+    time_format: str | None = None
+    columns: Mapping[str, Role] = field(default_factory=dict)
+    header_line: int | None = None
 
 
 class Unreadable(ValueError):
