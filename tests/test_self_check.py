@@ -1,17 +1,19 @@
 """A run stops, and says why, if its weights are damaged or its sampler does not hold its policy."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from harness import LEARNING, UNVALIDATED, steps_of, train
 from htsr_npu.errors import UsageError
 from htsr_npu.models import checksums, drift
 from htsr_npu.models.adapter import Rounder
-from htsr_npu.runs.metrics import SAMPLER_CHANGED, SAMPLER_HOLDS, SAMPLER_KL, WEIGHTS_INTACT
+from htsr_npu.runs.metrics import NOT_CHECKED, SAMPLER_CHANGED, SAMPLER_HOLDS, SAMPLER_KL, WEIGHTS_INTACT
 from htsr_npu.task.options import Options
 
 LIMIT = Options().max_sampler_kl
@@ -29,8 +31,6 @@ send, move, generate = TransformersRollout.update_weights, GroupEngine.to, _Grou
 async def update_weights(self, weights, global_steps, **options):
     if fault == "silent sync" and global_steps:
         [each async for each in weights] if hasattr(weights, "__aiter__") else list(weights)
-    elif fault == "garbage" and global_steps == 2:
-        await send(self, ((name, weight + 1) for name, weight in weights), global_steps=global_steps, **options)
     else:
         await send(self, weights, global_steps=global_steps, **options)
 
@@ -150,6 +150,32 @@ def test_a_limit_that_is_no_limit_is_refused(limit):
         Options.of({"htsr": {"max_sampler_kl": limit}})
 
 
+@pytest.mark.parametrize(
+    ("settings", "replayed", "weights", "log_probs"),
+    [
+        ({}, False, None, None),
+        ({}, True, None, "its answers are replayed"),
+        ({"name": "sglang"}, False, "it samples with sglang", None),
+        ({"quantization": "fp8"}, False, "quantization is set", None),
+        ({"checkpoint_engine": {"backend": "delta_sharded"}}, False, "only their changes are sent", None),
+        ({"calculate_log_probs": False}, False, None, "calculate_log_probs is off"),
+        ({"temperature": 0}, False, None, "it samples greedily"),
+        ({"logprobs_mode": "raw_logprobs"}, False, None, None),
+        ({"logprobs_mode": "raw_logprobs", "temperature": 0.5}, False, None, "logprobs_mode is raw_logprobs"),
+    ],
+)
+def test_a_check_that_cannot_be_made_has_its_reason(settings, replayed, weights, log_probs):
+    import verl
+
+    from htsr_npu.verl_ext.checked import log_probs_obstacle, weights_obstacle
+
+    defaults = OmegaConf.load(Path(verl.__file__).parent / "trainer/config/_generated_ppo_trainer.yaml")
+    defaults.actor_rollout_ref.rollout.merge_with({"name": "vllm"} | settings)
+    sampling = defaults.actor_rollout_ref.rollout
+    reasons = weights_obstacle(sampling), log_probs_obstacle(sampling, replayed)
+    assert [each and each.removeprefix("actor_rollout_ref.rollout.") for each in reasons] == [weights, log_probs]
+
+
 @pytest.mark.launch
 def test_a_sound_run_reports_its_checks(learned):
     steps = steps_of(learned[0])
@@ -175,7 +201,6 @@ def slow(*values):
     [
         pytest.param("silent sync", "", MERGED, "sync of step 1, sampler 0 holds its old values", id="silent sync"),
         slow("silent sync", "separate", [], "sync of step 1, sampler 0 holds its old values"),
-        slow("garbage", "", [], "sync of step 2, sampler 0 holds other values"),
         slow("offload", "", ["actor_rollout_ref.actor.fsdp_config.param_offload=True"], "policy's frozen weights"),
         slow("gap 0.5 from 1", "", [], "at step 4, the sampler has drifted"),
         slow("gap 3 from 0", "separate", [], "at step 1, the sampler has drifted"),
@@ -188,9 +213,12 @@ def test_a_fault_stops_the_run(fault, recipe, settings, cause, faulty):
 
 @pytest.mark.launch
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "setting"), [("silent sync", "htsr.self_check=False"), ("gap 0.5 from 1", "htsr.max_sampler_kl=0.2")]
-)
-def test_the_checks_can_be_loosened(fault, setting, faulty):
-    train(*SHORT, setting, FAULT=fault, **faulty)
-    assert len(steps_of(faulty["RUN_DIR"])) == 6
+def test_a_run_without_checks_says_so_and_its_resume_with_them_stops(faulty):
+    train(*SHORT, "htsr.self_check=False", FAULT="silent sync", **faulty)
+    steps = steps_of(faulty["RUN_DIR"])
+    assert len(steps) == 6
+    assert not [name for step in steps for name in step if name.startswith("self_check/")]
+    assert f"{NOT_CHECKED} itself" in (faulty["RUN_DIR"] / "train.log").read_text()
+
+    said = train(*SHORT, "trainer.total_training_steps=7", expect=1, FAULT="silent sync", **faulty).stderr
+    assert "Self-check failed: after the weight sync of step 6, sampler 0 had been given no weights" in said

@@ -58,6 +58,8 @@ class SendingEngine(GuardedEngine):
         """One weight at a time, from wherever its shards are. verl's own merge rounds most of an update away."""
         weights = convert_weight_keys(normalize_peft_param_name(self.module.state_dict(keep_vars=True)), self.module)
         adapted = {id(_target(layer)): layer for layer in layers}
+        if adapted.keys() - set(map(id, weights.values())):
+            raise RuntimeError("An adapted weight is not in the model's state, so its update would not be sent.")
         rounded = Rounder(self.sampler.dtype)
         for name, weight in weights.items():
             whole = _gathered(weight, self.sampler.dtype if isinstance(weight, DTensor) else weight.dtype)
