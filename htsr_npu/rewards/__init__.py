@@ -4,7 +4,8 @@ from typing import Any
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.rewards.htsr import PARTS, score_answer
-from htsr_npu.rewards.text import TEXT_REWARDS, outside_the_tags, within_budget
+from htsr_npu.rewards.surplus import beside_the_claim
+from htsr_npu.rewards.text import TEXT_REWARDS, within_budget
 from htsr_npu.task.claim import Truth, parse_truth
 
 __all__ = ["check_ground_truth", "compute_score"]
@@ -18,7 +19,8 @@ def compute_score(
     """Return `score` in [0, 1] and its parts, always under the same keys. No `solution_str` makes it raise."""
     depth = (extra_info or {}).get("thinking_depth")
     if truth := _htsr_truth(data_source, ground_truth):
-        parts = within_budget(score_answer(solution_str, truth), outside_the_tags(solution_str), depth)
+        reasoning = "" if depth is None else beside_the_claim(solution_str, truth)
+        parts = within_budget(score_answer(solution_str, truth), reasoning, depth)
     else:
         parts = TEXT_REWARDS[data_source](solution_str, ground_truth, depth)
     return dict.fromkeys(KEYS, 0.0) | parts

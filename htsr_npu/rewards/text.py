@@ -2,32 +2,31 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.rewards.numbers import final_number
+from htsr_npu.rewards.numbers import DRESSING_BYTES, final_number
+from htsr_npu.rewards.phrases import normalised
+from htsr_npu.rewards.surplus import outside_the_tags
 from htsr_npu.task.claim import CLOSE, OPEN
-from htsr_npu.task.thinking import BUDGET_WORDS, words_in
+from htsr_npu.task.thinking import BUDGET_WORDS, BYTES_A_WORD, words_in
 
 LENGTH_SHARE = 0.2
 # Added to both lengths in a ratio, so that a few words more or less cost little even where the budget is none.
 SLACK_WORDS = 10
 LEAST_KEPT = 0.5
+# Blank space around the reasoning is free up to this.
+BLANK_WORDS = 2
 
 Parts = dict[str, float]
 
 
 def within_budget(parts: Parts, reasoning: str, depth: int | None) -> Parts:
     """Reasoning past the budget costs up to half of the score, so that a right answer still beats a wrong one."""
-    kept = 1.0 if depth is None else min(1, (BUDGET_WORDS[depth] + SLACK_WORDS) / (words_in(reasoning) + SLACK_WORDS))
+    words = max(words_in(reasoning), len(reasoning.encode(errors="replace")) / BYTES_A_WORD - BLANK_WORDS)
+    kept = 1.0 if depth is None else min(1, (BUDGET_WORDS[depth] + SLACK_WORDS) / (words + SLACK_WORDS))
     return parts | {"score": parts["score"] * (LEAST_KEPT + (1 - LEAST_KEPT) * kept), "length": kept}
-
-
-def outside_the_tags(answer: str) -> str:
-    before, _, rest = answer.partition(OPEN)
-    return before + rest.partition(CLOSE)[2]
 
 
 def true_number(truth: str) -> Fraction:
@@ -57,13 +56,6 @@ def combined(answer: str, truth: str, depth: int | None) -> Parts:
     return parts | {"score": (1 - LENGTH_SHARE) * parts["score"] + LENGTH_SHARE * nearness, "length": nearness}
 
 
-def normalised(text: str) -> str:
-    """Without case, punctuation and English articles, as in SQuAD's exact match."""
-    text = unicodedata.normalize("NFKC", text).casefold()
-    words = "".join(each for each in text if unicodedata.category(each)[0] not in "PS").split()
-    return " ".join([word for word in words if word not in ("a", "an", "the")] or words or text.split())
-
-
 def true_answers(truth: str) -> set[str]:
     """A JSON list of them, or just one."""
     try:
@@ -78,8 +70,12 @@ def true_answers(truth: str) -> set[str]:
 def exact_match(answer: str, truth: str, depth: int | None) -> Parts:
     expected, (stated, closed, _) = true_answers(truth), answer.partition(OPEN)[2].partition(CLOSE)
     valid = answer.count(OPEN) == 1 and bool(closed)
-    right = float(valid and normalised(stated) in expected)
-    return within_budget({"score": right, "valid": float(valid), "verdict": right}, outside_the_tags(answer), depth)
+    meant = normalised(stated)
+    right = float(valid and meant in expected)
+    # What the comparison ignores is reasoning, once there is more of it than an accepted answer could have.
+    room = len(meant) + DRESSING_BYTES + len(meant) // 4 if right else DRESSING_BYTES
+    reasoning = outside_the_tags(answer) + (stated if len(stated) > room else "")
+    return within_budget({"score": right, "valid": float(valid), "verdict": right}, reasoning, depth)
 
 
 TEXT_REWARDS: dict[str, Callable[[str, str, int | None], Parts]] = {
