@@ -167,7 +167,7 @@ class Checked(Observed):
             return batch
         # This mode has no pass of the trainer to compare with, so make one, and more only while the sampler is off.
         if not self.local_trigger_step and (self._kl is None or self._steps_over_limit):
-            batch.extra_info.update(calculate_entropy=True, compute_loss=False)
+            batch.extra_info.update(calculate_entropy=True, compute_loss=False, temperature=self._sampling.temperature)
             self.actor_rollout_wg.compute_log_prob(batch)
             del batch.extra_info["compute_loss"]
             self._compare_log_probs(keys, batch.partition_id, "log_probs")
