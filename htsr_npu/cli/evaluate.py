@@ -1,13 +1,17 @@
 """`htsr-npu evaluate`."""
 
 import json
+import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from htsr_npu.cli import asking
 from htsr_npu.cli import manner as manners
 from htsr_npu.cli import serving as options
 from htsr_npu.cli.data.making import Json, Levels
@@ -17,6 +21,7 @@ from htsr_npu.errors import HtsrError, UsageError
 
 if TYPE_CHECKING:
     from htsr_npu.evaluation.cases import Exam
+    from htsr_npu.task.card import Card
 
 BENCHMARK = "LongTS_Industrial"
 
@@ -62,17 +67,27 @@ def evaluate(
     turns: manners.Turns = None,
     max_tool_iters: Annotated[int | None, typer.Option(min=0, max=19, help="As --turns, less the last.")] = None,
     output_name: Annotated[str | None, typer.Option(help="For one model: the name of its results' folder.")] = None,
+    card: asking.CardFolder = None,
+    extra_body: asking.ExtraBody = None,
+    judge_extra_body: Annotated[
+        str | None, typer.Option(envvar="JUDGE_EXTRA_BODY", help="A JSON object to add to each request to the judge.")
+    ] = None,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="Score an endpoint's empty replies as the model's own.")
+    ] = False,
 ) -> None:
     """Score models beside blind policies and a detector. JUDGE_BASE_URL or JUDGE_API_KEY adds HES."""
     from htsr_npu.cli.scoreboard import print_scoreboard
+    from htsr_npu.evaluation import results as scoring
     from htsr_npu.evaluation.asking import Sampling
+    from htsr_npu.evaluation.cache import key_of
+    from htsr_npu.evaluation.dialects import read_extra_body
     from htsr_npu.evaluation.endpoints import judge_endpoints
     from htsr_npu.evaluation.hes import Grader
+    from htsr_npu.evaluation.keeping import require_writable_results
     from htsr_npu.evaluation.predictions import ResultsFolder
-    from htsr_npu.evaluation.results import ask_model, compare, conclude, stored_answers
     from htsr_npu.launcher.merging import weights_of
     from htsr_npu.launcher.serving import Serving
-    from htsr_npu.task.card import Card
 
     names = list(dict.fromkeys([*(models or []), *(more_models or [])]))
     if eval_only and not names:
@@ -81,50 +96,90 @@ def evaluate(
         raise UsageError("Name a model with --models: a folder, a run, or a name at VLM_BASE_URL.")
     if output_name and len(names) > 1:
         raise UsageError("--output-name is for one model.")
+    if not math.isfinite(temperature or 0):
+        raise UsageError("--temperature takes a number, such as 0.3.")
+    places = {name: ResultsFolder.of(results_dir, output_name or name) for name in names}
+    if len(set(places.values())) < len(places):
+        raise UsageError("Two of the models would share a folder of results. Evaluate each with its own --output-name.")
+    extra, for_the_judge = (
+        read_extra_body(extra_body, "--extra-body"),
+        read_extra_body(judge_extra_body, "--judge-extra-body"),
+    )
     if max_tool_iters is not None:
         tool, turns = tool or ["analyze_interval"], max_tool_iters + 1
     asked = manners.Asked(thinking_depth, tool, documents, retrieval_url, turns)
     judging = judge_endpoints(rpm, os.environ)
-    grader = Grader.connect(*judging, workers) if judging else None
+    grader = replace(Grader.connect(*judging, workers), extra_body=for_the_judge) if judging else None
     serving = Serving(
         server=value_of(server), tensor_parallel=tensor_parallel, max_length=max_length, max_pixels=max_pixels
     )
     questions = _questions(data_dir, benchmark_dir, split)
     if not questions.is_file() and not (eval_only and grader and benchmark_dir is None):
         raise HtsrError(f"{questions} does not exist, nor {data_dir / split}.parquet. Check --data-dir and --split.")
+    for place in places.values():
+        if place.predictions.is_file() or not eval_only:
+            require_writable_results(place)
     folders = {name: None if eval_only or options.is_remote() else weights_of(name, step) for name in names}
+    cards = {name: asking.card_of(name, model, card) for name, model in folders.items()}
+    manners_of = {name: asked.manner(each) for name, each in cards.items() if not eval_only}
 
-    evaluated, results = [], {}
-    for name, model in folders.items():
-        exam = _exam(questions, data_dir, model, plain) if questions.is_file() else None
+    def answers_of(name: str) -> scoring.Answers:
+        exam = _exam(questions, data_dir, cards[name], plain) if questions.is_file() else None
         exam = exam and exam.narrowed([each.value for each in level or []], limit, seed)
-        folder = ResultsFolder.of(results_dir, output_name or name)
+        model, place = folders[name], places[name]
         if eval_only or exam is None:
-            answers = stored_answers(name, exam, folder, only_answered)
-        else:
-            # Thinking models refuse a temperature.
-            usual = (2048, None if "thinking" in name.lower() else 0.3) if exam.is_benchmark else (512, 0)
-            manner = asked.manner(Card.read(model) if model else Card())
-            sampling = Sampling(max_tokens or usual[0], usual[1] if temperature is None else temperature, manner)
-            with options.candidate_for(name, model, serving, folder.path / "server.log", rpm, workers) as candidate:
-                candidate = replace(candidate, weights=candidate.weights or weights)
-                with_blank = not exam.is_benchmark if blank is None else blank
-                answers = ask_model(name, candidate, exam, sampling, folder, with_blank, progress)
-        results[name] = conclude(answers, grader, progress)
-        evaluated.append(answers)
-    differences = compare(evaluated, results_dir)
+            return scoring.stored_answers(name, exam, place, only_answered)
+        if grader and not all(case.row["answer_gt"] for case in exam.cases):
+            raise HtsrError(scoring.NO_REFERENCE)
+        # Thinking models refuse a temperature.
+        usual = (2048, None if "thinking" in name.lower() else 0.3) if exam.is_benchmark else (512, 0)
+        heat = usual[1] if temperature is None else temperature
+        # A server that was started here hides no failure in an empty reply.
+        sampling = Sampling(max_tokens or usual[0], heat, manners_of[name], extra, allow_empty or model is not None)
+        with options.candidate_for(name, model, serving, place.path / "server.log", rpm, workers) as candidate:
+            if weights and not candidate.weights:
+                candidate = replace(candidate, weights=key_of(candidate.connect().endpoint.url, name, weights))
+            with_blank = not exam.is_benchmark if blank is None else blank
+            return scoring.ask_model(name, candidate, exam, sampling, place, with_blank, progress)
+
+    evaluated, results, problems = [], {}, list[str]()
+    try:
+        for name in names:
+            evaluated.append(answers := answers_of(name))
+            results[name] = scoring.results_of(answers, grader, progress)
+            with _noting_in(problems):
+                scoring.write_results(answers, results[name])
+    except KeyboardInterrupt:
+        typer.echo(f"Stopped. The answers so far are kept in {results_dir}; run it again to go on.", err=True)
+        raise
+    differences = scoring.differences_of(evaluated)
+    with _noting_in(problems):
+        scoring.write_comparison(evaluated, differences, results_dir)
+    asking.tell("warning", (f"{each.model}: {text}" for each in evaluated for text in each.warnings))
     if as_json:
         print(json.dumps({"models": results, "differences": differences}))
     else:
         print_scoreboard(results, differences)
-    typer.echo(f"The results are in {results_dir}", err=True)
-    if incomplete := [each for each in evaluated if each.failures]:
-        lines = [
-            f"  {each.model}: {count} x {why}" for each in incomplete for why, count in each.failures.most_common(3)
-        ]
-        raise HtsrError(
-            "\n".join(["Some results are incomplete, and have no score:", *lines, "Run it again to go on."])
-        )
+    if not problems:
+        typer.echo(f"The results are in {results_dir}", err=True)
+    if failed := [
+        f"  {each.model}: {count} x {asking.printable(why)}"
+        for each in evaluated
+        for why, count in each.failures.most_common(3)
+    ]:
+        problems += ["Some results are incomplete, and have no score:", *failed, "Run it again to go on."]
+        problems += ["If the empty answers are the model's own, pass --allow-empty."] * ("is empty" in "".join(failed))
+    if problems:
+        raise HtsrError("\n".join(problems))
+
+
+@contextmanager
+def _noting_in(problems: list[str]) -> Iterator[None]:
+    """The scores are shown even if they cannot be written."""
+    try:
+        yield
+    except OSError as error:
+        problems.append(f"The results could not all be written: {error}. Make room, and run it again.")
 
 
 def _questions(data: Path, benchmark: Path | None, split: str) -> Path:
@@ -132,14 +187,13 @@ def _questions(data: Path, benchmark: Path | None, split: str) -> Path:
     return dataset if benchmark is None and dataset.is_file() else (benchmark or data / BENCHMARK) / f"{split}.jsonl"
 
 
-def _exam(questions: Path, data: Path, model: Path | None, plain: bool) -> "Exam":
+def _exam(questions: Path, data: Path, card: "Card", plain: bool) -> "Exam":
     from htsr_npu.evaluation.cases import benchmark_exam, dataset_exam
-    from htsr_npu.task.card import Card
     from htsr_npu.task.prompt import Prompt
 
     if questions.suffix == ".parquet":
         if plain:
             raise UsageError("--plain is for a benchmark. A dataset's prompts are fixed when it is made.")
         return dataset_exam(data, questions.stem)
-    template = Card.read(model).prompt_template if model else None
+    template = card.prompt_template
     return benchmark_exam(questions, data, None if plain else Prompt(template) if template else Prompt.load())

@@ -13,6 +13,7 @@ from PIL import Image
 from htsr_npu.evaluation.cache import Cache, key_of
 from htsr_npu.evaluation.cases import Exam
 from htsr_npu.evaluation.conversation import Manner
+from htsr_npu.evaluation.dialects import Settings, with_extra_body
 from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
 from htsr_npu.series.series import Series
 from htsr_npu.tools.toolbox import Subject
@@ -24,15 +25,17 @@ _Job = tuple[Service, str, list[dict[str, Any]], Subject]
 
 @dataclass(frozen=True)
 class Sampling:
-    """No `temperature` leaves it to the service."""
+    """No `temperature` leaves it to the service. With `allow_empty`, an empty reply is the model's own."""
 
     max_tokens: int
     temperature: float | None
     manner: Manner = field(default_factory=Manner)
+    extra_body: Settings = field(default_factory=dict)
+    allow_empty: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"max_tokens": self.max_tokens} | ({} if self.temperature is None else {"temperature": self.temperature})
+        return with_extra_body({"max_tokens": self.max_tokens, "temperature": self.temperature}, self.extra_body)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def identify(candidate: Candidate, exam: Exam, sampling: Sampling, cache: Cache)
     """An endpoint's weights are known by its greedy answers to a few of the questions."""
     if candidate.weights is not None:
         return candidate.weights
-    service, greedy = candidate.connect(), Sampling(sampling.max_tokens, 0)
+    service, greedy = candidate.connect(), replace(sampling, temperature=0)
     probes = exam.cases[:: -(-len(exam.cases) // PROBES)]
     asked = [
         with_pictures(case.example.messages, shown) for case, shown in zip(probes, exam.pictures(probes), strict=True)
@@ -67,13 +70,11 @@ def identify(candidate: Candidate, exam: Exam, sampling: Sampling, cache: Cache)
     answered = [(messages, reply) for messages, reply in zip(asked, replies, strict=True) if reply]
 
     def agrees(weights: str) -> bool:
-        before = [
-            (cache.entries.get(key_of(weights, messages, greedy.settings)), reply) for messages, reply in answered
-        ]
-        return {earlier["text"] == reply.text for earlier, reply in before if earlier} == {True}
+        before = [(cache.get(key_of(weights, messages, greedy.settings), Reply), now) for messages, now in answered]
+        return {_words(earlier) == _words(now) for earlier, now in before if earlier and not earlier.is_empty} == {True}
 
     name = key_of(service.endpoint.url, service.endpoint.model)
-    known = cache.entries.get(name, [])
+    known = cache.get(name, list[str]) or []
     if (weights := next(filter(agrees, known), None)) is None:
         weights = key_of(name, len(known))
         cache.put(name, [weights, *known])
@@ -82,9 +83,13 @@ def identify(candidate: Candidate, exam: Exam, sampling: Sampling, cache: Cache)
     return weights
 
 
+def _words(reply: Reply) -> str:
+    return reply.text or reply.thinking
+
+
 def _try(service: Service, messages: Sequence[Any], sampling: Sampling) -> Reply | None:
     try:
-        return service.chat(messages, lambda reply: reply, **sampling.settings)
+        return service.chat(messages, lambda reply: reply, sampling.allow_empty, **sampling.settings)
     except CallFailed:
         return None
 
@@ -100,7 +105,7 @@ def ask_all(
 ) -> list[Reply | CallFailed]:
     """A reply for each case. With `blank`, every picture is white, and tools find no readings."""
     keys: list[str] = []
-    failures: dict[str, CallFailed] = {}
+    outcomes: dict[str, Reply | CallFailed] = {}
 
     manner, tools = sampling.manner, sampling.manner.fingerprint()
 
@@ -112,24 +117,27 @@ def ask_all(
             opening = manner.opening(case.example.messages, case.example.about.get("language"), subject)
             messages = with_pictures(opening, list(map(_white_like, pictures)) if blank else pictures)
             # With tools, two series that look alike may still get different answers.
-            behind = [*tools, not blank and case.example.series_id] if tools else []
+            behind = [*tools, not blank and exam.readings_digest(case)] if tools else []
             keys.append(key := key_of(weights, messages, sampling.settings, *behind))
-            if key in cache.entries or key in sent:
+            if (known := cache.get(key, Reply)) and (not known.is_empty or (sampling.allow_empty and known.ending)):
+                outcomes[key] = known
+            if key in outcomes or key in sent:
                 advance(len(exam.cases))
             else:
                 sent.add(key)
                 yield candidate.connect(), key, messages, subject
 
     def call(job: _Job) -> Reply:
-        return manner.converse(job[0], job[2], job[3], **sampling.settings)
+        service, key, messages, subject = job
+        reply = manner.converse(service, messages, subject, allow_empty=sampling.allow_empty, **sampling.settings)
+        # At once, so that an interruption loses no answer that has arrived.
+        cache.put(key, asdict(reply))
+        return reply
 
     for (_, key, *_), outcome in concurrently(call, unanswered(), candidate.workers):
-        if isinstance(outcome, CallFailed):
-            failures[key] = outcome
-        else:
-            cache.put(key, asdict(outcome))
+        outcomes[key] = outcome
         advance(len(exam.cases))
-    return [failures.get(key) or Reply(**cache.entries[key]) for key in keys]
+    return [outcomes[key] for key in keys]
 
 
 def _emptied(readings: Callable[[], Series]) -> Callable[[], Series]:

@@ -2,9 +2,18 @@
 
 import hashlib
 import json
+import threading
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from htsr_npu.json_lines import whole_characters
+
+Value = TypeVar("Value")
+_adapter = cache(TypeAdapter)
 
 
 def key_of(*content: Any) -> str:
@@ -12,17 +21,31 @@ def key_of(*content: Any) -> str:
 
 
 class Cache:
+    """`unsaved` says why some entries are only in memory, if any are."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.entries: dict[str, Any] = {}
+        self.unsaved: str | None = None
+        self._lock = threading.Lock()
         path.parent.mkdir(parents=True, exist_ok=True)
         for line in path.read_bytes().splitlines() if path.is_file() else []:
             # A line may have been cut off by a kill. Its call is made again.
-            with suppress(ValueError, TypeError):
+            with suppress(ValueError, TypeError, RecursionError):
                 key, value = json.loads(line)
-                self.entries[key] = value
+                self.entries[key] = whole_characters(value)
+
+    def get(self, key: str, kind: type[Value]) -> Value | None:
+        """A damaged entry is no entry."""
+        with suppress(KeyError, ValueError):
+            return _adapter(kind).validate_python(self.entries[key])
+        return None
 
     def put(self, key: str, value: Any) -> None:
         self.entries[key] = value
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps([key, value]))
+        try:
+            with self._lock, self.path.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps([key, value]))
+        except OSError as error:
+            # A full disk must not cost the scores too.
+            self.unsaved = f"{self.path} could not be written ({error.strerror}), so some calls will be made again."

@@ -1,18 +1,22 @@
 """The questions of an evaluation: those of a dataset, or of a benchmark in LongTS-Industrial's layout."""
 
+import hashlib
+import io
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from htsr_npu.data.examples import Example, read_examples
 from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
 from htsr_npu.errors import HtsrError
+from htsr_npu.evaluation.cache import key_of
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.card import Card, PlotSettings
@@ -59,6 +63,26 @@ class Exam:
     is_benchmark: bool
     source: Path
     plot: PlotSettings | None = None
+    _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def readings_digest(self, case: Case) -> str | None:
+        name = case.example.series_id
+        if case.readings and name not in self._digests:
+            series = case.readings()
+            self._digests[name] = key_of(series.channels, hashlib.sha256(series.values.tobytes()).hexdigest())
+        return self._digests.get(name)
+
+    @cached_property
+    def contents(self) -> list[dict[str, str]]:
+        """For each case, digests of the pictures and readings that are there. A series' id may outlive them."""
+        absent = any(isinstance(each, Path) and not each.is_file() for c in self.cases for each in c.example.pictures)
+        shown = [[]] * len(self.cases) if absent else self.pictures(self.cases)
+        digests = [
+            {"pictures": pictures and key_of([_digest(each, case) for each in pictures])}
+            | {"readings": self.readings_digest(case)}
+            for case, pictures in zip(self.cases, shown, strict=True)
+        ]
+        return [{kind: digest for kind, digest in each.items() if isinstance(digest, str)} for each in digests]
 
     def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "Exam":
         """A sample at random, since a file's first rows may all be alike."""
@@ -67,6 +91,14 @@ class Exam:
             raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
         chosen = np.sort(np.random.default_rng(seed).permutation(len(cases))[:limit])
         return replace(self, cases=[cases[index] for index in chosen])
+
+
+def _digest(picture: bytes, case: Case) -> str:
+    try:
+        Image.open(io.BytesIO(picture)).verify()
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise HtsrError(f"A picture of {case.example.series_id} is damaged. Copy or make the data again.") from None
+    return hashlib.sha256(picture).hexdigest()
 
 
 def dataset_exam(folder: Path, split: str) -> Exam:

@@ -1,15 +1,16 @@
 """HES = DA x (0.4 SS + 0.6 AQ), for each answer, as LongTS-Industrial defines it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from htsr_npu.evaluation.cache import Cache, key_of
+from htsr_npu.evaluation.dialects import Settings, with_extra_body
 from htsr_npu.evaluation.endpoints import LOCAL
-from htsr_npu.evaluation.judge import INSTRUCTIONS, NO_ANSWER, SETTINGS, Opinion, read_opinion, request
-from htsr_npu.evaluation.service import CallFailed, Endpoint, Service, concurrently
+from htsr_npu.evaluation.judge import INSTRUCTIONS, NO_ANSWER, SETTINGS, TOKEN_LIMITS, Opinion, read_opinion, request
+from htsr_npu.evaluation.service import CallFailed, Endpoint, Reply, Service, concurrently
 from htsr_npu.models.embedding import LocalEmbedder
 from htsr_npu.models.hub import model_folder
 from htsr_npu.task.claim import CLOSE, OPEN
@@ -25,11 +26,15 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class Grader:
+    """`token_limits` are those that the judge has not yet outgrown."""
+
     judge: Service
     embeddings: Endpoint
     embed: Callable[[Sequence[str]], list[list[float]]]
     longest_input: int
     workers: int
+    extra_body: Settings = field(default_factory=dict)
+    token_limits: list[int] = field(default_factory=lambda: list(TOKEN_LIMITS))
 
     @classmethod
     def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "Grader":
@@ -47,7 +52,7 @@ class Grader:
             "at": endpoint.origin,
             "prompt": key_of(INSTRUCTIONS)[:8],
             "embeddings": self.embeddings.model,
-        }
+        } | ({"extra_body": key_of(self.extra_body)[:8]} if self.extra_body else {})
 
     def grade(
         self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
@@ -68,22 +73,45 @@ class Grader:
         requests = [
             request(row, steps) if row["prediction"] else None for row, steps in zip(rows, lengths, strict=True)
         ]
-        keys = [key_of(endpoint.url, endpoint.model, each, SETTINGS) if each else None for each in requests]
-        new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in cache.entries}
-        failures = {}
-        for key, outcome in concurrently(
-            lambda key: self.judge.chat(new[key], read_opinion, **SETTINGS), new, self.workers
-        ):
-            if isinstance(outcome, CallFailed):
-                failures[key] = outcome
-            else:
-                cache.put(key, outcome.model_dump())
+        settings = with_extra_body(SETTINGS, self.extra_body)
+        keys = [key_of(endpoint.url, endpoint.model, each, settings) if each else None for each in requests]
+        opinions: dict[str, Opinion | CallFailed] = {
+            key: known for key in keys if key and (known := cache.get(key, Opinion))
+        }
+        new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in opinions}
+
+        def call(key: str) -> Opinion:
+            cache.put(key, (opinion := self._opinion(new[key])).model_dump())
+            return opinion
+
+        for key, outcome in concurrently(call, new, self.workers):
+            opinions[key] = outcome
             advance(len(new))
-        return [failures.get(key) or Opinion(**cache.entries[key]) if key else NO_ANSWER for key in keys]
+        return [opinions[key] if key else NO_ANSWER for key in keys]
+
+    def _opinion(self, messages: Sequence[Any]) -> Opinion:
+        """An opinion in a reply that was cut off may be a draft, and does not count."""
+
+        def read(reply: Reply) -> Opinion | None:
+            return None if reply.cut_off else read_opinion(reply)
+
+        limits = list(self.token_limits)
+        for index, limit in enumerate(limits):
+            settings = with_extra_body(SETTINGS | {"max_tokens": limit}, self.extra_body)
+            if opinion := self.judge.chat(messages, read, **settings):
+                if limit > self.token_limits[0]:
+                    self.token_limits[:] = limits[index:]
+                return opinion
+            if self.extra_body.keys() & {"max_tokens", "max_completion_tokens"}:
+                break
+        raise CallFailed(
+            "the judge used up its tokens before it gave an opinion. "
+            "Raise max_tokens, or turn its thinking off, with --judge-extra-body"
+        )
 
     def _similarities(self, pairs: Sequence[Pair], cache: Cache) -> list[float | CallFailed]:
         keys = {pair: key_of(self.embeddings.url, self.embeddings.model, pair) for pair in pairs if all(pair)}
-        new = [pair for pair, key in keys.items() if key not in cache.entries]
+        new = [pair for pair, key in keys.items() if cache.get(key, float) is None]
         failures: dict[Pair, CallFailed] = {}
         workers = 1 if self.embeddings.url == LOCAL else self.workers
         for batch, outcome in concurrently(self._cosines, _batches(new, INPUTS_A_REQUEST // 2), workers):
@@ -92,7 +120,7 @@ class Grader:
             else:
                 for pair, cosine in zip(batch, outcome, strict=True):
                     cache.put(keys[pair], cosine)
-        return [failures.get(pair) or cache.entries[keys[pair]] if all(pair) else 0.0 for pair in pairs]
+        return [failures.get(pair) or float(cache.entries[keys[pair]]) if all(pair) else 0.0 for pair in pairs]
 
     def _cosines(self, pairs: Sequence[Pair]) -> list[float]:
         """A text that is too long for the model is the mean of its parts."""

@@ -2,22 +2,24 @@
 
 import itertools
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.evaluation.service import without_thinking
+from htsr_npu.evaluation.replies import CUT_OFF, FINISHED, without_thinking
+from htsr_npu.json_lines import read_json_lines
 from htsr_npu.staging import replace_text
 
 Row = dict[str, Any]
 
 
 class _Prediction(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     id: str
     level: str
@@ -26,11 +28,17 @@ class _Prediction(BaseModel):
     prediction: str | None
     domain: str = "unknown"
     difficulty: str = "unknown"
+    content: dict[str, str] | None = None
+
+    @field_validator("level")
+    @classmethod
+    def _in_capitals(cls, level: str) -> str:
+        return level.upper()
 
 
 def identity(row: Mapping[str, Any]) -> tuple[str, str, str]:
     """A series may have two questions at one level."""
-    return row["id"], row["level"], row["question"]
+    return row["id"].strip(), row["level"], " ".join(unicodedata.normalize("NFKC", row["question"]).split())
 
 
 @dataclass(frozen=True)
@@ -50,21 +58,9 @@ class ResultsFolder:
         """Where a question was answered twice, the later answer counts."""
         if not self.predictions.is_file():
             raise HtsrError(f"{self.predictions} does not exist. Without --eval-only, the model is asked.")
-        rows = {}
-        for number, line in enumerate(self.predictions.read_text(encoding="utf-8-sig").split("\n"), start=1):
-            try:
-                if line.strip():
-                    row = _Prediction.model_validate_json(line).model_dump()
-                    row["prediction"], thinking = without_thinking(row["prediction"] or "")
-                    rows[identity(row)] = row | ({"thinking": thinking} if thinking else {})
-            except ValidationError as error:
-                first = error.errors()[0]
-                raise HtsrError(
-                    f"{self.predictions}, line {number}: {' '.join(map(str, first['loc']))} {first['msg']}."
-                ) from None
-        if not rows:
-            raise HtsrError(f"{self.predictions} is empty.")
-        return list(rows.values())
+        if not (rows := read_answers(self.predictions)):
+            raise HtsrError(f"{self.predictions} holds no answers.")
+        return rows
 
     def write_predictions(self, rows: Iterable[Row]) -> None:
         """Answers that another program wrote are not in our cache, so they are set aside."""
@@ -77,6 +73,22 @@ class ResultsFolder:
 
     def write_lines(self, name: str, rows: Iterable[Row]) -> None:
         replace_text(self.path / name, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
+def read_answers(path: Path) -> list[Row]:
+    """A row that tells of a failed call is no answer. Scores that are stored with an answer are not taken over."""
+    rows = {}
+    for where, fields in read_json_lines(path):
+        if fields.get("error") or str(fields.get("finish_reason") or "stop").lower() not in FINISHED + CUT_OFF:
+            continue
+        try:
+            row = _Prediction.model_validate(fields).model_dump(exclude={"eval", "exact"}, exclude_none=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise HtsrError(f"{where}: {' '.join(map(str, first['loc']))}: {first['msg']}.") from None
+        row["prediction"], thinking = without_thinking(row.get("prediction", ""))
+        rows[identity(row)] = row | ({"thinking": thinking} if thinking else {})
+    return list(rows.values())
 
 
 def write_json(path: Path, content: Any) -> None:

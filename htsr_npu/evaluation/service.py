@@ -1,12 +1,13 @@
 """Calls to one OpenAI-compatible service, within its rate, with a bounded number of retries."""
 
 import base64
+import math
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -14,8 +15,21 @@ from urllib.parse import urlsplit
 import openai
 
 from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.evaluation.dialects import CONCESSIONS, Concession, Settings
+from htsr_npu.evaluation.replies import CallFailed, Malformed, Reply, read_body, read_reply, without_thinking
 from htsr_npu.network import is_loopback
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
+
+__all__ = [
+    "CallFailed",
+    "Endpoint",
+    "Malformed",
+    "Reply",
+    "Service",
+    "concurrently",
+    "with_pictures",
+    "without_thinking",
+]
 
 NO_KEY = "EMPTY"
 ATTEMPTS = 5
@@ -26,14 +40,6 @@ FAILURES_IN_A_ROW = 25
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class CallFailed(HtsrError):
-    """A call gave no usable answer. It is counted, and never scored or cached."""
-
-
-class Malformed(CallFailed):
-    """The service answered, but not with what was asked for. Asking again may help."""
 
 
 @dataclass(frozen=True)
@@ -48,54 +54,70 @@ class Endpoint:
     @property
     def origin(self) -> str:
         """Without any user and password, so that it can be shown."""
-        parts = urlsplit(self.url)
+        try:
+            parts = urlsplit(self.url)
+        except ValueError:
+            raise self.mistyped() from None
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
-
-@dataclass(frozen=True)
-class Reply:
-    """`text` is without the reasoning. `turns` are the calls and tool responses that led to it."""
-
-    text: str
-    thinking: str = ""
-    cut_off: bool = False
-    turns: list[str] = field(default_factory=list)
+    def mistyped(self) -> UsageError:
+        return UsageError(
+            f"The address of {self.model} must look like http://127.0.0.1:8000/v1, with a port from 1 to 65535. "
+            "Check the variables that end in _BASE_URL."
+        )
 
 
 class Service:
     def __init__(self, endpoint: Endpoint) -> None:
-        parts = urlsplit(endpoint.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise UsageError(f"The address of {endpoint.model} must look like http://127.0.0.1:8000/v1.")
-        self.endpoint = endpoint
-        transport = openai.DefaultHttpxClient(trust_env=not is_loopback(parts.hostname), follow_redirects=False)
-        self._client = openai.OpenAI(
-            base_url=endpoint.url, api_key=endpoint.key, max_retries=0, timeout=TIMEOUT_SECONDS, http_client=transport
-        )
-        # These come from OPENAI_* variables, which belong to another service.
-        self._client.organization = self._client.project = None
+        self.endpoint, self._client = endpoint, _client_for(endpoint)
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._next_turn, self._failures, self._last_failure = 0.0, 0, ""
+        self._concessions: set[Concession] = set()
+
+    @property
+    def notices(self) -> list[str]:
+        """How the service has been asked otherwise than was meant."""
+        return [each.notice for each in CONCESSIONS if each in self._concessions and each.notice]
 
     def close(self) -> None:
         self._closed.set()
 
-    def chat(self, messages: Sequence[Any], read: Callable[[Reply], Result], **settings: Any) -> Result:
-        """`read` may raise `Malformed`, which is retried like any passing failure."""
+    def chat(
+        self, messages: Sequence[Any], read: Callable[[Reply], Result], allow_empty: bool = False, **settings: Any
+    ) -> Result:
+        """`read` may raise `Malformed`, which is retried like any passing failure. `settings` go into the body."""
+        limit = settings.get("max_completion_tokens", settings.get("max_tokens"))
 
         def call() -> Result:
-            completion = self._client.chat.completions.create(model=self.endpoint.model, messages=messages, **settings)
-            return read(_reply(completion))
+            reply = read_reply(self._complete(messages, settings), limit, allow_empty)
+            return read(replace(reply, concessions=self.notices))
 
         return self._with_retries(call)
 
+    def _complete(self, messages: Sequence[Any], settings: Settings) -> str:
+        while True:
+            sent = settings
+            for concession in self._concessions:
+                sent = concession.change(sent)
+            try:
+                create = self._client.chat.completions.with_raw_response.create
+                return create(model=self.endpoint.model, messages=messages, extra_body=sent).text
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if not (needed := {each for each in CONCESSIONS if each.settles(error.response.text, sent)}):
+                    raise
+            with self._lock:
+                self._concessions = self._concessions | needed
+            self._await_turn()
+
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         def call() -> list[list[float]]:
-            answer = self._client.embeddings.create(
+            answer = self._client.embeddings.with_raw_response.create(
                 model=self.endpoint.model, input=list(texts), encoding_format="float"
             )
-            vectors = [each.embedding for each in sorted(answer.data, key=lambda each: each.index)]
-            if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not all(map(any, vectors)):
+            listed = sorted(read_body(answer.text, "data")[1], key=lambda each: each["index"])
+            vectors = [each["embedding"] for each in listed]
+            usable = all(0 < math.hypot(*each) < math.inf for each in vectors)
+            if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not usable:
                 raise Malformed(f"{len(texts)} texts did not get an embedding each")
             return vectors
 
@@ -113,9 +135,10 @@ class Service:
                 problem, pause = f"HTTP {error.status_code}: {error.response.text}", _pause_after(error, attempt)
             except openai.APIError as error:
                 problem = f"{error} {error.__cause__ or ''}"
-            except (Malformed, AttributeError, IndexError, TypeError, ValueError) as error:
-                # The client does not check the shape of what it is sent.
-                problem = f"a malformed answer: {error}"
+            except Malformed as error:
+                problem = str(error)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                problem = "the request or its answer is not in the form of OpenAI's API"
             else:
                 self._failures = 0
                 return result
@@ -133,7 +156,40 @@ class Service:
             with self._lock:
                 turn = max(time.monotonic(), self._next_turn)
                 self._next_turn = turn + 60 / self.endpoint.rpm
-            self._closed.wait(max(0, turn - time.monotonic()))
+            self._closed.wait(min(max(0, turn - time.monotonic()), threading.TIMEOUT_MAX))
+
+
+def _client_for(endpoint: Endpoint) -> openai.OpenAI:
+    try:
+        parts = urlsplit(endpoint.url)
+        host = (parts.hostname or "").encode("idna").decode()
+        if parts.scheme not in ("http", "https") or not host or parts.port == 0 or len(endpoint.url.split()) > 1:
+            raise ValueError
+    except ValueError:
+        raise endpoint.mistyped() from None
+    if not (endpoint.key.isascii() and endpoint.key.isprintable()):
+        raise UsageError(f"The key for {endpoint.origin} holds characters that no key has. Copy it again.")
+    # The client's own errors differ from one of its versions to the next, and may quote a password.
+    try:
+        transport = openai.DefaultHttpxClient(trust_env=not is_loopback(host), follow_redirects=False)
+    except ImportError:
+        raise HtsrError("A SOCKS proxy is set, and needs a package: pip install socksio") from None
+    except OSError as error:
+        raise UsageError(f"The certificates of SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
+    except Exception:
+        raise UsageError(
+            "One of all_proxy, https_proxy, http_proxy and no_proxy cannot be read. "
+            "A proxy looks like http://HOST:PORT or socks5://HOST:PORT."
+        ) from None
+    try:
+        client = openai.OpenAI(
+            base_url=endpoint.url, api_key=endpoint.key, max_retries=0, timeout=TIMEOUT_SECONDS, http_client=transport
+        )
+    except Exception:
+        raise endpoint.mistyped() from None
+    # These come from OPENAI_* variables, which belong to another service.
+    client.organization = client.project = None
+    return client
 
 
 def _pause_after(error: openai.APIStatusError, attempt: int) -> float | None:
@@ -144,22 +200,6 @@ def _pause_after(error: openai.APIStatusError, attempt: int) -> float | None:
         return min(LONGEST_WAIT, max(0.0, float(error.response.headers["retry-after"])))
     # A limit by the minute takes up to a minute to lift.
     return FIRST_WAIT * (4 if error.status_code == 429 else 2) ** attempt * (1 + (error.status_code == 429))
-
-
-def _reply(completion: Any) -> Reply:
-    choice = completion.choices[0]
-    thinking = getattr(choice.message, "reasoning_content", None) or getattr(choice.message, "reasoning", None)
-    if choice.finish_reason == "content_filter":
-        raise Malformed("the service filtered its answer")
-    text, inline = without_thinking(choice.message.content or "")
-    return Reply(text, thinking or inline, choice.finish_reason == "length")
-
-
-def without_thinking(answer: str) -> tuple[str, str]:
-    """The answer and the reasoning. A chat template may have opened the tag, and a cut-off answer never closes it."""
-    before, _, text = answer.rpartition("</think>")
-    text, _, unfinished = text.partition("<think>")
-    return text.strip(), (before.replace("<think>", "") + unfinished).strip()
 
 
 def with_pictures(messages: Sequence[dict[str, Any]], pictures: Sequence[bytes]) -> list[dict[str, Any]]:
@@ -184,12 +224,23 @@ def concurrently(
     call: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[tuple[Item, Result | CallFailed]]:
     """As each finishes. Only `workers` items are held at a time."""
-    pool, waiting = ThreadPoolExecutor(workers), iter(items)
-    running: dict[Future[Result], Item] = {}
-    try:
-        while running := running | {pool.submit(call, item): item for item in islice(waiting, workers - len(running))}:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                error = future.exception()
-                yield running.pop(future), error if isinstance(error, CallFailed) else future.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    finished: queue.SimpleQueue[tuple[Item, Result | BaseException]] = queue.SimpleQueue()
+
+    def work(item: Item) -> None:
+        try:
+            finished.put((item, call(item)))
+        except BaseException as error:
+            finished.put((item, error))
+
+    waiting, running = iter(items), 0
+    while True:
+        for item in islice(waiting, workers - running):
+            # Daemons, since the interpreter would wait for a pool's slow requests after Ctrl-C.
+            threading.Thread(target=work, args=(item,), daemon=True).start()
+            running += 1
+        if not running:
+            return
+        (item, outcome), running = finished.get(), running - 1
+        if isinstance(outcome, BaseException) and not isinstance(outcome, CallFailed):
+            raise outcome
+        yield item, outcome
