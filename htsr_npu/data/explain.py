@@ -12,7 +12,7 @@ import yaml
 from htsr_npu.series.plot import rounded
 from htsr_npu.series.series import LabelledSeries, Series, Span
 from htsr_npu.task.claim import Level, Trend
-from htsr_npu.task.entries import Language
+from htsr_npu.task.entries import Language, without_tags
 
 # More would push the claim past the length of an answer.
 EXPLAINED_SPANS = 3
@@ -74,7 +74,7 @@ class _Speaker:
         return self.words[trend].format(channel=self._name(channel), low=low, high=high)
 
     def _name(self, name: str) -> str:
-        return _plain(self.names.get(name) or name.replace("_", " "))
+        return _plain(self.names.get(name) or without_tags(name).replace("_", " "))
 
 
 def _trends(labelled: LabelledSeries, span: Span) -> dict[str, Trend]:
@@ -105,5 +105,5 @@ def _reading(series: Series, channel: str, value: float) -> str:
 
 
 def _plain(text: str) -> str:
-    """A user's words must not open a second claim."""
-    return text.replace("<", "(").replace(">", ")").rstrip(".。") or text
+    """A user's words must not open a second claim, or end the turn."""
+    return without_tags(text.rstrip(".。") or text)

@@ -4,16 +4,17 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from htsr_npu.errors import UsageError
 from htsr_npu.task.claim import Trend, Urgency, canonical
-from htsr_npu.task.entries import Band, Entry, Text, read_entry
+from htsr_npu.task.entries import Band, Entry, Text, read_entry, without_tags
 
 Severity = Literal["mild", "moderate", "severe"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 MACHINES = ("coal_mill", "pump", "transformer", "wind_turbine")
 MAX_SENSORS = 256
+Name = Annotated[str, AfterValidator(without_tags)]
 
 
 def worst(severities: Collection[str | None]) -> Severity | None:
@@ -42,7 +43,7 @@ class Effect(Entry):
 
 
 class Fault(Entry):
-    effects: Annotated[dict[str, Effect], Field(min_length=1)]
+    effects: Annotated[dict[Name, Effect], Field(min_length=1)]
     urgency: dict[Severity, Urgency] = {"mild": "monitor", "moderate": "schedule", "severe": "stop"}
     action: Text | None = None
     lasting: bool = False
@@ -66,8 +67,8 @@ class Fault(Entry):
 class Machine(Entry):
     """`cycle` is the period, in steps, of a load that swings with the day."""
 
-    sensors: Annotated[dict[str, Sensor], Field(min_length=1, max_length=MAX_SENSORS)]
-    faults: Annotated[dict[str, Fault], Field(min_length=1)]
+    sensors: Annotated[dict[Name, Sensor], Field(min_length=1, max_length=MAX_SENSORS)]
+    faults: Annotated[dict[Name, Fault], Field(min_length=1)]
     step_seconds: float | None = Field(default=None, gt=0)
     cycle: int | None = Field(default=None, ge=4)
     name: str = ""

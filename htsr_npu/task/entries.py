@@ -1,5 +1,6 @@
 """What the YAML files that users edit have in common."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -9,9 +10,17 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from htsr_npu.errors import HtsrError
 
 MAX_BYTES = 8 << 20
+_TAG = re.compile(r"<(/?[A-Za-z|｜(][^<>\s]*)>")
 
 Language = Literal["en", "zh"]
 LANGUAGES: tuple[Language, ...] = get_args(Language)
+
+
+def without_tags(text: str) -> str:
+    """A tokenizer would take `<|im_end|>` in a user's words for its own token, and verl `<image>` for a picture."""
+    while (plain := _TAG.sub(r"(\1)", text)) != text:
+        text = plain
+    return text
 
 
 def _in_every_language(text: Any) -> Any:

@@ -1,9 +1,9 @@
 """Chat messages from a Jinja template that has a `user` block and may have a `system` block."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateError
@@ -11,11 +11,10 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.task.claim import Level
-from htsr_npu.task.entries import Language
+from htsr_npu.task.entries import Language, without_tags
 
 DEFAULT_TEMPLATE = Path(__file__).with_name("prompt.jinja")
 IMAGE_PLACEHOLDER = "<image>"
-_MEDIA_TAG = re.compile("<(image|video|audio)>")
 
 
 class Prompt:
@@ -24,7 +23,7 @@ class Prompt:
         try:
             # Sandboxed because templates travel with model folders. Not escaped: the result is plain text.
             self._template = SandboxedEnvironment(undefined=StrictUndefined).from_string(source)
-        except TemplateError as error:
+        except (TemplateError, RecursionError, SyntaxError) as error:
             raise HtsrError(f"The prompt template is not valid Jinja: {error}") from None
         if "user" not in self._template.blocks:
             raise HtsrError(f"The prompt template has no {{% block user %}}. Start from a copy of {DEFAULT_TEMPLATE}.")
@@ -35,7 +34,10 @@ class Prompt:
 
     @classmethod
     def load(cls, path: Path | None = None) -> "Prompt":
-        return cls((path or DEFAULT_TEMPLATE).read_text(encoding="utf-8-sig"))
+        try:
+            return cls((path or DEFAULT_TEMPLATE).read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError:
+            raise HtsrError(f"The prompt template {path} is not UTF-8 text. Save it as UTF-8.") from None
 
     def messages(
         self,
@@ -50,12 +52,12 @@ class Prompt:
     ) -> list[dict[str, str]]:
         variables = {
             "plot": IMAGE_PLACEHOLDER * plots,
-            "question": _as_text(question),
+            "question": without_tags(question),
             "level": level,
             "language": language,
             "length": length,
-            "channels": [_as_text(name) for name in channels],
-            "causes": [_as_text(name) for name in causes],
+            "channels": [without_tags(name) for name in channels],
+            "causes": [without_tags(name) for name in causes],
         }
         blocks = self._template.blocks
         try:
@@ -63,8 +65,14 @@ class Prompt:
             exported = vars(self._template.make_module(variables))
             context = self._template.new_context({**exported, **variables})
             texts = {role: "".join(blocks[role](context)).strip() for role in ("system", "user") if role in blocks}
-        except TemplateError as error:
-            raise HtsrError(f"The prompt template failed: {error}. Its variables are {', '.join(variables)}.") from None
+        except Exception as error:
+            # A template is a user's program, and can raise anything.
+            lines = [each.lineno for each in extract_tb(error.__traceback__) if each.filename == "<template>"]
+            problem = str(error) if isinstance(error, TemplateError) else f"{type(error).__name__}: {error}"
+            where = f" on line {self._template.get_corresponding_lineno(lines[-1] or 1)}" if lines else ""
+            raise HtsrError(
+                f"The prompt template failed{where}: {problem}. Its variables are {', '.join(variables)}."
+            ) from None
         if [texts.get("system", "").count(IMAGE_PLACEHOLDER), texts["user"].count(IMAGE_PLACEHOLDER)] != [0, plots]:
             raise HtsrError("The prompt template must place {{ plot }} exactly once, in its user block.")
         return [{"role": role, "content": text} for role, text in texts.items() if text]
@@ -73,11 +81,6 @@ class Prompt:
 @cache
 def _compiled(source: str) -> Prompt:
     return Prompt(source)
-
-
-def _as_text(text: str) -> str:
-    """verl would take `<image>` in a channel's name for another picture."""
-    return _MEDIA_TAG.sub(r"(\1)", text)
 
 
 def with_instruction(messages: Sequence[dict[str, Any]], instruction: str) -> list[dict[str, Any]]:

@@ -11,8 +11,8 @@ from typing import Any
 from htsr_npu.data.files import columns_of, read_rows
 from htsr_npu.data.questions import Question
 from htsr_npu.errors import HtsrError
-from htsr_npu.task.claim import OPEN, format_claim, parse_claim, parse_truth
-from htsr_npu.task.entries import Language
+from htsr_npu.task.claim import CLOSE, OPEN, format_claim, parse_claim, parse_truth
+from htsr_npu.task.entries import Language, without_tags
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
 PICTURE_COLUMNS = ("images", "image_paths", "image")
@@ -102,7 +102,10 @@ def _question(row: dict[str, Any]) -> Question:
         event.update(start=_whole(event["start"]), end=_whole(event["end"]))
     stated = {name: value for name, value in truth.items() if name not in ("level", "length")}
     language: Language = "zh" if re.search("[\u4e00-\u9fff]", text) else "en"
-    worked = answer if claim else format_claim(stated)
+    worked = format_claim(stated)
+    if claim:
+        before, body, after = re.split(f"{OPEN}|{CLOSE}", answer)
+        worked = without_tags(before) + OPEN + body.replace("<", "\\u003c") + CLOSE + without_tags(after)
     return Question(truth["level"], text.replace(IMAGE_PLACEHOLDER, "").strip(), truth, worked, language)
 
 
