@@ -10,6 +10,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
+from htsr_npu.devices.limits import usable_cores
 from htsr_npu.errors import HtsrError
 
 MOST_WORKERS = 16
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 
 
 def workers_for(jobs: int) -> int:
-    return max(1, min(len(os.sched_getaffinity(0)), MOST_WORKERS, jobs // JOBS_WORTH_A_WORKER))
+    return max(1, min(usable_cores(), MOST_WORKERS, jobs // JOBS_WORTH_A_WORKER))
 
 
 def in_order(function: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Generator[Result, None, None]:
