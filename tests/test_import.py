@@ -132,12 +132,11 @@ def test_a_logs_whole_days_open_end_and_zones(tmp_path):
     [
         (LOG + "\n2026-03-14 10:00,2026-03-14 09:00,x,low\n", "line 4: the end, .* is before the start"),
         (LOG + "soon,2026-03-14 09:00,x,low\n", "line 3: the start is 'soon'"),
-        (LOG + "2026-03-13 01:00,,x,low\n", "line 3: the end is ''"),
-        (LOG.replace("2026", "2025"), "no entry falls within the readings"),
+        (LOG + "2026-03-13 01:00,25:00,x,low\n", "line 3: the end is .*25:00"),
         (LOG.replace("start", "when"), "no row names a `start`"),
         ("start,end\n03/04/2026 10:00,03/04/2026 11:00\n", "line 2: .*--date-order"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_bad_log_is_reported_with_its_line(tmp_path, log, message):
     with pytest.raises(HtsrError, match=f"log.csv.*{message}"):

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from htsr_npu.data.sources.labeller import marked
 from htsr_npu.data.sources.recordings import Recording
 from htsr_npu.data.splits import SPLITS, split_by_time, split_groups
 from htsr_npu.data.windows import usual_count, usual_window, window_of, window_starts
+from htsr_npu.series.reader.options import WARNING
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def split_files(members: list[Recording], cropping: Cropping, rng: np.random.Gen
             notes.append(
                 f"{each.whole.source}: left out, for its {len(each.whole.series)} rows are fewer than --window {size}"
             )
+        elif each.unknown and not size:
+            notes.append(f"{WARNING}{each.whole.source}: left out, for --whole cannot cut out its unknown time")
         else:
             usable.append(each)
     if size is None or len(usable) >= len(SPLITS):
@@ -84,9 +88,10 @@ def _crop(
     notes: list[str],
 ) -> list[Recording]:
     stretch = window_of(recording.whole, *steps)
-    starts = window_starts(stretch, size, count or usual_count(stretch, size), rng)
+    is_unknown = marked(recording.unknown, len(recording.whole.series))[slice(*steps)]
+    starts = window_starts(stretch, size, count or usual_count(stretch, size), rng, is_unknown)
     windows = [window_of(recording.whole, steps[0] + start, steps[0] + start + size) for start in starts]
     if not windows or (stretch.spans and not any(window.spans for window in windows)):
         lacking = "window with its fault" if windows else "window"
         notes.append(f"{stretch.source}: steps {steps[0]} to {steps[1]} give no usable {lacking}; try another --window")
-    return [replace(recording, whole=window) for window in windows]
+    return [replace(recording, whole=window, unknown=()) for window in windows]

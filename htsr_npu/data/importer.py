@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from htsr_npu.data.cropping import Cropping, Pieces, split_families, split_files
-from htsr_npu.data.fleet import describe, group_by_equipment, with_bands
+from htsr_npu.data.fleet import band_name, describe, group_by_equipment, mixed_units, with_bands
 from htsr_npu.data.questions import Asking, ask, supports
+from htsr_npu.data.sources.accounts import summary
 from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
 from htsr_npu.data.sources.easyr1 import Pictured, read_easyr1
 from htsr_npu.data.sources.labels import Labelling
 from htsr_npu.data.sources.longts import read_longts
 from htsr_npu.data.sources.paths import Sources, find_sources
-from htsr_npu.data.sources.recordings import Preparing, Recording, read_recordings
+from htsr_npu.data.sources.recordings import Preparing, Recording, read_recordings, with_plain_channels
 from htsr_npu.data.splits import SPLITS, split_groups
 from htsr_npu.data.subject import Job, Subject
 from htsr_npu.data.writer import Contents, Output, write_dataset
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.plot import lanes_in
-from htsr_npu.series.reader.options import some
+from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.series.series import LabelledSeries, Series
 from htsr_npu.staging import require_unused
 from htsr_npu.task.card import Equipment
@@ -56,23 +57,38 @@ def import_dataset(
     asking: Asking | None = None,
     output: Output | None = None,
 ) -> dict[str, Any]:
-    """Write the dataset and return its manifest, whose `origin.notes` says what was left out or assumed."""
+    """Write the dataset and return its manifest, whose `origin.notes` says what was left out or assumed.
+
+    `origin.logs` counts what became of each log's rows.
+    """
     require_unused(out)
     preparing, cropping, output = preparing or Preparing(), cropping or Cropping(), output or Output()
     plan, catalogue = _Plan(asking or Asking(), np.random.default_rng(seed)), Catalogue(labelling.catalogue)
     sources = find_sources(paths, labelling.logs)
-    recordings = whole_recordings(sources, labelling, preparing, catalogue, plan.notes)
+    accounts: list[dict[str, Any]] = []
+    recordings = whole_recordings(sources, labelling, preparing, catalogue, plan.notes, accounts)
+    if any(each["left_out"] for each in accounts) and not any(each.whole.spans for each in recordings):
+        problem = "No fault is left to learn from."
+        raise HtsrError("\n".join([problem, *map(summary, accounts), *_for_a_refusal(plan.notes)]))
     if preparing.normal_period and not any(start < end for start, end in (each.known_good for each in recordings)):
         raise HtsrError(f"No readings lie within --normal-period {' '.join(preparing.normal_period)}.")
 
     given, benchmark = dict(catalogue.bands), []
+    mixed = mixed_units([each for each in recordings if not each.family])
+    for channel, units in mixed.items():
+        listed = some([f"{unit} ({source})" for unit, source in units.items()])
+        plan.notes.append(
+            f"{WARNING}{channel} is in {listed}. Files in different units are kept as different machines."
+        )
     for name, members in group_by_equipment(recordings).items():
-        members = [replace(each, equipment=name) for each in with_bands(members, given)]
+        members = [replace(each, equipment=name) for each in with_bands(members, given, mixed)]
         plan.equipment[name] = equipment = describe(members)
         if members[0].family:
             benchmark += members
             continue
-        catalogue.bands |= equipment.bands
+        catalogue.bands |= {
+            band_name(each, equipment.units.get(each), mixed): band for each, band in equipment.bands.items()
+        }
         _note_size(members[0].whole.source, equipment, lanes_in(output.plot), plan.notes)
         _add_pieces(plan, split_files(members, cropping, plan.rng, plan.notes))
     _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))
@@ -83,24 +99,38 @@ def import_dataset(
         )
     if empty := [split for split in SPLITS if not plan.jobs[split]]:
         problem = f"Nothing is left for {' or '.join(empty)}. It takes 3 labelled files, or one of 5 windows' length."
-        raise HtsrError("\n".join([problem, *plan.notes[-10:]]))
+        raise HtsrError("\n".join([problem, *_for_a_refusal(plan.notes)]))
 
-    origin = {"files": {split: list(files) for split, files in plan.files.items()}, "notes": plan.notes}
+    origin = {
+        "files": {split: list(files) for split, files in plan.files.items()},
+        "logs": accounts,
+        "notes": plan.notes,
+    }
     sizes = {split: len(jobs) for split, jobs in plan.jobs.items()}
     contents = Contents(plan.jobs, sizes, plan.equipment, origin, {CATALOGUE_FILE: catalogue.as_yaml()})
     return write_dataset(out, contents, seed, output)
 
 
 def whole_recordings(
-    sources: Sources, labelling: Labelling, preparing: Preparing, catalogue: Catalogue, notes: list[str]
+    sources: Sources,
+    labelling: Labelling,
+    preparing: Preparing,
+    catalogue: Catalogue,
+    notes: list[str],
+    accounts: list[dict[str, Any]] | None = None,
 ) -> list[Recording]:
     if not any(log.suffix.lower() == ".json" for log in labelling.logs):
         labelling = replace(labelling, logs=[*labelling.logs, *sources.nab_labels])
-    recordings = read_recordings(sources.exports, labelling, preparing, catalogue, notes)
+    recordings = read_recordings(sources.exports, labelling, preparing, catalogue, notes, accounts)
     for number, index in enumerate(sources.longts):
         for each in read_longts(index, catalogue, notes):
             recordings.append(replace(each, whole=replace(each.whole, id=f"longts{number}-{each.whole.id}")))
-    return recordings
+    return list(map(with_plain_channels, recordings))
+
+
+def _for_a_refusal(notes: list[str]) -> list[str]:
+    """The last few, and every warning."""
+    return [note for note in notes[:-10] if note.startswith(WARNING)] + notes[-10:]
 
 
 def _note_size(source: str, equipment: Equipment, lanes: int, notes: list[str]) -> None:

@@ -29,8 +29,10 @@ def usual_count(whole: LabelledSeries, size: int) -> int:
     return WINDOWS_PER_FAULT * max(1, min(len(whole.spans), len(whole.series) // size))
 
 
-def window_starts(whole: LabelledSeries, size: int, count: int, rng: np.random.Generator) -> list[int]:
-    """Of up to `count` windows of `size` steps. A third are normal, where the series has room for both kinds."""
+def window_starts(
+    whole: LabelledSeries, size: int, count: int, rng: np.random.Generator, is_unknown: np.ndarray | None = None
+) -> list[int]:
+    """Of up to `count` windows of `size` steps, with no unknown one. A third are normal, where there is room."""
     starts = np.arange(max(0, len(whole.series) - size + 1))
     events, has_sliver = np.zeros(len(starts), dtype=int), np.zeros(len(starts), dtype=bool)
     is_faulty = np.zeros(len(whole.series), dtype=bool)
@@ -48,6 +50,8 @@ def window_starts(whole: LabelledSeries, size: int, count: int, rng: np.random.G
     # Some gaps are routine, such as a solar plant's nights.
     is_gap = np.asarray(np.isnan(whole.series.values).all(axis=1))
     usable = share(is_gap) <= min(LARGEST_GAP_SHARE, (1 + is_gap.mean()) / 2)
+    if is_unknown is not None:
+        usable &= share(is_unknown) == 0
     normal = starts[usable & (events == 0)]
     faulty = starts[
         usable & (events > 0) & (events <= MAX_EVENTS) & ~has_sliver & (share(is_faulty) <= LARGEST_FAULT_SHARE)

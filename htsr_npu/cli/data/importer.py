@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from htsr_npu.cli import reading
-from htsr_npu.cli.data import making
+from htsr_npu.cli.data import labelling, making
 from htsr_npu.cli.progress import progress
 from htsr_npu.errors import UsageError
 
@@ -24,16 +24,17 @@ def import_series(
         list[Path], typer.Argument(help="Exports, LongTS-Industrial, EasyR1 or text JSONL files, or their folders.")
     ],
     out: making.Out,
-    label_column: Annotated[str | None, typer.Option(help="0 and 1, or faults' names. Usual names are found.")] = None,
-    labels: Annotated[
-        list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A log of time ranges, or NAB's JSON.")
-    ] = None,
-    catalogue: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="An earlier import's catalogue.yaml, edited.")
-    ] = None,
-    cause: Annotated[list[str] | None, typer.Option(help="PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")] = None,
-    normal: Annotated[list[str] | None, typer.Option(help="A pattern for unlabelled files of normal running.")] = None,
-    preset: Annotated[str | None, typer.Option(help="--cause and --normal for a public dataset: skab.")] = None,
+    label_column: labelling.LabelColumn = None,
+    labels: labelling.Labels = None,
+    catalogue: labelling.Catalogue = None,
+    cause: labelling.Causes = None,
+    normal: labelling.Normal = None,
+    preset: labelling.Preset = None,
+    log_column: labelling.LogColumns = None,
+    log_sheet: labelling.LogSheets = None,
+    log_date_order: labelling.LogDateOrder = None,
+    log_encoding: labelling.LogEncoding = None,
+    log_overrides: labelling.LogOverrides = False,
     channel: reading.Channels = None,
     resample: reading.Resample = None,
     normal_period: reading.NormalPeriod = None,
@@ -47,6 +48,10 @@ def import_series(
     sheet: reading.Sheet = None,
     missing: reading.Missing = None,
     encoding: reading.Encoding = None,
+    time_column: reading.TimeColumn = None,
+    time_format: reading.TimeFormat = None,
+    column: reading.Column = None,
+    header_line: reading.HeaderLine = None,
     image_dir: Annotated[Path | None, typer.Option(help="Where EasyR1's image paths start.")] = None,
     seed: making.Seed = 0,
     level: making.Levels = None,
@@ -65,7 +70,6 @@ def import_series(
     """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
     from htsr_npu.data.cropping import Cropping
     from htsr_npu.data.importer import import_dataset
-    from htsr_npu.data.sources.labels import Labelling
     from htsr_npu.data.sources.recordings import Preparing
     from htsr_npu.data.sources.text import text_files
     from htsr_npu.data.text_dataset import import_text
@@ -78,19 +82,18 @@ def import_series(
     if reward:
         raise UsageError("--reward is for questions in text, from JSONL.")
 
-    pairs = [entry.rpartition("=") for entry in cause or []]
-    if not all(pattern and name for pattern, _, name in pairs):
-        raise UsageError("--cause takes PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")
     if whole and (window or windows_per_file):
         raise UsageError("--whole cuts no windows, so it takes no --window or --windows-per-file.")
-    causes = {pattern: name for pattern, _, name in pairs}
-    labelling = Labelling(label_column, causes, normal or [], labels or [], catalogue)
-    options = reading.read_options(date_order, decimal, sheet, channel, missing, encoding)
+    where = (label_column, labels, catalogue, cause, normal, preset)
+    chosen = labelling.chosen(*where, log_column, log_sheet, log_date_order, log_encoding, log_overrides)
+    options = reading.read_options(
+        date_order, decimal, sheet, channel, missing, encoding, time_column, time_format, column, header_line
+    )
     with progress("Importing series") as advance:
         manifest = import_dataset(
             paths,
             out,
-            labelling.with_preset(preset) if preset else labelling,
+            chosen,
             preparing=Preparing(options, parse_step(resample) if resample else None, normal_period),
             cropping=Cropping(window, windows_per_file, whole),
             image_folder=image_dir,

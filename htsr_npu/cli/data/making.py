@@ -75,12 +75,22 @@ def output(
     return Output(Prompt.load(template), PlotSettings(width=side, height=side, patch=patch), workers, advance)
 
 
+def shown(note: str) -> str:
+    from htsr_npu.series.reader.options import WARNING
+
+    return note if note.startswith(WARNING) else f"note: {note}"
+
+
 def report(out: Path, manifest: dict[str, Any], as_json: bool) -> None:
+    from htsr_npu.data.sources.accounts import summary
+
     for note in manifest["origin"].get("notes", []):
-        typer.echo(f"note: {note}", err=True)
+        typer.echo(shown(note), err=True)
     if as_json:
         print(json.dumps(manifest, ensure_ascii=False))
         return
+    for account in manifest["origin"].get("logs", []):
+        print(summary(account))
     for split, counts in manifest["splits"].items():
         series = f"{counts['series']} series, {counts['normal']} of them normal, " if "series" in counts else ""
         print(f"{split}: {series}{counts['questions']} questions")

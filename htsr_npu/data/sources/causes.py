@@ -1,25 +1,28 @@
 """The catalogue of an import: the plant's own words for causes and urgencies, and what they mean."""
 
+import re
+import unicodedata
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from htsr_npu.errors import HtsrError
-from htsr_npu.series.reader.names import key
 from htsr_npu.series.series import Span
 from htsr_npu.task.claim import Urgency, canonical
-from htsr_npu.task.entries import LANGUAGES, Band, Entry, Text, read_entry
+from htsr_npu.task.entries import LANGUAGES, Band, Entry, Text, read_entry, without_tags
 
 CATALOGUE_FILE = "catalogue.yaml"
 MAX_CAUSES = 500
 # Ranks such as 1, P1 or 一级 are left to the user, since plants count in both directions.
 URGENCY_WORDS: dict[Urgency, str] = {
-    "monitor": "monitor watch observe low minor 观察 继续观察 监视 监测 监控 关注 注意 低 轻微",
-    "schedule": "schedule scheduled planned medium moderate "
+    "monitor": "monitor watch observe low minor beobachten niedrig gering "
+    "观察 继续观察 监视 监测 监控 关注 注意 低 轻微",
+    "schedule": "schedule scheduled planned medium moderate geplant mittel "
     "计划 计划检修 计划维修 安排检修 择机检修 择机处理 检修 中 中等 一般",
-    "stop": "stop shutdown trip immediate emergency urgent critical high severe "
+    "stop": "stop shutdown trip immediate emergency urgent critical high severe sofort dringend kritisch hoch "
     "停机 立即停机 紧急停机 立即处理 紧急 危急 严重 高",
 }
 HEADING = """\
@@ -27,8 +30,19 @@ HEADING = """\
 # causes:    a name is what prompts offer and the reward expects. `spellings` are the labels' words for it: move them
 #            to merge two causes. `urgency` and `channels` replace the log's. `normal: true` marks what is no fault.
 # urgencies: monitor, schedule or stop. L4 is not asked about a fault whose word is null here.
-# bands:     [low, high] of a channel's normal running, drawn on its plots.
+# bands:     [low, high] of a channel's normal running, drawn on its plots. Write `pressure (bar)` for one unit alone.
 """
+
+
+# Words, and the signs that change a meaning: `> limit` is not `< limit`, nor `-5 V` `5 V`, nor `DC-` `DC`.
+_MEANINGFUL = re.compile(
+    r"[^\W_]+|(?<![^\W_])-(?=\d)|(?<=[^\W_])-(?=\s|$)|!=|[^\w\s\-–—.,;:!/\\'\"`()\[\]{}。、“”‘’「」【】]"
+)
+
+
+def cause_key(text: str) -> str:
+    """The same for every way of typing one cause, and different for different causes."""
+    return "_".join(_MEANINGFUL.findall(unicodedata.normalize("NFKC", text).casefold().replace("−", "-")))
 
 
 class Cause(Entry):
@@ -53,24 +67,37 @@ class Catalogue:
         given = read_entry(path, CatalogueFile) if path else CatalogueFile()
         if given.format_version > 1:
             raise HtsrError(f"{path} is from a newer htsr-npu.")
-        self.causes = {canonical(name): cause for name, cause in given.causes.items()}
+        self.causes = {_name_for(name): cause for name, cause in given.causes.items()}
+        if len(self.causes) < len(given.causes):
+            raise HtsrError(f"{path}: two causes differ only in letter case or spacing. Merge them, or rename one.")
         self.urgencies: dict[str, Urgency | None] = dict(given.urgencies)
         self.bands = dict(given.bands)
-        self._names = {key(name): name for name in self.causes}
-        self._names |= {key(word): name for name, cause in self.causes.items() for word in cause.spellings}
+        self._names = {cause_key(name): _name_for(name) for name in given.causes}
+        self._names |= {cause_key(word): name for name, cause in self.causes.items() for word in cause.spellings}
+        self._spellings = {_name_for(name): name for name in given.causes}
 
     def urgency(self, word: str) -> Urgency | None:
-        if not key(word):
+        if not cause_key(word):
             return None
-        spelling = next((each for each in self.urgencies if key(each) == key(word)), word)
-        usual = next((urgency for urgency, words in URGENCY_WORDS.items() if key(word) in words.split()), None)
+        spelling = next((each for each in self.urgencies if cause_key(each) == cause_key(word)), word)
+        usual = next((urgency for urgency, words in URGENCY_WORDS.items() if cause_key(word) in words.split()), None)
         return self.urgencies.setdefault(spelling, usual)
+
+    def spelling(self, name: str) -> str:
+        """A cause's name as the user wrote it."""
+        return self._spellings[name]
 
     def interpret(self, span: Span) -> Span | None:
         """With the catalogue's name and advice for its cause. None if that is no fault."""
-        if not span.cause or not key(span.cause):
+        if not span.cause or not any(map(str.isalnum, span.cause)):
             return replace(span, cause=None)
-        name = self._names.setdefault(key(span.cause), canonical(span.cause))
+        if (name := self._names.get(cause_key(span.cause))) is None:
+            # The reward tells fewer names apart than a log does.
+            wanted = _name_for(span.cause)
+            name = next(
+                each for each in chain([wanted], (f"{wanted}_{n}" for n in count(2))) if each not in self.causes
+            )
+            self._names[cause_key(span.cause)], self._spellings[name] = name, span.cause
         cause = self.causes.setdefault(name, Cause(spellings=[span.cause]))
         if len(self.causes) > MAX_CAUSES:
             raise HtsrError(f"The labels name over {MAX_CAUSES} causes. Give the log a column of kinds of fault.")
@@ -86,6 +113,11 @@ class Catalogue:
         bands = {name: list(band) for name, band in self.bands.items()}
         content = {"format_version": 1, "causes": causes, "urgencies": self.urgencies, "bands": bands}
         return HEADING + yaml.safe_dump(content, allow_unicode=True, sort_keys=False, width=120)
+
+
+def _name_for(cause: str) -> str:
+    """`canonical` takes a hyphen for a space, so the sign of a number becomes a true minus."""
+    return without_tags(canonical(re.sub(r"(?<![^\W_])-(?=\d)", "−", unicodedata.normalize("NFC", cause))))
 
 
 def _plain(cause: Cause) -> dict[str, Any]:

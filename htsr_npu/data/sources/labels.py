@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from htsr_npu.data.sources.causes import MAX_CAUSES
+from htsr_npu.data.sources.causes import MAX_CAUSES, cause_key
+from htsr_npu.data.sources.logs import LogOptions
 from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import Export, LabelColumn, names
 from htsr_npu.series.reader.numbers import undress
@@ -18,21 +19,43 @@ from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.reader.sheets import distinct
 from htsr_npu.series.series import Span
 
-NORMAL_WORDS = ("0", "false", "falsch", "no", "n", "normal", "ok", "none", "healthy", "正常", "否", "无")
-FAULT_WORDS = ("1", "true", "wahr", "yes", "y", "x", "fault", "faulty", "anomaly", "abnormal", "故障", "异常", "是")
+NORMAL_WORDS = ("0", "false", "falsch", "no", "n", "normal", "ok", "none", "healthy", "nein", "正常", "否", "无")
+FAULT_WORDS = (
+    "1",
+    "true",
+    "wahr",
+    "yes",
+    "y",
+    "x",
+    "fault",
+    "faulty",
+    "anomaly",
+    "abnormal",
+    "ja",
+    "störung",
+    "fehler",
+    "故障",
+    "异常",
+    "是",
+)
 # Fewer rows of a number other than 0 and 1 are more likely a slip than a kind of fault.
 FEWEST_ROWS_OF_A_CLASS = 5
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """The keys of `causes`, and `normal`, are patterns for the end of a file's path. `logs` list time ranges."""
+    """The keys of `causes`, and `normal`, are patterns for the end of a file's path. `logs` list time ranges.
+
+    A column and a log add up, unless `log_overrides`.
+    """
 
     column: str | None = None
     causes: dict[str, str] = field(default_factory=dict)
     normal: list[str] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)
     catalogue: Path | None = None
+    log_options: LogOptions = field(default_factory=LogOptions)
+    log_overrides: bool = False
 
     def with_preset(self, name: str) -> "Labelling":
         presets = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_text(encoding="utf-8"))
@@ -92,7 +115,8 @@ def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarr
             problem = f"{name} is {texts[index]!r}. Use 0 and 1 throughout, or `normal` and the faults' names."
             raise Unreadable(problem, column.lines[np.argmax(which == index)])
     faults = list(dict.fromkeys(word if others else "1" for word in words if word not in (*NORMAL_WORDS, "")))
-    causes = [(f"fault_{word}" if word.isdecimal() else word) if others else None for word in faults]
+    spelled = dict(zip(words[::-1], texts[::-1], strict=True))
+    causes = [(f"fault_{word}" if word.isdecimal() else spelled[word]) if others else None for word in faults]
     numbers = [0 if word in (*NORMAL_WORDS, "") else 1 + faults.index(word if others else "1") for word in words]
     return causes, np.array(numbers)[which]
 
@@ -100,4 +124,4 @@ def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarr
 def _word(text: str) -> str:
     number = undress(text)
     whole = number and re.fullmatch(r"(\d+)(?:[.,]0*)?(?:e0)?", number[0])
-    return str(int(whole[1])) if whole else number[0] if number else names.key(text)
+    return str(int(whole[1])) if whole else number[0] if number else cause_key(text) * bool(names.key(text))

@@ -3,120 +3,116 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from htsr_npu.data.sources.log_columns import is_header, parse_choices
+from htsr_npu.data.sources.log_entries import LogEntry, Reason
+from htsr_npu.data.sources.log_files import Named, files_named, files_of_machine
+from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, rows_of
+from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
 from htsr_npu.errors import UsageError
-from htsr_npu.series.reader import Export, ReadOptions, names, reading
+from htsr_npu.series.reader import ReadOptions, names, reading
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
-from htsr_npu.series.reader.options import Lines, Unreadable, some
+from htsr_npu.series.reader.options import WARNING, DateOrder, Lines, Unreadable, some
 from htsr_npu.series.reader.sheets import EXCEL, read_sheet
-from htsr_npu.series.reader.times import Clock, is_date, is_time_of_day, read_times
+from htsr_npu.series.reader.times import Clock
 
-MAX_ENTRIES = 20_000
 MAX_JSON_BYTES = 64 << 20
-_WHEN = r"(?:_?(?:time|date|datetime|timestamp|at|step|row|index))?"
-# For each role, the names in order of preference.
-ROLES = {
-    "start": [rf"(?:.*_)?(?:start(?:ed)?|begin|from|onset){_WHEN}|.{{0,4}}(?:开始|起始|发生)(?:时间|日期|时刻)?"],
-    "end": [
-        rf"(?:.*_)?(?:end(?:ed)?|stop|finish|to|until){_WHEN}|.{{0,4}}(?:结束|终止|截止|恢复|消除)(?:时间|日期|时刻)?"
-    ],
-    "cause": [
-        r"(?:.*_)?cause|.*原因",
-        r"(?:fault|failure|event|anomaly|alarm)_?(?:type|mode|name|class)?|reason|label|(?:故障|缺陷|异常|事件)(?:类型|类别|名称|模式)?",
-        r"type|category|problem|issue|(?:.*_)?description|类型|.*(?:描述|现象|内容)",
-    ],
-    "urgency": [
-        "urgency|紧急程度|紧急度|紧迫性",
-        "priority|优先级",
-        r"severity|criticality|level|严重程度|.*(?:等级|级别)",
-    ],
-    "action": [r"(?:.*_)?action(?:_taken)?|remedy|fix|repair|advice|.*(?:措施|建议|处理方法|处理方式|处理)"],
-    "channels": [r"(?:affected_)?(?:channels?|tags?|sensors?|signals?)|.*(?:测点|通道)"],
-    "file": [r"file(?:_?name)?|path|recording|文件名?"],
-}
-MIDNIGHT = " 00:00:00"
-DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
-class LogEntry:
-    """`period` is two times, both included, or else `steps` is half-open. No `file` means any."""
+class LogOptions:
+    """`columns` are ROLE=COLUMN, and replace the guesses. The date order and encoding default to the export's."""
 
-    where: str
-    period: Clock | None
-    steps: tuple[int, int] = (0, 0)
-    file: str = ""
-    cause: str = ""
-    urgency: str = ""
-    action: str = ""
-    channels: list[str] = field(default_factory=list)
-
-    def rows_in(self, export: Export) -> tuple[int, int]:
-        if self.period is None:
-            return self.steps[0], min(self.steps[1], len(export.series))
-        return export.clock.rows_between(self.period) if export.clock else (0, 0)
+    columns: Sequence[str] = ()
+    sheets: Sequence[str] = ()
+    date_order: DateOrder | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
 class Log:
-    """`files` are those that it speaks of, even if only to say that they have no fault. None means all."""
+    """`files` are those that it speaks of, even if only to say that they have no fault. None means all.
+
+    Each of its rows is one of the `entries`, or is `skipped`. `columns` has the titles that were read for each role.
+    """
 
     path: Path
     entries: list[LogEntry]
     files: list[str] | None
+    skipped: list[tuple[str, Reason]] = field(default_factory=list)
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    sheet: str | None = None
+    names_machines: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.name}, sheet {self.sheet!r}" if self.sheet else self.path.name
+
+    def named(self, files: Sequence[Path]) -> dict[str, Named]:
+        """Which of these files each name in the log stands for."""
+        if self.files is None:
+            return {"": Named(files)}
+        found = files_named(self.files, files, self.path)
+        if self.names_machines:
+            unsure = [name for name, each in found.items() if not each.sure]
+            found |= {name: Named(own) for name in unsure if (own := files_of_machine(name, files))}
+        return found
 
     def entries_for(self, path: Path) -> list[LogEntry] | None:
         """None if the log does not speak of this file."""
-        if self.files is None:
-            return self.entries
-        tail = path.absolute().as_posix().casefold()
-        named = {
-            file for file in self.files if tail.endswith("/" + _posix(file)) or _posix(file) == path.stem.casefold()
-        }
-        # A file may have been copied out of its folder.
-        named = named or {file for file in self.files if _posix(file).endswith("/" + path.name.casefold())}
-        return [entry for entry in self.entries if entry.file in named] if len(named) == 1 else None
+        own = {name for name, each in self.named([path]).items() if each.sure and each.files}
+        return [entry for entry in self.entries if entry.file in own] if own else None
 
 
-def _posix(file: str) -> str:
-    return file.casefold().replace("\\", "/").removeprefix("./").lstrip("/")
+def read_logs(
+    path: Path, options: ReadOptions, notes: list[str], given: LogOptions, files: Sequence[Path] = ()
+) -> list[Log]:
+    """One for each sheet that is read. `files` are the recordings, which a log may name as machines."""
+    chosen, logs = parse_choices(given.columns), []
+    options = ReadOptions(given.date_order or options.date_order, encoding=given.encoding or options.encoding)
+    with reading(path):
+        if path.suffix.lower() == ".json":
+            own: list[str] = []
+            log = _nab(path, own)
+            notes += about(log.name, own)
+            return [log]
+        for sheet in _sheets(path, options, given.sheets):
+            own = []
+            try:
+                rows = rows_of(read_sheet(path, replace(options, sheet=sheet), own))
+                table = find_table(rows, chosen, lambda name: bool(files_of_machine(name, files)))
+                own += _notes_on_columns(table, set(chosen))
+                entries, skipped = read_entries(table, options.date_order, path.suffix.lower() in EXCEL, own)
+            except Unreadable as problem:
+                text = f"sheet {sheet!r}: " * bool(sheet) + _for_logs(str(problem))
+                raise Unreadable(text, problem.line) from None
+            columns = {role: [each.name for each in found] for role, found in table.roles.items() if found}
+            named = list(dict.fromkeys(entry.file for entry in entries)) if table.roles["file"] else None
+            by_machine = any(each.rank("file") is None for each in table.roles["file"])
+            logs.append(Log(path, entries, named, skipped, columns, sheet, by_machine))
+            notes += about(logs[-1].name, list(map(_for_logs, own)))
+    return logs
 
 
 def read_log(path: Path, options: ReadOptions, notes: list[str]) -> Log:
-    own: list[str] = []
-    with reading(path):
-        log = _nab(path, own) if path.suffix.lower() == ".json" else _table(path, options, own)
-    notes += [f"{path.name}: {note}" for note in own]
-    return log
+    return read_logs(path, options, notes, LogOptions())[0]
+
+
+def about(source: str, notes: Sequence[str]) -> list[str]:
+    """With the name of their file. A warning stays one."""
+    return [f"{WARNING * note.startswith(WARNING)}{source}: {note.removeprefix(WARNING)}" for note in notes]
 
 
 def read_periods(
     starts: Sequence[str], ends: Sequence[str], lines: Lines, options: ReadOptions, notes: list[str]
 ) -> list[Clock]:
-    """An end without a time of day is the end of that day, and the latest period may have no end yet."""
-    cells = [cell for pair in zip(starts, ends, strict=True) for cell in pair]
-    clock = read_times(pa.chunked_array([cells], pa.string()), np.repeat(lines, 2), options.date_order, notes)
-    wall = clock.wall.copy()
-    periods = []
-    for index, line in enumerate(lines):
-        first, last = 2 * index, 2 * index + 1
-        if not cells[last] and not np.isnat(wall[first]) and not (wall[::2] > wall[first]).any():
-            notes.append(f"line {line} has no end, and is taken to last to the end of the data")
-            wall[last] = np.datetime64("9999-01-01")
-        elif is_date(cells[last]) and not re.search(r"[:：时]|[ T]\d\d?\.\d\d$", cells[last]):
-            wall[last] += DAY - np.timedelta64(1, "us")
-        for place, edge in ((first, "start"), (last, "end")):
-            if np.isnat(wall[place]):
-                raise Unreadable(f"the {edge} is {cells[place]!r}, which is no time. Write 2026-03-14 08:00.", line)
-        periods.append(Clock(wall, clock.offsets)[first : last + 1])
-        if periods[-1].instants[1] < periods[-1].instants[0]:
-            raise Unreadable(f"the end, {cells[last]}, is before the start, {cells[first]}.", line)
-    return periods
+    """An end without a time of day is the end of that day, and an empty one is the end of the data."""
+    return periods_of([Times(*pair) for pair in zip(starts, ends, strict=True)], lines, options.date_order, notes)
 
 
 def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> Clock | None:
@@ -126,71 +122,55 @@ def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> 
         raise UsageError(f"--normal-period: {problem}") from None
 
 
-def _table(path: Path, options: ReadOptions, notes: list[str]) -> Log:
-    sheet = read_sheet(path, replace(options, sheet=None), notes)
-    if len(sheet.lines) > MAX_ENTRIES:
-        raise Unreadable(f"it has over {MAX_ENTRIES:,} rows. A log has one row for each fault.")
-    rows, lines = sheet.rows(MAX_ENTRIES), sheet.lines
-    if sheet.names is not None:
-        rows, lines = [sheet.names, *rows], np.append(0, lines)
-    top = next(
-        (i for i, row in enumerate(rows[:SAMPLE_ROWS]) if all(_columns(row, edge) for edge in ("start", "end"))), None
+def _for_logs(message: str) -> str:
+    """The reader names the export's options, and a log has its own."""
+    return re.sub(r"--(sheet|encoding)\b", r"--log-\1", message).replace(
+        "--date-order mdy.", "--date-order mdy, or --log-date-order for the log alone."
     )
-    if top is None:
-        raise Unreadable("no row names a `start` and an `end` column (or 开始时间 and 结束时间).")
-    header = rows[top]
-    found = {role: _columns(header, role) for role in ROLES}
-    found["day"] = [index for index, title in enumerate(header) if names.key(title) in ("date", "day", "日期")]
-    used = {role: header[columns[0]] for role, columns in found.items() if columns}
-    notes.append("read " + ", ".join(f"the {role} from {title!r}" for role, title in used.items()))
 
-    kept = [index for index in range(top + 1, len(rows)) if not _is_remark(rows[index], header)]
-    rows, lines = [rows[index] for index in kept], lines[kept]
-    if not rows:
-        raise Unreadable("it has no entries.")
-    starts, ends = ([_moment(row, found[edge], found["day"]) for row in rows] for edge in ("start", "end"))
-    is_excel = path.suffix.lower() in EXCEL
-    if is_excel and all(cell.endswith(MIDNIGHT) for cell in starts):
-        # Excel gives a bare date a time.
-        ends = [cell.removesuffix(MIDNIGHT) for cell in ends]
-    in_steps = all(re.fullmatch(r"\d{1,7}", cell) for cell in starts + ends) and not is_excel
-    periods = [None] * len(rows) if in_steps else read_periods(starts, ends, lines, options, notes)
-    entries = []
-    for row, line, start, end, period in zip(rows, lines, starts, ends, periods, strict=True):
-        if in_steps and int(end) <= int(start):
-            raise Unreadable(f"the end, {end}, is not after the start, {start}.", line)
-        cell = {role: " ".join(row[columns[0]].split()) if columns else "" for role, columns in found.items()}
-        if found["file"] and not cell["file"]:
-            raise Unreadable("the entry names no file.", line)
-        channels = [name.strip() for name in re.split("[,;|，；、]", cell["channels"]) if name.strip()]
-        steps = (int(start), int(end)) if in_steps else (0, 0)
-        entries.append(
-            LogEntry(
-                f"line {line}", period, steps, cell["file"], cell["cause"], cell["urgency"], cell["action"], channels
+
+def _sheets(path: Path, options: ReadOptions, wanted: Sequence[str]) -> list[str | None]:
+    """A log's size says nothing, so its sheet is the one that holds periods. None is a file's only sheet."""
+    if path.suffix.lower() not in EXCEL:
+        return [None]
+    from openpyxl import load_workbook
+
+    # The reader explains a workbook that cannot be opened.
+    read_sheet(path, options, [])
+    with closing(load_workbook(path, read_only=True)) as book:
+        titles = [each.title for each in book.worksheets]
+    if len(titles) == 1:
+        return [None]
+    if wanted:
+        return list({names.key(title): title for title in wanted}.values())
+    timed = []
+    for title in titles:
+        with suppress(Unreadable):
+            rows = read_sheet(path, replace(options, sheet=title), []).rows(SAMPLE_ROWS)
+            timed += [title] * _holds_periods(rows)
+    if len(timed) != 1:
+        raise Unreadable(f"choose its sheet with --log-sheet, which may be repeated: {some(timed or titles, 20)}.")
+    return list(timed)
+
+
+def _holds_periods(rows: Sequence[Sequence[str]]) -> bool:
+    timed = [sum(shape_of(cell) in ("stamp", "date", "clock") for cell in row) for row in rows]
+    return any(count > 1 for count in timed) or any(is_header(row, {}) for row in rows)
+
+
+def _notes_on_columns(table: LogTable, chosen: set[str]) -> list[str]:
+    used = {role: " and ".join(map(str, columns)) for role, columns in table.roles.items() if columns}
+    notes = ["read " + ", ".join(f"the {role} from {titles}" for role, titles in used.items())]
+    unused = [each for each in table.columns if not any(each in found for found in table.roles.values())]
+    if unused := [each for each in unused if each.name and any(each.cells)]:
+        notes[0] += f"; not read: {some(unused, 10)}; --log-column ROLE=COLUMN changes that"
+    for column in unused if "file" not in {*used, *chosen} else []:
+        if column.rank("machine") is not None and len(machines := sorted(set(column.cells) - {""})) > 1:
+            notes.append(
+                f"{WARNING}{column} names {some(machines, 3)}, and every row is applied to every file. If they are "
+                "different machines, name each file after its machine. If not, pass --log-column file=."
             )
-        )
-    return Log(path, entries, list({entry.file for entry in entries}) if found["file"] else None)
-
-
-def _columns(header: list[str], role: str) -> list[int]:
-    for pattern in ROLES[role]:
-        if found := [index for index, title in enumerate(header) if names.is_a(re.compile(pattern), title)]:
-            return found
-    return []
-
-
-def _is_remark(row: list[str], header: list[str]) -> bool:
-    first = next(filter(None, row), "")
-    is_footer = sum(map(bool, row)) == 1 and not is_date(first)
-    return row == header or is_footer or row[0].startswith("# ") or names.is_a(names.SUMMARY, first)
-
-
-def _moment(row: list[str], columns: list[int], day: list[int]) -> str:
-    """A date and a time of day may have a column each."""
-    cells = [row[column] for column in columns]
-    clock = next(filter(is_time_of_day, cells), None)
-    date = next(filter(is_date, [*cells, *(row[column] for column in day if clock)]), None)
-    return f"{date.removesuffix(MIDNIGHT)} {clock}" if date and clock else date or cells[0]
+    return notes
 
 
 def _nab(path: Path, notes: list[str]) -> Log:

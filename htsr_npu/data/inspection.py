@@ -1,0 +1,38 @@
+"""How an export and its labels are understood, before a dataset is made of them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from htsr_npu.data.sources.causes import Catalogue
+from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Labels
+from htsr_npu.data.sources.labels import Labelling
+from htsr_npu.series.reader import ReadOptions, read_export
+from htsr_npu.series.reader.options import WARNING
+
+
+def inspect_export(file: Path, options: ReadOptions, labelling: Labelling | None = None) -> dict[str, Any]:
+    """With a `labelling`, also the `faults` and the `unknown` time, from their first row to their last, and the `logs`.
+
+    A file without times has row numbers in their place.
+    """
+    export = read_export(file, options, labelling.column if labelling else None)
+    if labelling is None:
+        return export.summary()
+    file, notes, catalogue = Path(os.path.normpath(file.absolute())), list(export.notes), Catalogue(labelling.catalogue)
+    labeller = Labeller([file], labelling, options, catalogue, notes)
+    if (labels := labeller.label(file, export, notes)) is None:
+        notes.append(f"{WARNING}an import would leave the file out, for {UNLABELLED}")
+        labels = Labels()
+    accounts = labeller.finish(notes)
+
+    def stretch(start: int, end: int) -> dict[str, Any]:
+        edges = {"start": start, "end": end - 1}
+        return {edge: export.clock.iso(row) if export.clock else row for edge, row in edges.items()}
+
+    faults = [
+        stretch(span.start, span.end) | {"cause": span.cause and catalogue.spelling(span.cause)}
+        for span in labels.spans
+    ]
+    unknown = [stretch(*steps) for steps in labels.unknown]
+    return export.summary() | {"notes": notes, "faults": faults, "unknown": unknown, "logs": accounts}

@@ -1,0 +1,291 @@
+"""Which columns of a log hold what. A column has a role only if both its title and its cells fit that role."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from htsr_npu.data.sources.log_times import MIDNIGHT, Shape, shape_of
+from htsr_npu.data.sources.log_words import ROLE_TITLES, Title, is_nothing, mark_of, read_title, title_key
+from htsr_npu.errors import UsageError
+from htsr_npu.series.reader import names
+from htsr_npu.series.reader.options import Unreadable, some
+
+ROLES = ("start", "end", "date", "duration", "cause", "status", "urgency", "action", "channels", "file")
+# How surely a title names a fault's start or end, from the surest down.
+OF_THE_FAULT, PLAIN, IMPLIED, ANY_TIME_OF_THE_FAULT, OF_SOMETHING_ELSE, ANY_TIME = range(6)
+_EDGE_WORDS = ("start", "end", "raised", "cleared")
+Chosen = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    index: int
+    name: str
+    cells: Sequence[str]
+
+    def __str__(self) -> str:
+        return repr(self.name) if self.name else f"column {self.index + 1}"
+
+    @cached_property
+    def title(self) -> Title:
+        return read_title(self.name)
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """That of the cells with digits, if most of them tell time."""
+        cells = [cell for cell in self.cells if re.search(r"\d", cell)]
+        shapes = Counter(
+            "date" if shape_of(cell) == "stamp" and MIDNIGHT.search(cell) else shape_of(cell) for cell in cells
+        )
+        if 2 * shapes[None] > len(cells):
+            return None
+        if shapes["number"] > shapes["stamp"] + shapes["date"] + shapes["clock"]:
+            return "number"
+        if shapes["clock"] > shapes["stamp"] + shapes["date"]:
+            return "clock"
+        return "stamp" if shapes["stamp"] else "date" if shapes["date"] else None
+
+    @cached_property
+    def marks(self) -> set[str | None]:
+        return {self.mark(cell) for cell in set(self.cells) if cell and cell != self.name}
+
+    @property
+    def only_marks(self) -> bool:
+        """`anomaly` and `yes` are no causes, but `trip` under `Cause` is."""
+        has_flags = any(mark_of(cell) in ("yes", "no") for cell in set(self.cells))
+        return None not in self.marks and (has_flags or not self.marks or self.rank("status") is not None)
+
+    @cached_property
+    def _flags(self) -> dict[str, str]:
+        """Yes and no, or 1 and 0, say something only under a title such as `is_fault` or `False alarm`."""
+        if mark_of(self.name.casefold().removeprefix("is").removeprefix("是否")) in ("normal", "informational"):
+            return {"yes": "normal", "no": "fault"}
+        is_flag = self.title.meanings - {"filler"} == {"fault"} and not self.title.rest
+        # Faults may be numbered from 0.
+        is_counter = len(self.cells) > 2 and set(self.cells) == set(map(str, range(len(self.cells))))
+        return (
+            {"yes": "fault", "no": "normal"}
+            if (is_flag or names.is_a(names.LABEL, self.name)) and not is_counter
+            else {}
+        )
+
+    def mark(self, cell: str) -> str | None:
+        """What a cell says about its row."""
+        mark = mark_of(cell)
+        return self._flags.get(mark) if mark in ("yes", "no") else mark
+
+    def rank(self, role: str) -> int | None:
+        texts = (self.name, title_key(self.name))
+        fitting = (rank for rank, each in enumerate(ROLE_TITLES[role]) if any(names.is_a(each, text) for text in texts))
+        return next(fitting, None)
+
+
+def parse_choices(choices: Sequence[str]) -> dict[str, list[str]]:
+    """From the values of --log-column. No names mean that no column has the role."""
+    chosen: dict[str, list[str]] = {}
+    for choice in choices:
+        role, equals, name = (part.strip() for part in choice.partition("="))
+        if not equals or role.lower() not in ROLES:
+            raise UsageError(f"--log-column takes ROLE=COLUMN, such as 'start=Fault start'. Roles: {', '.join(ROLES)}.")
+        chosen.setdefault(role.lower(), []).extend([name] if name else [])
+    for role, titles in chosen.items():
+        if len(titles) > (2 if role in ("start", "end") else 1):
+            raise UsageError(f"--log-column gives the {role} too many columns: {some(titles)}.")
+    return chosen
+
+
+def is_header(row: Sequence[str], chosen: Chosen) -> bool:
+    """Whether it names a start and an end, or a duration."""
+    if (shapes := list(filter(None, map(shape_of, row)))) and shapes != ["number"]:
+        return False
+
+    def places(*roles: str) -> set[int]:
+        wanted = {names.key(name) for role in roles for name in chosen.get(role, [])}
+        return {
+            index
+            for index, cell in enumerate(row)
+            if cell
+            and (names.key(cell) in wanted or any(_edge_rank(read_title(cell), role) is not None for role in roles))
+        }
+
+    starts, ends = places("start"), places("end", "duration")
+    return bool(starts and ends and len(starts | ends) > 1)
+
+
+def find_roles(columns: Sequence[Column], chosen: Chosen, is_file: Callable[[str], bool]) -> dict[str, list[Column]]:
+    """`is_file` says whether a machine's name is that of a file."""
+    roles = {role: [_named(columns, role, name) for name in titles] for role, titles in chosen.items()}
+
+    def free() -> list[Column]:
+        return [each for each in columns if not any(each in taken for taken in roles.values())]
+
+    _find_times(columns, roles, free)
+    for role in ("file", "urgency", "action", "channels"):
+        roles.setdefault(role, _best(free(), partial(Column.rank, role=role))[:1])
+    if "file" not in chosen and not any(any(each.cells) for each in roles["file"]):
+        machines = [each for each in free() if each.rank("machine") is not None]
+        roles["file"] = [each for each in machines if any(map(is_file, set(each.cells)))][:1]
+    telling = [each for each in free() if each.shape in (None, "number") and not each.only_marks]
+    roles.setdefault("cause", _best(telling, _cause_rank)[:1])
+    if "status" not in roles:
+        marking = [each for each in roles["cause"] if each.marks & {"normal", "informational"}]
+        roles["status"] = _status(free(), roles["cause"]) + marking
+    return {role: roles.get(role, []) for role in ROLES}
+
+
+def _named(columns: Sequence[Column], role: str, name: str) -> Column:
+    found = [each for each in columns if each.name == name]
+    found = found or [each for each in columns if names.key(each.name) == names.key(name) != ""]
+    found = found or [each for each in columns if str(each.index + 1) == name]
+    if len(found) != 1:
+        problem = f"{len(found)} columns are called {name!r}" if found else f"there is no column {name!r}"
+        raise Unreadable(f"{problem}. Give --log-column {role}= a title or a number: {_listed(columns)}.")
+    return found[0]
+
+
+def _listed(columns: Sequence[Column]) -> str:
+    return some([f"{each.index + 1} {each.name[:40]!r}" for each in columns if each.name or any(each.cells)], 30)
+
+
+def _best(columns: Sequence[Column], rank: Callable[[Column], int | None]) -> list[Column]:
+    ranks = {each: value for each in columns if (value := rank(each)) is not None}
+    return [each for each, value in ranks.items() if value == min(ranks.values())]
+
+
+def _cause_rank(column: Column) -> int | None:
+    """Words come before codes."""
+    rank = column.rank("cause")
+    return None if rank is None else rank + len(ROLE_TITLES["cause"]) * (column.shape == "number")
+
+
+def _edge_rank(title: Title, edge: str) -> int | None:
+    if edge == "duration":
+        return PLAIN if title.has("duration", "downtime") and not title.has(*_EDGE_WORDS) else None
+    if title.has("duration") or title.has("end" if edge == "start" else "start"):
+        return None
+    if title.has(edge):
+        return OF_SOMETHING_ELSE if title.rest else OF_THE_FAULT if title.has("fault") else PLAIN
+    if title.rest:
+        return None
+    if edge == "end":
+        return IMPLIED if title.has("cleared") else ANY_TIME if title.has("stop") else None
+    if title.has("cleared"):
+        return None
+    if title.has("raised", "on"):
+        return IMPLIED
+    return ANY_TIME_OF_THE_FAULT if title.has("fault") else ANY_TIME if title.has("time", "stop", "event") else None
+
+
+def _find_times(columns: Sequence[Column], roles: dict[str, list[Column]], free: Callable[[], list[Column]]) -> None:
+    chosen = set(roles)
+    roles.setdefault("duration", _best(free(), lambda each: _edge_rank(each.title, "duration"))[:1])
+    if roles["duration"] and "duration" not in chosen and roles["duration"][0].shape in ("stamp", "date"):
+        roles["duration"] = []
+    for edge in ("end", "start"):
+        if edge not in chosen:
+            roles[edge] = _edge(free(), edge)
+    if not roles["start"] or not (roles["end"] or roles["duration"]):
+        raise Unreadable(
+            "no row names a `start` and an `end` column (or 开始时间 and 结束时间) with times below them. "
+            f"Choose them with --log-column start=COLUMN --log-column end=COLUMN, from {_listed(columns)}."
+        )
+    for edge, other in (("start", "end"), ("end", "start")):
+        # With `Fault start`, `Repair start` and `Repair end`, the fault may end at either.
+        subject = roles[other][0].title.rest if roles[other] else ""
+        rivals = [each for each in free() if each.shape and each.title.has(edge) and each.title.rest == subject]
+        if subject and rivals and roles[edge] and roles[edge][0].title.rest != subject and not {edge, other} <= chosen:
+            raise _undecided(edge, [*roles[edge], *rivals], " Name the end as well." if edge == "start" else "")
+    only_clocks = all(each.shape == "clock" for each in roles["start"] + roles["end"])
+    for edge in ("start", "end"):
+        # One date for both the start and the end has a role of its own.
+        is_shared = only_clocks and not roles["start"][1:] and sum(each.shape == "date" for each in free()) == 1
+        roles[edge] += _other_half(roles[edge], free(), edge, is_shared)
+    shapes = {edge: {each.shape for each in roles[edge]} for edge in ("start", "end")}
+    is_counted = shapes["start"] == {"number"} and not roles["start"][0].title.has("row")
+    if "date" not in chosen and (shapes["start"] == {"clock"} or is_counted):
+        days = [each for each in free() if each.shape == "date" and not each.title.has("end", "cleared")]
+        roles["date"] = _best(days, lambda each: _edge_rank(each.title, "start")) or ([] if is_counted else days)
+        if len(roles["date"]) > 1 or not (roles["date"] or is_counted):
+            raise _undecided("date", roles["date"] or columns, " The start is only a time of day.")
+    for edge in ("start", "end"):
+        # A time of day that is passed over would move the fault to midnight.
+        if shapes[edge] == {"date"} and edge not in chosen and (clocks := list(filter(_may_be_a_clock, free()))):
+            raise _undecided(edge, [*roles[edge], *clocks], " Give it twice for a date and a time of day.")
+
+
+def _may_be_a_clock(column: Column) -> bool:
+    title = column.title
+    if title.rest:
+        return column.shape == "clock" and not title.has("duration", *_EDGE_WORDS)
+    is_filled = any(re.match(r"\d", cell) for cell in column.cells)
+    return column.shape == "clock" or (
+        column.shape in (None, "number") and is_filled and title.has("time", *_EDGE_WORDS)
+    )
+
+
+def _edge(columns: Sequence[Column], edge: str) -> list[Column]:
+    found = _best([each for each in columns if each.shape], lambda each: _edge_rank(each.title, edge))
+    # A log's only fault may have no end yet.
+    unfilled = [each for each in columns if not any(re.search(r"\d", cell) for cell in each.cells)]
+    plain = [each for each in unfilled if _edge_rank(each.title, edge) in (OF_THE_FAULT, PLAIN, IMPLIED)]
+    if edge == "end" and plain and (not found or found[0].title.rest):
+        return plain[:1]
+    if len({each.title.rest for each in found}) > 1:
+        raise _undecided(edge, found)
+    stamps = [each for each in found if each.shape == "stamp"]
+    found = list({tuple(each.cells): each for each in reversed(stamps or found)}.values())[::-1]
+    if len({each.shape for each in found}) < len(found):
+        raise _undecided(edge, found)
+    return found
+
+
+def _other_half(found: Sequence[Column], columns: Sequence[Column], edge: str, is_shared: bool) -> list[Column]:
+    """The time of day for a date, or the date for a time of day: named alike, or next to it and called `Time`."""
+    if len(found) != 1 or found[0].shape not in ("date", "clock"):
+        return []
+    half = found[0]
+    fitting = [each for each in columns if each.shape == ("clock" if half.shape == "date" else "date")]
+    alike = [
+        each
+        for each in fitting
+        if each.title.rest == half.title.rest
+        and each.title.has(*_EDGE_WORDS)
+        and _edge_rank(each.title, edge) is not None
+    ]
+    beside = [
+        each
+        for each in fitting
+        if each.index == half.index + (1 if half.shape == "date" else -1)
+        and each.title.meanings <= {"time", "filler", "utc"}
+        and not each.title.rest
+    ]
+    return (alike or ([] if is_shared else beside))[:1]
+
+
+def _undecided(role: str, columns: Sequence[Column], hint: str = "") -> Unreadable:
+    return Unreadable(f"choose the {role} with --log-column {role}=COLUMN, from {_listed(columns)}.{hint}")
+
+
+def _status(columns: Sequence[Column], cause: Sequence[Column]) -> list[Column]:
+    """The column that tells faults from other rows. `Status: OK` may instead mean that a fault is over."""
+    for column in sorted(columns, key=lambda each: ("fault" not in each.marks, each.rank("status") != 0)):
+        rank, has_faults = column.rank("status"), "fault" in column.marks
+        if column.marks.isdisjoint(
+            {"normal", "informational", "unclear"} if has_faults else {"normal", "informational"}
+        ):
+            continue
+        if not has_faults and rank is None:
+            continue
+        if cause and rank == 1:
+            pairs = zip(column.cells, cause[0].cells, strict=True)
+            named = [(column.mark(cell) == "normal", text) for cell, text in pairs if not is_nothing(text)]
+            over = {text for is_normal, text in named if is_normal and mark_of(text) != "normal"}
+            if over and (not has_faults or over & {text for is_normal, text in named if not is_normal}):
+                raise Unreadable(
+                    f"{column} calls rows normal that name a cause, such as {min(over)!r}. If they are no faults, pass "
+                    f"--log-column 'status={column.name}'. If they are faults that are over, pass --log-column status=."
+                )
+        return [column]
+    return []

@@ -1,0 +1,65 @@
+"""What a row of a log says, and the reasons for which one gives no label."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from htsr_npu.series.reader import Export
+from htsr_npu.series.reader.times import Clock
+
+Reason = Literal[
+    "remark",
+    "informational",
+    "outside_readings",
+    "other_file",
+    "unknown_file",
+    "no_time",
+    "no_end",
+    "no_time_of_day",
+    "unclear_status",
+    "readings_without_times",
+]
+HARMLESS: dict[Reason, str] = {
+    "remark": "a heading, total or remark",
+    "informational": "marked as information",
+    "outside_readings": "outside the readings",
+    "other_file": "about a file that is not being read",
+}
+# Rows that may hide a fault: what is wrong with them, and what follows.
+DOUBTFUL: dict[Reason, tuple[str, str]] = {
+    "unknown_file": (
+        "naming no known file, or more than one",
+        "That time is unknown in every file that could be meant. Correct the name, or pass --log-column file=.",
+    ),
+    "no_time": ("with no time", "If that was a fault, its readings count as normal until you give its start and end."),
+    "no_end": ("with no end", "The time until the log's next row is unknown. Give an end."),
+    "no_time_of_day": ("with no time of day", "Those days are unknown. Give the times."),
+    "unclear_status": (
+        "marked as neither a fault nor normal",
+        "That time is unknown. Mark it, or pass --log-column status= if every row is a fault.",
+    ),
+    "readings_without_times": ("for readings that have no times", "The whole file is unknown. Give row numbers."),
+}
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """`period` is two times, both included, or else `steps` is half-open. No `file` means any.
+
+    It is a fault, unless it is marked `normal`, or there is a `doubt` that makes its time unknown.
+    """
+
+    where: str
+    period: Clock | None
+    steps: tuple[int, int] = (0, 0)
+    file: str = ""
+    cause: str = ""
+    urgency: str = ""
+    action: str = ""
+    channels: list[str] = field(default_factory=list)
+    normal: bool = False
+    doubt: Reason | None = None
+
+    def rows_in(self, export: Export) -> tuple[int, int]:
+        if self.period is None:
+            return self.steps[0], min(self.steps[1], len(export.series))
+        return export.clock.rows_between(self.period) if export.clock else (0, 0)

@@ -1,0 +1,284 @@
+"""The rows of a log in CSV or Excel. Each becomes an entry, or is left out for a reason."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from htsr_npu.data.sources.log_columns import Chosen, Column, find_roles, is_header
+from htsr_npu.data.sources.log_entries import LogEntry, Reason
+from htsr_npu.data.sources.log_times import (
+    FOR_EVER,
+    MIDNIGHT,
+    TICK,
+    Times,
+    is_next_day,
+    periods_of,
+    plain_time,
+    read_duration,
+    shape_of,
+)
+from htsr_npu.data.sources.log_words import ONGOING, TOTAL, is_nothing, mark_of
+from htsr_npu.series.reader import names
+from htsr_npu.series.reader.blocks import SAMPLE_ROWS
+from htsr_npu.series.reader.options import DateOrder, Unreadable
+from htsr_npu.series.reader.sheets import Sheet
+from htsr_npu.series.reader.times import Clock
+
+MAX_ENTRIES = 20_000
+# From 1970 to 2099.
+EXCEL_DAYS = range(25_569, 73_051)
+LAST_STEP = 1 << 62
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\ufeff]")
+_LIKE_A_TIME = re.compile(r"\d{1,4}[-/.年]\d\d?[-/.月]\d|\d\d?[:：]\d\d")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class LogTable:
+    """`rows` are those below the header."""
+
+    header: list[str]
+    rows: list[Row]
+    columns: list[Column]
+    roles: dict[str, list[Column]]
+
+    def cells(self, row: Row, *roles: str) -> list[str]:
+        return [row.cells[column.index] for role in roles for column in self.roles[role]]
+
+    def text(self, row: Row, role: str) -> str:
+        """Empty where the cell only stands for nothing."""
+        return next((cell for cell in self.cells(row, role) if not is_nothing(cell) or cell.isdecimal()), "")
+
+
+def rows_of(sheet: Sheet) -> list[Row]:
+    if len(sheet.lines) > MAX_ENTRIES:
+        raise Unreadable(f"it has over {MAX_ENTRIES:,} rows. A log has one row for each fault.")
+    numbered = [(0, sheet.names)] if sheet.names else []
+    numbered += zip(sheet.lines.tolist(), sheet.rows(MAX_ENTRIES), strict=True)
+    return [
+        Row(line, [" ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", cell)).split()) for cell in cells])
+        for line, cells in numbered
+    ]
+
+
+def find_table(rows: Sequence[Row], chosen: Chosen, is_file: Callable[[str], bool]) -> LogTable:
+    """The header is above the first row with two times. Titles and an export's details may come before it."""
+    sample = rows[:SAMPLE_ROWS]
+    tops = [index for index, row in enumerate(sample) if is_header(row.cells, chosen)]
+    if not tops:
+        timed = (index for index, row in enumerate(sample) if sum(shape_of(cell) is not None for cell in row.cells) > 1)
+        tops = [next(timed, 1) - 1]
+    # Of the lines of a header, the last that names a start and an end is nearest to their columns.
+    top = tops[0]
+    for later in tops[1:]:
+        if not any(sum(shape_of(cell) is not None for cell in row.cells) > 1 for row in sample[top:later]):
+            top = later
+    header, body = rows[top].cells if top >= 0 else [""] * len(rows[0].cells), list(rows[top + 1 :])
+    if not body:
+        raise Unreadable("it has no entries.")
+    # Totals and remarks say nothing about what a column holds.
+    filled = [(row.cells, [cell for cell in row.cells if cell] or [""]) for row in body]
+    typical = [cells for cells, own in filled if own[1:] and any(map(shape_of, own)) and not names.is_a(TOTAL, own[0])]
+    columns = [Column(index, name, [cells[index] for cells in typical]) for index, name in enumerate(header)]
+    return LogTable(header, body, columns, find_roles(columns, chosen, is_file))
+
+
+def read_entries(
+    table: LogTable, order: DateOrder | None, is_excel: bool, notes: list[str]
+) -> tuple[list[LogEntry], list[tuple[str, Reason]]]:
+    """The entries, and the places of the other rows with the reason for each."""
+    reasons = [(row, _reason_to_skip(table, row)) for row in table.rows]
+    rows = [row for row, reason in reasons if reason is None]
+    skipped = [(f"line {row.line}", reason) for row, reason in reasons if reason]
+    if not rows:
+        if all(reason != "informational" for _, reason in skipped):
+            raise Unreadable("it has no entries.")
+        return [], skipped
+    entries = [_entry(table, row) for row in rows]
+    if _counts_steps(table, rows, is_excel):
+        notes.append("its starts and ends are row numbers, from 0, with the end excluded")
+        entries = [replace(entry, steps=_steps(table, row)) for entry, row in zip(entries, rows, strict=True)]
+    else:
+        entries = _with_periods(table, rows, entries, order, is_excel, notes)
+    return _with_ends(entries, [" ".join(table.cells(row, "end")) for row in rows], notes), skipped
+
+
+def _mark(table: LogTable, row: Row) -> str | None:
+    for column in table.roles["status"]:
+        cell = row.cells[column.index]
+        mark = column.mark(cell) if cell or table.text(row, "cause") else "unclear"
+        # A cause of `unknown` is a fault all the same.
+        if mark and not (mark == "unclear" and column in table.roles["cause"]):
+            return mark
+    return "informational" if mark_of(table.text(row, "urgency")) == "informational" else None
+
+
+def _reason_to_skip(table: LogTable, row: Row) -> Reason | None:
+    """A row with a start and an end is an entry, whatever its words are."""
+    filled = [cell for cell in row.cells if cell]
+    edges = table.cells(row, "date", "start", "end")
+    counts = any(column.shape == "number" for column in table.roles["start"])
+    timed = [cell for cell in edges if shape_of(cell) and (counts or shape_of(cell) != "number")]
+    if not filled or any(
+        names.is_a(TOTAL, cell)
+        for cell in filled[:1]
+        if not table.text(row, "cause") or cell == table.text(row, "cause")
+    ):
+        return "remark"
+    if _mark(table, row) == "informational":
+        return "informational"
+    is_comment = filled[0].startswith(("#", "//"))
+    if len(timed) > 1 and not (is_comment and filled[0] in edges):
+        return None
+    if (
+        is_comment
+        or filled[0].endswith((":", "："))
+        or list(map(names.key, row.cells)) == list(map(names.key, table.header))
+    ):
+        return "remark"
+    if is_header(row.cells, {}) and any(names.key(cell) in map(names.key, table.header) for cell in filled):
+        raise Unreadable("a second table begins here, with other columns. Save each as a log of its own.", row.line)
+    is_summary = names.is_a(names.SUMMARY, filled[0])
+    if any(shape_of(cell) in ("stamp", "date") for cell in timed) or (timed and not is_summary):
+        return None
+    if is_summary and filled[0] != table.text(row, "cause"):
+        return "remark"
+    # What was meant as a time is refused with its line.
+    if any(_LIKE_A_TIME.match(cell) for cell in edges) or sum(shape_of(cell) == "stamp" for cell in filled) > 1:
+        return "no_time" if is_summary else None
+    return "no_time" if table.text(row, "cause") and _mark(table, row) != "normal" else "remark"
+
+
+def _entry(table: LogTable, row: Row) -> LogEntry:
+    mark, cause = _mark(table, row), table.text(row, "cause")
+    channels = [
+        name.strip() for name in re.split(r"[,;，；、]|(?<!<)\|(?!>)", table.text(row, "channels")) if name.strip()
+    ]
+    return LogEntry(
+        f"line {row.line}",
+        None,
+        file=table.text(row, "file"),
+        cause=cause,
+        urgency="".join(table.cells(row, "urgency")),
+        action=table.text(row, "action"),
+        channels=channels,
+        normal=mark == "normal",
+        doubt="unclear_status" if mark == "unclear" else None,
+    )
+
+
+def _counts_steps(table: LogTable, rows: Sequence[Row], is_excel: bool) -> bool:
+    """Whole numbers are row numbers, unless they are a spreadsheet's days or times such as 0830."""
+    columns = table.roles["start"] + table.roles["end"]
+    if any(column.shape not in ("number", None) for column in columns) or columns[0].shape is None:
+        return False
+    numbers = [cell for row in rows for cell in table.cells(row, "start", "end") if cell.isdecimal()]
+    if table.roles["date"]:
+        if not any(len(cell) in (4, 6) and cell.startswith("0") for cell in numbers):
+            raise Unreadable(
+                f"{columns[0]} may hold times of day or row numbers. Write times as 08:30, or pass --log-column date= "
+                "for row numbers."
+            )
+        return False
+    are_days = all(int(cell) in EXCEL_DAYS for cell in numbers) and not columns[0].title.has("row")
+    return not (are_days and (is_excel or columns[0].title.has("time")))
+
+
+def _steps(table: LogTable, row: Row) -> tuple[int, int]:
+    start, end = ("".join(table.cells(row, edge)[:1]) for edge in ("start", "end"))
+    for edge, cell in (("start", start), ("end", end)):
+        if not cell.isdecimal() and (edge == "start" or re.search(r"\d", cell) or not table.roles["end"]):
+            raise Unreadable(f"the {edge} is {cell!r}, which is no row number.", row.line)
+    if end.isdecimal() and int(end) <= int(start):
+        raise Unreadable(f"the end, {end}, is not after the start, {start}.", row.line)
+    return int(start), int(end) if end.isdecimal() else LAST_STEP
+
+
+def _halves(table: LogTable, row: Row, edge: str) -> tuple[str, str]:
+    """The date, or the whole time, or whatever else was written; and a time of day that stands alone."""
+    cells = [cell for cell in table.cells(row, edge) if re.search(r"\d", cell)]
+    if len(table.roles[edge]) > 1 or table.roles["date"]:
+        cells = [re.sub(r"^(\d\d)(\d\d)(\d\d)?$", r"\1:\2:\3", cell).rstrip(":") for cell in cells]
+    clock = next((cell for cell in cells if shape_of(cell) == "clock"), "")
+    rest = [cell for cell in cells if cell != clock and not is_nothing(cell)]
+    return " ".join(rest), clock
+
+
+def _with_periods(
+    table: LogTable,
+    rows: Sequence[Row],
+    entries: Sequence[LogEntry],
+    order: DateOrder | None,
+    is_excel: bool,
+    notes: list[str],
+) -> list[LogEntry]:
+    def joined(date: str, clock: str) -> str:
+        return f"{MIDNIGHT.sub('', plain_time(date))} {plain_time(clock)}".strip() if clock else date
+
+    # Excel gives a bare date a time.
+    has_clock = {edge: any(each.shape == "clock" for each in table.roles[edge]) for edge in ("start", "end")}
+    in_days = is_excel and all(each.shape in ("date", None) for each in table.roles["start"] + table.roles["end"])
+    times, vague, day = [], [], ""
+    for row in rows:
+        (start_date, start_clock), (end_date, end_clock) = (_halves(table, row, edge) for edge in ("start", "end"))
+        if not end_date and len(table.roles["end"]) > 1 and is_nothing(end_clock):
+            # Programs write 00:00:00 beside a date that is not filled in.
+            end_clock = ""
+        # A date may be written only where it changes.
+        day = start_date or table.text(row, "date") or (day if start_clock else "")
+        start = joined(day, start_clock) or " ".join(table.cells(row, "start")).strip()
+        lacks = [has_clock["start"] and not start_clock and shape_of(MIDNIGHT.sub("", day)) == "date"]
+        lacks += [has_clock["end"] and not end_clock and shape_of(MIDNIGHT.sub("", end_date)) == "date"]
+        end_day = day if shape_of(day) != "stamp" else re.sub(r"(,? +|T)\S*\d:\d\d.*", "", plain_time(day))
+        end = joined(end_date or end_day, end_clock) if end_clock else end_date or (day if lacks[0] else "")
+        duration = next((read_duration(row.cells[each.index], each.name) for each in table.roles["duration"]), None)
+        if duration is None and not table.roles["end"] and re.search(r"\d", cell := table.text(row, "duration")):
+            raise Unreadable(f"the duration is {cell!r}. Write 4:30 or 4.5 h, or put the unit in the title.", row.line)
+        later = int(any(map(is_next_day, table.cells(row, "end"))))
+        end = MIDNIGHT.sub("", end) if (in_days or any(lacks)) and not end_clock else end
+        times.append(Times(start, end, bool(end_clock and not end_date), later, duration))
+        vague.append(any(lacks))
+    periods = periods_of(times, np.array([row.line for row in rows]), order, notes)
+    if table.roles["start"][0].title.has("utc") and periods[0].offsets is None:
+        periods = [Clock(period.wall, np.zeros(2, dtype=int)) for period in periods]
+    return [
+        replace(entry, period=period, doubt="no_time_of_day" if is_vague else entry.doubt)
+        for entry, period, is_vague in zip(entries, periods, vague, strict=True)
+    ]
+
+
+def _with_ends(entries: list[LogEntry], ends: Sequence[str], notes: list[str]) -> list[LogEntry]:
+    """A file's latest fault may have no end yet. Any other row without one leaves the time to the next unknown."""
+
+    def start(entry: LogEntry) -> int:
+        return int(entry.period.wall[0].astype(int)) if entry.period else entry.steps[0]
+
+    starts, endless = defaultdict(list), defaultdict(list)
+    for index, entry in enumerate(entries):
+        starts[entry.file].append(start(entry))
+        if entry.period.wall[1] == FOR_EVER if entry.period else entry.steps[1] == LAST_STEP:
+            endless[entry.file].append(index)
+    for file, indexes in endless.items():
+        ordered = np.sort(starts[file])
+        for index in indexes:
+            entry = entries[index]
+            later = ordered[np.searchsorted(ordered, start(entry), "right") :]
+            if names.is_a(ONGOING, ends[index]) or (len(indexes) == 1 and not len(later) and is_nothing(ends[index])):
+                notes.append(f"{entry.where} has no end, and is taken to last to the end of the data")
+                continue
+            entries[index] = entry = replace(entry, doubt="no_end")
+            if len(later) and entry.period:
+                wall = np.array([entry.period.wall[0], np.datetime64(int(later[0]), "us") - TICK])
+                entries[index] = replace(entry, period=Clock(wall, entry.period.offsets))
+            elif len(later):
+                entries[index] = replace(entry, steps=(entry.steps[0], int(later[0])))
+    return entries

@@ -1,0 +1,135 @@
+"""The period of each row of a log, from cells that hold dates, times of day, durations or row numbers."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from htsr_npu.data.sources.log_words import is_nothing
+from htsr_npu.series.reader.options import DateOrder, Lines, Unreadable
+from htsr_npu.series.reader.times import Clock, is_date, is_time_of_day, read_times
+
+Shape = Literal["stamp", "date", "clock", "number"]
+DAY, TICK = np.timedelta64(1, "D"), np.timedelta64(1, "us")
+FOR_EVER = np.datetime64("9999-01-01", "us")
+# From 13:00 to 08:30 is more likely a slip than a night.
+LONGEST_NIGHT = np.timedelta64(18, "h")
+MIDNIGHT = re.compile(r",?[ T](0?0:00(:00(\.0+)?)?Z?|12:00(:00)? ?[Aa][Mm])$")
+_NEXT_DAY = re.compile(r"\(?(次日|翌日|第二天|next day|folgetag)\)?|\(\+1\)|(?<= )\+1$", re.IGNORECASE)
+_SPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), plain)
+    for pattern, plain in {
+        r"^(1899-12-3\d|1900-01-0[01]) ": "",  # Excel's day for a time that has none
+        r"^1 day, 0:00:00$": "24:00",
+        r"(?<![\d:.])(\d\d?) ?(uhr|[点时]|(?=[ap]m))(?=$|[ap]m$)": r"\1:00",
+        r"(\d\d?)[.:](\d\d(:\d\d)?) ?(uhr|h|hrs)$": r"\1:\2",
+        r"(?<=\d)点(?=\d)": ":",
+        r"^(mo|di|mi|do|fr|sa|so)\.?,? | ?\(?(星期|周)[一二三四五六日天]\)?": "",
+        r"\bm(ä|ae)?rz?\b\.?": "mar",
+        r"\bmai\b": "may",
+        r"\bokt": "oct",
+        r"\bdez": "dec",
+    }.items()
+]
+_UNITS = {
+    "D": "d|days?|tage?|天",
+    "h": "h|hrs?|hours?|std|stunden?|小时",
+    "min": "mins?|minutes?|minuten|分钟?",
+    "s": "s|secs?|seconds?|sek|sekunden|秒",
+}
+
+
+@dataclass(frozen=True)
+class Times:
+    """A row's times as text. An end that is only a time of day has the start's date, and is `on_the_same_date`."""
+
+    start: str
+    end: str
+    on_the_same_date: bool = False
+    days_later: int = 0
+    duration: np.timedelta64 | None = None
+
+
+@lru_cache(maxsize=1 << 16)
+def plain_time(cell: str) -> str:
+    text = _NEXT_DAY.sub("", unicodedata.normalize("NFKC", cell)).strip()
+    for pattern, plain in _SPELLINGS:
+        text = pattern.sub(plain, text)
+    return text
+
+
+@lru_cache(maxsize=1 << 16)
+def shape_of(cell: str) -> Shape | None:
+    text = plain_time(cell)
+    if re.fullmatch(r"\d{1,7}", text):
+        return "number"
+    if is_time_of_day(text):
+        return "clock"
+    if is_nothing(text):
+        return None
+    if re.fullmatch(r"(19|20)\d{6}", text):
+        return "date"
+    if re.fullmatch(r"\d{5}[.,]\d+(e0)?|\d{9,19}([.,]\d+)?|\d{8}[T_ ][\d:]{4,8}Z?", text):
+        return "stamp"
+    if is_date(text):
+        return "stamp" if re.search(r"[:时]|[ T]\d\d?[.h]\d\d(\.\d\d)?$", text) else "date"
+    return None
+
+
+def is_next_day(cell: str) -> bool:
+    return bool(_NEXT_DAY.search(unicodedata.normalize("NFKC", cell)))
+
+
+def read_duration(cell: str, title: str) -> np.timedelta64 | None:
+    """From `4:30`, `4.5 h`, or a number whose unit is in the title."""
+    text = unicodedata.normalize("NFKC", cell).casefold().removesuffix("e0")
+    if match := re.fullmatch(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d))?", text):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return np.timedelta64(((days * 24 + hours) * 60 + minutes) * 60 + seconds, "s")
+    # 1,500 could be thousands.
+    if match := re.fullmatch(r"(\d+(?:\.\d+|,\d\d?)?) ?(\D*)", text):
+        for unit, words in _UNITS.items():
+            if re.search(rf"(?<![a-z])({words})\W*$", match[2] or title.casefold()):
+                with suppress(ValueError, OverflowError):
+                    return pd.Timedelta(f"{match[1].replace(',', '.')}{unit}").round("s").to_timedelta64()
+    return None
+
+
+def periods_of(rows: Sequence[Times], lines: Lines, order: DateOrder | None, notes: list[str]) -> list[Clock]:
+    """An end without a time of day is the end of that day. A row with no end and no duration lasts `FOR_EVER`."""
+    cells = [plain_time(cell) for row in rows for cell in (row.start, row.end or row.start)]
+    clock = read_times(pa.chunked_array([cells], pa.string()), np.repeat(lines, 2), order, notes)
+    wall = clock.wall.copy()
+    if all(re.fullmatch(r"\d{5}([.,]\d+(e0)?)?", cell) for cell in cells):
+        # A spreadsheet's days are saved with too few digits to hit the second.
+        wall = (wall + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(wall.dtype)
+    whole_days = all(re.fullmatch(r"\d{5}", cell) for cell in cells)
+    periods = []
+    for index, (row, line) in enumerate(zip(rows, lines, strict=True)):
+        first, last = 2 * index, 2 * index + 1
+        for place, edge, cell in ((first, "start", row.start), (last, "end", row.end)):
+            if np.isnat(wall[place]):
+                raise Unreadable(f"the {edge} is {cell!r}, which is no time. Write 2026-03-14 08:00.", line)
+        if not row.end:
+            wall[last] = FOR_EVER if row.duration is None else wall[first] + row.duration
+        elif whole_days or shape_of(row.end) == "date":
+            wall[last] += DAY - TICK
+        elif row.on_the_same_date:
+            wall[last] += DAY * _days_later(row, wall[last] - wall[first])
+        periods.append(Clock(wall, clock.offsets)[first : last + 1])
+        if periods[-1].instants[1] < periods[-1].instants[0]:
+            remedy = "Correct it, or give the end its own date. --log-column chooses other columns."
+            raise Unreadable(f"the end, {row.end}, is before the start, {row.start}. {remedy}", line)
+    return periods
+
+
+def _days_later(row: Times, length: np.timedelta64) -> int:
+    stated = 0 if row.duration is None else round((row.duration - length) / DAY)
+    return row.days_later or max(stated, int(-DAY < length <= LONGEST_NIGHT - DAY))
