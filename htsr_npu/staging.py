@@ -72,6 +72,16 @@ def require_writable(path: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
 
 
+def require_room(folder: Path, size: int) -> None:
+    """Some network file systems report no sizes at all."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < size:
+        raise HtsrError(
+            f"The output takes {size / 2**20:,.1f} MiB, and its disk has {usage.free / 2**20:,.1f} MiB left. "
+            "Make room, or choose another place."
+        )
+
+
 @contextmanager
 def staged_folder(target: Path) -> Iterator[Path]:
     """Give a temporary folder that becomes `target` if the block succeeds."""
@@ -126,6 +136,11 @@ def replace_text(target: Path, text: str) -> None:
 def file_name(text: str) -> str:
     """A user's name for something, as part of a file's name."""
     return re.sub(r"\W+", "_", text)[:40]
+
+
+def typed_path(text: str) -> Path:
+    """As a shell reads it: a `~` that names no user stays, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 @contextmanager

@@ -146,6 +146,9 @@ def test_the_newest_and_the_best_are_kept(stopped):
             ":\n  Self-check failed: a weight changed.\n  Set param_offload=False.\n",
             False,
         ),
+        (["htsr_npu.errors.HtsrError: The model's logits are not finite.", DIED], "gave a NaN", False),
+        (["RuntimeError: probability tensor contains either `inf`, `nan` or element < 0"], "gave a NaN", False),
+        (["htsr_npu.errors.HtsrError: Row 3 of train.parquet has a prompt of 900 tokens"], "Row 3", False),
         (["'HCCL_CONNECT_TIMEOUT': '1500', 'NCCL_DEBUG': 'WARN'", "KeyError: 'x'"], "It failed:\n  KeyError", True),
     ],
 )

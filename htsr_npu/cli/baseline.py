@@ -23,8 +23,10 @@ def record(
 ) -> None:
     """Store each step's loss, gradient norm, reward, speed and memory, and the answers if the run recorded them."""
     from htsr_npu.runs.baseline import read_baseline
+    from htsr_npu.staging import require_writable
 
-    if out.exists() and not overwrite:
+    require_writable(out)
+    if out.is_file() and not overwrite:
         raise HtsrError(f"{out} already exists. Choose another --out, or add --overwrite.")
     baseline = read_baseline(run)
     if flaw := baseline.flaw():

@@ -18,9 +18,12 @@ def merge(
     step: Annotated[str, typer.Option(help="A saved step's number, last, or best by validation.")] = "last",
     dtype: Annotated[Dtype | None, typer.Option(help="By default, the type that the run sampled in.")] = None,
     base: Annotated[str | None, typer.Option(help="The base model, if it has moved since the run.")] = None,
+    allow_other_base: Annotated[
+        bool, typer.Option("--allow-other-base", help="Merge even if the base has other weights than the run's had.")
+    ] = False,
 ) -> None:
     """Fold a run's adapter into its base model. Needs no accelerator."""
     from htsr_npu.launcher.merging import merge_run
 
-    merge_run(run, out, step, dtype.value if dtype else None, base)
+    merge_run(run, out, step, dtype.value if dtype else None, base, allow_other_base)
     print(f"Wrote {out}")

@@ -26,6 +26,7 @@ def serve(
     """Serve a model at an OpenAI-compatible endpoint, until Ctrl-C."""
     from htsr_npu.launcher.merging import weights_of
     from htsr_npu.launcher.serving import Serving, default_name, served
+    from htsr_npu.staging import require_writable
 
     serving = Serving(
         name or default_name(model),
@@ -37,6 +38,8 @@ def serve(
         max_pixels,
         arguments or [],
     )
+    if log:
+        require_writable(log)
     folder = weights_of(model, step)
     if host not in ("127.0.0.1", "localhost", "::1"):
         typer.echo(

@@ -1,14 +1,11 @@
 """`htsr-npu warm-start`."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from htsr_npu.cli.launch import Overrides
-from htsr_npu.cli.merge import merge
 
 
 def warm_start(
@@ -21,20 +18,7 @@ def warm_start(
     overrides: Overrides = None,
 ) -> None:
     """Teach a model the answer format with a short supervised run, so that GRPO has rewards to compare."""
-    from htsr_npu.launcher import warm_start as launcher
-    from htsr_npu.runs.folder import RunFolder
-    from htsr_npu.staging import require_unused
+    from htsr_npu.launcher.warm_start import warm_model
 
-    require_unused(out)
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the output, where a failure leaves its log to read and its checkpoint to merge.
-    run = RunFolder(Path(tempfile.mkdtemp(prefix=f"{out.name}-run-", dir=out.parent)))
-    try:
-        launcher.warm_start(data, run, model, steps, max_pixels, devices, overrides or [])
-    finally:
-        if not any(run.path.iterdir()):
-            run.path.rmdir()
-    merge(run.path, out)
-    shutil.rmtree(run.checkpoints)
-    run.path.rename(out / "warm_start")
+    warm_model(data, out, model, steps, max_pixels, devices, overrides or [])
+    print(f"Wrote {out}")

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from pkgutil import resolve_name
@@ -17,7 +18,8 @@ from typing import Any
 from htsr_npu.errors import HtsrError
 
 VENDOR_MODULES = ("torch_npu",)
-CLEAN_UP_SECONDS = 2
+CLEAN_UP_SECONDS = 1
+POLL_SECONDS = 0.1
 
 
 class HostProcess:
@@ -26,7 +28,7 @@ class HostProcess:
     def __init__(self) -> None:
         # Not multiprocessing, which would run a caller's script again in the child.
         self._child = subprocess.Popen(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
@@ -64,6 +66,13 @@ class HostProcess:
         self._child.communicate()
 
 
+def _end_with(parent: int) -> None:
+    """A killed command's child must not go on writing where the next command does."""
+    while os.getppid() == parent:
+        time.sleep(POLL_SECONDS)
+    os._exit(1)
+
+
 def _answer_calls() -> None:
     sys.modules.update(dict.fromkeys(VENDOR_MODULES))  # type: ignore[arg-type]
     # The parent decides when to stop.
@@ -88,4 +97,5 @@ def _answer_calls() -> None:
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     _answer_calls()

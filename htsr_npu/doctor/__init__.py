@@ -2,7 +2,19 @@
 
 from collections.abc import Collection
 
-from htsr_npu.doctor import additions, capacity, data, recipes, rollout, settings, sizes, software, toolkit
+from htsr_npu.doctor import (
+    additions,
+    capacity,
+    data,
+    literals,
+    lora,
+    recipes,
+    rollout,
+    settings,
+    sizes,
+    software,
+    toolkit,
+)
 from htsr_npu.doctor.situation import Situation
 from htsr_npu.finding import Finding
 
@@ -21,6 +33,7 @@ ENVIRONMENT_CHECKS = (
 )
 RUN_CHECKS = (
     settings.keys,
+    literals.paths,
     settings.ignored,
     settings.training,
     settings.ascend,
@@ -31,6 +44,7 @@ RUN_CHECKS = (
     recipes.megatron,
     rollout.engine,
     rollout.adapter,
+    lora.adapters,
     sizes.divisions,
     data.model,
     data.files,

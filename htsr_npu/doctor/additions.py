@@ -3,7 +3,6 @@
 import ast
 from pathlib import Path
 
-from htsr_npu.data.files import paths_in
 from htsr_npu.doctor.situation import ROLLOUT, Situation
 from htsr_npu.errors import HtsrError
 from htsr_npu.finding import Findings, error, ok
@@ -87,7 +86,11 @@ def _tools(run: Situation, given: Options) -> Findings:
     if given.uses_tools and given.turns < 2:
         yield error("turns", "In one turn a model can call no tool.", "Set htsr.turns=3")
     if given.tools and run.has_data and not searches and not given.tool_files:
-        folders = [path.parent / "series" for path in paths_in(run.get("data.train_files", []))]
+        try:
+            folders = [path.parent / "series" for path in run.data_files("train")]
+        except HtsrError:
+            # Another check reports the files.
+            return
         if given.tools == ["query_rag"] or not any(next(each.glob("*.parquet"), None) for each in folders):
             yield error(
                 "no-tools",

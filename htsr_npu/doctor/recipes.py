@@ -1,10 +1,11 @@
 """Recipes that cannot work together, on this device or with this model."""
 
 import importlib.util
-import json
 
 from htsr_npu.doctor.situation import ACTOR, MODEL, ROLLOUT, Situation
+from htsr_npu.errors import HtsrError
 from htsr_npu.finding import Findings, error
+from htsr_npu.models.files import read_settings
 from htsr_npu.runs.switches import GROUP_ENGINE
 
 # verl adapts sequence parallelism and packing to the recurrent layers of these alone.
@@ -16,7 +17,11 @@ def model(run: Situation) -> Findings:
         yield from _recurrent(run)
     if (folder := run.model_folder) is None:
         return
-    configs = [json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer_config.json")]
+    try:
+        configs = [read_settings(folder / name) for name in ("config.json", "tokenizer_config.json")]
+    except (HtsrError, OSError):
+        # Another check reports a damaged model.
+        return
     if any("auto_map" in each for each in configs) and not run.get(f"{MODEL}.trust_remote_code"):
         yield error(
             "remote-code",

@@ -51,7 +51,7 @@ class Shape:
                 recurrent="full_attention_interval" in text
                 or any(kind in ("linear_attention", "conv", "mamba") for kind in text.get("layer_types") or []),
             )
-        except (KeyError, ValueError):
+        except (OSError, KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError):
             return None
 
     @property

@@ -1,6 +1,7 @@
 """All that the checks look at."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from htsr_npu.data.shards import files_named
 from htsr_npu.devices import Hardware, Profile
 from htsr_npu.devices.detect import probe
 from htsr_npu.doctor.composition import Composition, compose_leniently
@@ -52,9 +54,23 @@ class Situation:
     @cached_property
     def model_folder(self) -> Path | None:
         try:
-            return local_folder(self.get(f"{MODEL}.path", ""))
-        except HtsrError:
+            return local_folder(str(self.get(f"{MODEL}.path", "")))
+        except (HtsrError, OSError):
             return None
+
+    def data_files(self, split: str) -> list[Path]:
+        return files_named(self.get(f"data.{split}_files", []))
+
+    @cached_property
+    def count_tokens(self) -> Callable[[str], int]:
+        """With the model's own tokenizer if it is here, and otherwise at four bytes a token."""
+        try:
+            from tokenizers import Tokenizer
+
+            tokenizer = Tokenizer.from_file(str((self.model_folder or Path()) / "tokenizer.json"))
+        except Exception:  # tokenizers raises nothing narrower.
+            return lambda text: len(text.encode()) // 4
+        return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
 
     @cached_property
     def shape(self) -> Shape | None:

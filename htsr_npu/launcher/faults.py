@@ -50,10 +50,16 @@ FULL_DISK = Cause(
     may_pass=False,
 )
 NOT_FINITE = Cause(
-    r"HtsrError: .*are not finite",
+    r"HtsrError: .*\b(is|are) not finite|Error: probability tensor contains either",
     "Training gave a NaN or an infinity",
     "Lower actor_rollout_ref.actor.optim.lr, and go on with RESUME=weights. If the newest checkpoint fails too,\n"
     "move its folder away. At the first step, check the model's weights and the scale of the rewards.",
+    may_pass=False,
+)
+REWARD_NOT_FINITE = Cause(
+    r"HtsrError: .*\breward\w* (is|are) not finite",
+    "A reward gave a NaN or an infinity",
+    "Make the reward return a finite score for every answer, however odd. A restart would not help.",
     may_pass=False,
 )
 FAILED_SELF_CHECK = Cause(
@@ -70,6 +76,7 @@ LOST_NODE = Cause(
 # One of these sets off others, so the first in the log is the cause.
 FIRST_CAUSES = (
     FULL_DISK,
+    REWARD_NOT_FINITE,
     NOT_FINITE,
     LOST_NODE,
     Cause(
@@ -184,4 +191,7 @@ def failure(what: str, lines: Sequence[str], log: Path) -> Fault:
     ours = [line.partition("HtsrError: ")[2] for line in errors if "HtsrError: " in line]
     details = ours[-1:] or list(dict.fromkeys(errors))[-3:] or [line for line in recent if line.strip()][-5:]
     places = (cause for cause in PLACES if any(re.search(cause.pattern, line) for line in recent))
-    return next(places, Cause("", what, "")).fault(details, log)
+    fault = next(places, Cause("", what, "")).fault(details, log)
+    # Our own errors are about the settings, the data or the user's files, and a restart would meet them again.
+    fault.may_pass = fault.may_pass and not ours
+    return fault

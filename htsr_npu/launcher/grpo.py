@@ -12,17 +12,19 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from htsr_npu.data.files import MAKE_DATA, paths_in
+from htsr_npu.data.files import MAKE_DATA
+from htsr_npu.data.shards import files_named
 from htsr_npu.devices import Hardware, Profile, require_hardware
 from htsr_npu.devices.detect import probe
 from htsr_npu.doctor import Finding, Situation, examine
+from htsr_npu.doctor.literals import references
 from htsr_npu.errors import HtsrError, UsageError
 from htsr_npu.launcher import preflight, resume
 from htsr_npu.launcher.cluster import Cluster
 from htsr_npu.launcher.controls import Controls
 from htsr_npu.launcher.environment import process_environment, run_variables
 from htsr_npu.launcher.job import Job
-from htsr_npu.launcher.overrides import absolute_paths, join, text, under
+from htsr_npu.launcher.overrides import absolute_paths, file_list, join, text, under
 from htsr_npu.launcher.process import outliving_the_terminal
 from htsr_npu.launcher.progress import copied_to, say
 from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, processor
@@ -94,7 +96,7 @@ class Launch:
     def examine(self, waived: Sequence[str] = (), environment_only: bool = False) -> list[Finding]:
         renumbered = probe(self.profile.kind, os.environ).renumbered
         overrides = self.overrides(run_variables(self.profile, self.run, self.nodes, self.ranks, renumbered))
-        waived = [*waived, *os.environ.get("HTSR_WAIVE", "").replace(",", " ").split()]
+        waived = [*waived, *preflight.waived_ids()]
         return examine(Situation(self.profile, overrides, self.has_data, nodes=self.nodes), waived, environment_only)
 
 
@@ -166,13 +168,13 @@ def _prepare(launch: Launch, controls: Controls, hardware: Hardware, quiet: bool
         folder = model_folder(model)
         # Some checks need the model's own config and tokenizer.
         preflight.act_on([finding for finding in launch.examine() if finding not in findings], quiet)
-    train_files, val_files = (
-        list(map(describe_file, paths_in(config.data[key]))) for key in ("train_files", "val_files")
-    )
+    files = {key: files_named(config.data[key]) for key in ("train_files", "val_files")}
+    train_files, val_files = (list(map(describe_file, paths)) for paths in files.values())
     rows = sum(file.rows for file in train_files)
 
     steps, epochs = _duration(config, rows)
     settled = [f"actor_rollout_ref.model.path={text(folder)}", f"trainer.total_epochs={epochs}"]
+    settled += [f"data.{key}={file_list(paths)}" for key, paths in files.items()]
     if reward_model := config.reward.reward_model.model_path:
         settled.append(f"reward.reward_model.model_path={text(model_folder(reward_model))}")
     loggers = [config.trainer.logger] if isinstance(config.trainer.logger, str) else config.trainer.logger
@@ -180,6 +182,9 @@ def _prepare(launch: Launch, controls: Controls, hardware: Hardware, quiet: bool
         # Progress, supervision and resuming all read it.
         settled.append(f"trainer.logger=[{','.join(map(text, [*loggers, 'file']))}]")
     overrides = join(launch.overrides(variables), settled, absolute_paths(Options.of(config)))
+    if any(r"\${" in override for override in overrides):
+        # A path that was made absolute has brought in the names of the folders above.
+        preflight.act_on(preflight.unless_waived(references(compose_config("ppo_trainer", overrides))))
     record = RunRecord(
         script=launch.script,
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -230,4 +235,7 @@ def _duration(config: DictConfig, rows: int) -> tuple[int, int]:
         rows = min(rows, config.data.train_max_samples)
     per_epoch = max(1, rows // config.data.train_batch_size)
     steps = config.trainer.total_training_steps or per_epoch * config.trainer.total_epochs
+    if config.data.filter_overlong_prompts and config.trainer.total_training_steps:
+        # An epoch may be as short as one step.
+        return steps, steps
     return steps, -(-steps // per_epoch)

@@ -1,7 +1,8 @@
 """Hydra overrides: write them and join them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -20,6 +21,10 @@ def text(value: object) -> str:
         return str(value)
     no_interpolation = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", str(value))
     return QuotedString(no_interpolation, Quote.single).with_quotes()
+
+
+def file_list(paths: Sequence[Path]) -> str:
+    return text(paths[0]) if len(paths) == 1 else f"[{','.join(map(text, paths))}]"
 
 
 def under(prefix: str, settings: Mapping[str, Any]) -> list[str]:

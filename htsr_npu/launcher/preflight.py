@@ -1,6 +1,7 @@
 """What stops a launch before Ray starts."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 
 from htsr_npu.doctor import Finding
 from htsr_npu.doctor.software import MODULES
@@ -21,6 +22,14 @@ def act_on(findings: Sequence[Finding], quiet: bool = False) -> None:
         raise HtsrError(
             "\n".join(["The run was not started.", *errors, "HTSR_WAIVE=ID,... starts it in spite of a finding."])
         )
+
+
+def waived_ids() -> list[str]:
+    return os.environ.get("HTSR_WAIVE", "").replace(",", " ").split()
+
+
+def unless_waived(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.id not in waived_ids()]
 
 
 def check_packages(*names: str) -> None:

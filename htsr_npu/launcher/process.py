@@ -10,8 +10,7 @@ from types import FrameType
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.launcher import watchdog
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from htsr_npu.staging import STOP_SIGNALS
 
 
 class Stopped(HtsrError):
@@ -57,13 +56,18 @@ def process_tree(
         watch = [sys.executable, "-m", watchdog.__name__, str(child.pid)]
         guard = subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
     handlers = {number: signal.signal(number, stop) for number in watched}
+    grace = watchdog.GRACE_SECONDS
     try:
         yield child
+    except (Stopped, KeyboardInterrupt) as stopped:
+        if not isinstance(stopped, Stopped) or stopped.exit_code == 128 + signal.SIGINT:
+            grace = watchdog.CTRL_C_GRACE_SECONDS
+        raise
     finally:
         # A second Ctrl-C must not cut the clean-up short.
         for number in watched:
             signal.signal(number, signal.SIG_IGN)
-        watchdog.end_session(child.pid)
+        watchdog.end_session(child.pid, grace=grace)
         guard.kill()
         guard.communicate()
         child.wait()

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
@@ -82,9 +82,9 @@ def require_same_run(run: RunFolder, record: RunRecord, config: DictConfig) -> N
             for ours, other in ((before, record), (record, before))
         )
         differences.append(f"the data was {was or 'in another order'}, and is {now or 'not the same list'}")
-    saved = yaml.safe_load((run.path / "config.yaml").read_bytes())
+    saved = run.config()
     for key in FIXED:
-        value = saved
+        value: Any = saved
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         if value != OmegaConf.select(config, key):
@@ -95,7 +95,7 @@ def require_same_run(run: RunFolder, record: RunRecord, config: DictConfig) -> N
 
 
 def changed_settings(run: RunFolder, overrides: Sequence[str]) -> list[str]:
-    earlier = (run.path / "overrides.txt").read_text(encoding="utf-8").splitlines()
+    earlier = (run.path / "overrides.txt").read_text(encoding="utf-8", errors="replace").splitlines()
     before, now = (dict(line.lstrip("+").partition("=")[::2] for line in lines) for lines in (earlier, overrides))
     return [
         f"{key} was {before.get(key, 'not set')}, and is {now.get(key, 'not set')}"

@@ -4,7 +4,6 @@ import os
 import subprocess
 from collections.abc import Mapping
 from datetime import datetime
-from pathlib import Path
 
 from htsr_npu.devices import load_profile
 from htsr_npu.errors import UsageError
@@ -12,6 +11,7 @@ from htsr_npu.launcher.controls import count
 from htsr_npu.launcher.grpo import Launch
 from htsr_npu.resources import script_path
 from htsr_npu.runs.folder import RunFolder
+from htsr_npu.staging import typed_path
 
 
 def launch_of(
@@ -26,8 +26,8 @@ def launch_of(
         settings,
         trailing,
         model=env.get("MODEL_PATH") or device.model,
-        data=Path(env["DATA_DIR"]).expanduser().absolute() if env.get("DATA_DIR") else None,
-        run=RunFolder(Path(run).expanduser().absolute()),
+        data=typed_path(env["DATA_DIR"]).absolute() if env.get("DATA_DIR") else None,
+        run=RunFolder(typed_path(run).absolute()),
         nodes=count("NNODES", env.get("NNODES") or "1"),
         ranks=count("DEVICES_PER_NODE", ranks),
     )

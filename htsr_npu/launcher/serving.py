@@ -22,6 +22,7 @@ from htsr_npu.launcher.faults import failure
 from htsr_npu.launcher.preflight import check_packages
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.launcher.progress import say
+from htsr_npu.staging import require_writable, typed_path, unwinding_on_signals
 from htsr_npu.task.card import Card
 
 LOOPBACK = "127.0.0.1"
@@ -52,14 +53,19 @@ class Server:
     log: Path
 
     def failure(self, what: str) -> HtsrError:
-        return failure(what, self.log.read_text(errors="replace").splitlines()[-300:], self.log)
+        # A log such as /dev/stderr cannot be read back.
+        said = self.log.read_text(errors="replace") if self.log.is_file() else ""
+        return failure(what, said.splitlines()[-300:], self.log)
 
 
 def default_name(model: str) -> str:
     """A hub's name stays. A folder goes by its last part, in the letters that every server takes."""
-    if not Path(model).expanduser().exists() and _HUB_NAME.fullmatch(model):
+    if not typed_path(model).exists() and _HUB_NAME.fullmatch(model):
         return model
-    return re.sub(r"[^A-Za-z0-9]{2,}|[^A-Za-z0-9._-]", "_", Path(model).resolve().name)[:90].strip("._-") or "model"
+    return (
+        re.sub(r"[^A-Za-z0-9]{2,}|[^A-Za-z0-9._-]", "_", Path(os.path.realpath(model)).name)[:90].strip("._-")
+        or "model"
+    )
 
 
 def server_kind(serving: Serving) -> str:
@@ -79,8 +85,8 @@ def served(folder: Path, serving: Serving, log: Path) -> Iterator[Server]:
     tuned = profile.variables(os.environ, 1, hardware.renumbered)
     env = QUIET | {"VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
     env |= process_environment(profile, tuned, for_vllm=kind == "vllm")
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="htsr-serve-") as scratch:
+    require_writable(log)
+    with unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="htsr-serve-") as scratch:
         if kind == "vllm":
             command = _vllm(_view(folder, Path(scratch, "model"), serving), serving, profile)
             env |= profile.server_env

@@ -1,22 +1,33 @@
 """A short supervised LoRA run on a dataset's worked answers, with verl's SFT trainer."""
 
+import shlex
+import shutil
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from htsr_npu.data.files import read_rows
+from htsr_npu.data.shards import files_named, require_joinable
 from htsr_npu.devices import detect, profile_for, require_hardware
-from htsr_npu.errors import HtsrError
+from htsr_npu.doctor.data import generation, worked_answer
+from htsr_npu.doctor.literals import references
+from htsr_npu.doctor.lora import adapter
+from htsr_npu.errors import HtsrError, UsageError
 from htsr_npu.launcher import preflight
 from htsr_npu.launcher.environment import process_environment, run_variables, without_ray
 from htsr_npu.launcher.grpo import describe_device
-from htsr_npu.launcher.overrides import join, text, under
-from htsr_npu.launcher.process import torchrun
+from htsr_npu.launcher.merging import merge_run
+from htsr_npu.launcher.overrides import file_list, join, text, under
+from htsr_npu.launcher.process import Stopped, torchrun
 from htsr_npu.launcher.progress import number, say
-from htsr_npu.launcher.record import describe_file, installed_versions, open_run
+from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, open_run
 from htsr_npu.launcher.supervise import supervise
-from htsr_npu.models.hub import model_folder
-from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.models.files import require_sound, size_as
+from htsr_npu.models.hub import local_folder, model_folder
+from htsr_npu.runs.folder import DataFile, RunFolder, RunRecord
+from htsr_npu.staging import file_name, require_room, staged_folder, workspace
 from htsr_npu.task.card import Card
 from htsr_npu.verl_config import compose_config
 
@@ -46,6 +57,34 @@ SETTINGS = [
 ]
 
 
+def warm_model(
+    data: Path, out: Path, model: str | None, steps: int, max_pixels: int, ranks: int | None, trailing: list[str]
+) -> None:
+    """Train, and merge into the model folder `out`. A failure leaves the run, with its log and its checkpoint."""
+    with staged_folder(out) as folder:
+        if model and (base := local_folder(model)):
+            require_sound(base)
+            require_room(folder, size_as(base, profile_for(detect()).dtype))
+        with workspace(out, f"{file_name(out.resolve().name)}-run") as space:
+            run = RunFolder(space.path)
+            try:
+                warm_start(data, run, model, steps, max_pixels, ranks, trailing)
+            except HtsrError as error:
+                if run.saved_steps() or (run.log.exists() and not isinstance(error, Stopped)):
+                    space.keep()
+                raise
+            space.keep()
+        try:
+            # The user's own overrides have just run this code.
+            merge_run(run.path, folder, remote_code=bool(run.config()["model"]["trust_remote_code"]))
+            shutil.copytree(run.path, folder / "warm_start", ignore=shutil.ignore_patterns(run.checkpoints.name))
+        except BaseException:
+            again = shlex.join(["htsr-npu", "merge", str(run.path), "--out", str(out)])
+            say(f"The training is kept. To finish, run: {again}")
+            raise
+    shutil.rmtree(run.path, ignore_errors=True)
+
+
 def warm_start(
     data: Path, run: RunFolder, model: str | None, steps: int, max_pixels: int, ranks: int | None, trailing: list[str]
 ) -> None:
@@ -55,22 +94,17 @@ def warm_start(
     ranks = ranks or len(hardware.chips)
     require_hardware(profile, ranks)
     path = data.absolute() / "train.parquet"
-    for index, row in enumerate(read_rows(path, ["extra_info"])):
-        if not (row["extra_info"] or {}).get("answer"):
-            raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
-    train_file = describe_file(path)
     preflight.check_packages()
     variables = without_ray(run_variables(profile, run, 1, ranks, hardware.renumbered))
     env = without_ray(process_environment(profile, variables))
     model = model or profile.model
-    folder = model_folder(model)
 
     overrides = join(
         SETTINGS,
         under("model", profile.model_settings),
         under("engine", profile.engine_settings),
         [
-            f"model.path={text(folder)}",
+            f"model.path={text(model)}",
             f"data.train_files={text(path)}",
             f"data.train_batch_size={ANSWERS_PER_RANK * ranks}",
             f"++data.mm_processor_kwargs.max_pixels={max_pixels}",
@@ -85,20 +119,30 @@ def warm_start(
         trailing,
     )
     config = compose_config("sft_trainer_engine", overrides)
-    if train_file.rows < config.data.train_batch_size:
-        raise HtsrError(
-            f"{path} has {train_file.rows} questions, fewer than a batch of {config.data.train_batch_size}."
-        )
+    # Trailing overrides may change the model, the data or the steps, so read them from the composed config.
+    model, steps, paths = (
+        str(config.model.path),
+        config.trainer.total_training_steps,
+        files_named(config.data.train_files),
+    )
+    train_files = _worked_answers(paths)
+    _require_a_checkpoint(config, run, sum(file.rows for file in train_files))
+    folder = model_folder(model)
+    overrides = join(overrides, [f"model.path={text(folder)}", f"data.train_files={file_list(paths)}"])
+    config = compose_config("sft_trainer_engine", overrides)
+    findings = [*references(config), *generation(folder), *adapter(config.model, "model", folder)]
+    preflight.act_on(preflight.unless_waived(findings))
     record = RunRecord(
         script="warm-start",
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
         seed=config.trainer.seed,
         model=model,
         model_path=str(folder),
+        model_fingerprint=model_fingerprint(folder),
         dtype=profile.dtype,
         device=describe_device(profile, hardware, 1, ranks),
         versions=installed_versions(),
-        data=[train_file],
+        data=train_files,
         environment=variables,
     )
     open_run(run, record, config, overrides, Card.read(data))
@@ -109,3 +153,27 @@ def warm_start(
 
     say(f"Warming up {model} on {hardware}: {steps} steps. The log is {run.log}")
     supervise([*torchrun(ranks), "-m", "verl.trainer.sft_trainer", *overrides], env, run, report)
+
+
+def _worked_answers(paths: list[Path]) -> list[DataFile]:
+    for path in paths:
+        for index, row in enumerate(read_rows(path, ["extra_info"])):
+            if not worked_answer(row):
+                raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
+    require_joinable(paths)
+    return list(map(describe_file, paths))
+
+
+def _require_a_checkpoint(config: DictConfig, run: RunFolder, rows: int) -> None:
+    """verl saves at the last step, and exits 0 without a word if the data ends before it."""
+    for key in ("data.train_batch_size", "trainer.total_training_steps", "trainer.total_epochs"):
+        if not isinstance(value := OmegaConf.select(config, key), int) or value < 1:
+            raise UsageError(f"{key} is {value!r}. Give a whole number above 0.")
+    if isinstance(most := config.data.train_max_samples, int) and most > 0:
+        rows = min(rows, most)
+    if rows < (batch := config.data.train_batch_size):
+        raise HtsrError(f"{config.data.train_files} has {rows} questions, fewer than a batch of {batch}.")
+    if rows // batch * config.trainer.total_epochs < config.trainer.total_training_steps:
+        raise UsageError("trainer.total_epochs ends the run before its last step, with nothing saved. Use --steps.")
+    if config.trainer.default_local_dir != str(run.checkpoints) or "model" not in config.checkpoint.save_contents:
+        raise UsageError("There would be nothing to merge. Leave trainer.default_local_dir and save_contents alone.")

@@ -10,9 +10,13 @@ from contextlib import suppress
 import psutil
 
 GRACE_SECONDS = 5
+# Someone is waiting. A save that is cut short never counts, so a kill breaks nothing.
+CTRL_C_GRACE_SECONDS = 1
 
 
-def end_session(leader: int, signals: Sequence[int] = (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL)) -> None:
+def end_session(
+    leader: int, signals: Sequence[int] = (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL), grace: float = GRACE_SECONDS
+) -> None:
     """The last signal is for processes that were starting as the one before was sent."""
     members: set[psutil.Process] = set()
     for number in signals:
@@ -20,7 +24,7 @@ def end_session(leader: int, signals: Sequence[int] = (signal.SIGTERM, signal.SI
         for process in members:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
-        deadline = time.monotonic() + GRACE_SECONDS
+        deadline = time.monotonic() + (GRACE_SECONDS if number == signal.SIGKILL else grace)
         while (members := set(filter(_is_alive, members))) and time.monotonic() < deadline:
             time.sleep(0.05)
 

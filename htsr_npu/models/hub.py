@@ -1,6 +1,5 @@
 """Turn MODEL_PATH into a folder, fetching a hub's model once."""
 
-import json
 import os
 import re
 import threading
@@ -10,6 +9,8 @@ from pathlib import Path
 
 from htsr_npu.devices.host_process import HostProcess
 from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.models.files import weight_files
+from htsr_npu.staging import typed_path
 
 HUGGING_FACE = "https://huggingface.co"
 REACH_SECONDS = 6
@@ -23,15 +24,18 @@ REMEDY = (
 
 def model_folder(model: str) -> Path:
     """A folder, or a model that was fetched before, is used without any network."""
-    return local_folder(model) or _whole(
-        _from_modelscope(model) if _hub() == "modelscope" else _from_hugging_face(model)
-    )
+    if folder := local_folder(model):
+        return folder
+    download = _from_modelscope if _hub() == "modelscope" else _from_hugging_face
+    # ModelScope's client imports torch, and on Ctrl-C either would first finish the files that it has begun.
+    with HostProcess() as host:
+        return _whole(host.call(f"{__name__}:{download.__name__}", model))
 
 
 def local_folder(model: str) -> Path | None:
     """None for a hub's model that has not been fetched."""
-    path = Path(model).expanduser()
-    if path.is_dir():
+    path = typed_path(model)
+    if model and path.is_dir():
         return _whole(path)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*/[\w.-]+", model, re.ASCII):
         raise HtsrError(f"The model {model} is neither a folder nor a hub name such as Qwen/Qwen3-VL-8B-Instruct.")
@@ -74,9 +78,7 @@ def _modelscope_folder(name: str) -> Path:
 
 
 def _missing_file(folder: Path) -> str | None:
-    index = folder / "model.safetensors.index.json"
-    weights = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
-    needed = ["config.json", "tokenizer_config.json", *sorted(weights)]
+    needed = ["config.json", "tokenizer_config.json", *weight_files(folder)]
     return next((name for name in needed if not (folder / name).is_file()), None)
 
 
@@ -96,12 +98,6 @@ def _from_hugging_face(name: str) -> Path:
 
 
 def _from_modelscope(name: str) -> Path:
-    # Its client imports torch.
-    with HostProcess() as host:
-        return host.call(f"{__name__}:_download_from_modelscope", name)
-
-
-def _download_from_modelscope(name: str) -> Path:
     try:
         from modelscope.hub.snapshot_download import snapshot_download
     except ImportError:

@@ -1,29 +1,59 @@
 """Load a model folder with transformers."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
+from htsr_npu.errors import HtsrError
+
 
 def load_model(folder: Path | str, dtype: torch.dtype, remote_code: bool = False) -> Any:
+    return _model_class(folder, remote_code).from_pretrained(folder, dtype=dtype, trust_remote_code=remote_code).eval()
+
+
+def load_whole_model(folder: Path, dtype: torch.dtype, remote_code: bool = False) -> Any:
+    """transformers would fill a weight that the files lack with random numbers."""
+    with explaining(f"{folder} cannot be loaded", "Check its files."):
+        model, loaded = _model_class(folder, remote_code).from_pretrained(
+            folder, dtype=dtype, trust_remote_code=remote_code, output_loading_info=True
+        )
+    if loaded["missing_keys"]:
+        raise HtsrError(f"{folder} has no {min(loaded['missing_keys'])}. Its config.json does not fit its weights.")
+    return model.eval()
+
+
+@contextmanager
+def explaining(what: str, remedy: str) -> Iterator[None]:
+    """What torch, transformers and safetensors raise for a bad file or a full disk has no common base."""
+    try:
+        yield
+    except HtsrError:
+        raise
+    except Exception as error:
+        raise HtsrError(f"{what}: {type(error).__name__}: {' '.join(str(error).split())[:400]}\n{remedy}") from None
+
+
+def _model_class(folder: Path | str, remote_code: bool) -> Any:
     config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
-    auto = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
-    return auto.from_pretrained(folder, dtype=dtype, trust_remote_code=remote_code).eval()
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
 
 
 def save_processor(
     base: Path, folder: Path, max_pixels: int | None, min_pixels: int | None = None, remote_code: bool = False
 ) -> None:
-    processor = AutoProcessor.from_pretrained(base, trust_remote_code=remote_code)
-    if max_pixels and hasattr(processor, "image_processor"):
-        settings = pixel_budget_settings(processor.image_processor, max_pixels, min_pixels)
-        processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
-        # vLLM, and transformers before 5, read this file and not the processor's own.
-        processor.image_processor.save_pretrained(folder)
-    processor.save_pretrained(folder)
+    with explaining(f"The tokenizer and processor of {base} cannot be copied", "Check its files."):
+        processor = AutoProcessor.from_pretrained(base, trust_remote_code=remote_code)
+        if max_pixels and hasattr(processor, "image_processor"):
+            settings = pixel_budget_settings(processor.image_processor, max_pixels, min_pixels)
+            processor.image_processor = type(processor.image_processor).from_pretrained(base, **settings)
+            # vLLM, and transformers before 5, read this file and not the processor's own.
+            processor.image_processor.save_pretrained(folder)
+        processor.save_pretrained(folder)
 
 
 def pixel_budget_settings(image_processor: Any, max_pixels: int, min_pixels: int | None = None) -> dict[str, Any]:

@@ -1,16 +1,21 @@
 """Which checkpoints are whole, and how they are sealed, chosen and removed."""
 
 import errno
+import hashlib
 import json
+import lzma
 import os
 import re
 import shutil
 import tempfile
+import threading
 import zipfile
+import zlib
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +31,7 @@ UNSEALED = "checkpoint.json.partial"
 REMOVING = ".removing"
 # What verl's config calls each kind of shard, and how its files begin.
 SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
+WEIGHTS, ADAPTER_SETTINGS = "model_world_size_*_rank_*.pt", "lora_train_meta.json"
 
 
 class Seal(BaseModel):
@@ -61,8 +67,8 @@ class Checkpoints:
 
     def ranks(self, step: int) -> int | None:
         """None for Megatron's checkpoints, which fit any number."""
-        shard = next(self.policy(step).glob("model_world_size_*_rank_*.pt"), None)
-        return int(shard.name.split("_")[3]) if shard else None
+        counts = (shard.name.split("_")[3] for shard in self.policy(step).glob(WEIGHTS))
+        return next((int(count) for count in counts if count.isdecimal()), None)
 
     def begin(self, step: int) -> None:
         """From here on, only its seal makes this save count."""
@@ -102,15 +108,23 @@ class Checkpoints:
             for rank in range(ranks)
         ]
         expected: Mapping[str, int | None] = seal.files if seal else dict.fromkeys([*shards, "data.pt"])
-        for name, size in expected.items():
-            if not (folder / name).is_file():
-                return f"{name} is missing"
-            if size not in (None, found := (folder / name).stat().st_size):
-                return f"{name} has {found} bytes, and had {size}"
-        tensors = [name for name in expected if name.endswith(".pt")]
-        with ThreadPoolExecutor(8) as pool:
-            sound = pool.map(_is_sound, (folder / name for name in tensors))
-            return next((f"{name} fails its checksum" for name, ok in zip(tensors, sound, strict=True) if not ok), None)
+        return _damage(folder, expected)
+
+    def damage_for_merging(self, step: int) -> str | None:
+        """As `damage`, but what only resuming needs, such as the optimiser, may have been deleted to save room."""
+        folder, ranks = self.folder(step), self.ranks(step) or 0
+        try:
+            seal = self.seal_of(step)
+        except HtsrError as problem:
+            return str(problem)
+        policy = self.policy(step).relative_to(folder)
+        shards = [str(policy / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
+        needed = {*shards, str(policy / ADAPTER_SETTINGS)}
+        sizes = seal.files if seal else {}
+        return _damage(
+            folder,
+            {name: sizes.get(name) for name in [*shards, *sizes] if name in needed or (folder / name).exists()},
+        )
 
     def best(self, rewards: Mapping[int, float]) -> int | None:
         """The saved step with the highest validation reward, and of equals the latest."""
@@ -163,14 +177,43 @@ def optimiser_settings(config: Any) -> dict[str, Any]:
     }
 
 
-def _is_sound(path: Path) -> bool:
+def weights_digest(shards: Path) -> str:
+    """Tells one verified checkpoint from another, by the checksums that its shards carry."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in shards.glob(ADAPTER_SETTINGS)))
+    for path in sorted(shards.glob(WEIGHTS)):
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            digest.update(str([(record.filename, record.CRC) for record in archive.infolist()]).encode())
+    return digest.hexdigest()
+
+
+def _damage(folder: Path, expected: Mapping[str, int | None]) -> str | None:
+    for name, size in expected.items():
+        if not (folder / name).is_file():
+            return f"{name} is missing"
+        if size not in (None, found := (folder / name).stat().st_size):
+            return f"{name} has {found} bytes, and had {size}"
+    tensors, over = [name for name in expected if name.endswith(".pt")], threading.Event()
+    with ThreadPoolExecutor(8) as pool:
+        try:
+            sound = pool.map(partial(_is_sound, over=over), (folder / name for name in tensors))
+            return next((f"{name} fails its checksum" for name, ok in zip(tensors, sound, strict=True) if not ok), None)
+        finally:
+            # Or Ctrl-C would wait for gigabytes to be read.
+            over.set()
+
+
+def _is_sound(path: Path, over: threading.Event) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
+            for record in archive.infolist():
+                with archive.open(record) as content:
+                    while not over.is_set() and content.read(1 << 20):
+                        pass
+        return True
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError, OverflowError):
         return False
     except OSError as error:
         # A damaged offset makes a seek invalid. Any other error is the disk's, and must not condemn the checkpoint.
-        if error.errno != errno.EINVAL:
+        if error.errno not in (None, errno.EINVAL):
             raise
         return False

@@ -1,12 +1,16 @@
 """The layout of a run folder, and the record of how the run was started."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from htsr_npu.errors import HtsrError, UsageError
-from htsr_npu.runs.checkpoints import Checkpoints
+from htsr_npu.runs.checkpoints import ADAPTER_SETTINGS, Checkpoints
 from htsr_npu.runs.metrics import read_metrics, validation_rewards
 from htsr_npu.staging import replace_text
 
@@ -90,12 +94,44 @@ class RunFolder:
         except ValidationError as error:
             raise HtsrError(f"{path} is damaged or from a newer htsr-npu: {error.errors()[0]['msg']}") from None
 
+    def config(self) -> dict[str, Any]:
+        """verl's, as the last launch resolved it."""
+        path = self.path / "config.yaml"
+        with suppress(FileNotFoundError, yaml.YAMLError):
+            if isinstance(config := yaml.safe_load(path.read_bytes()), dict):
+                return config
+        raise HtsrError(f"{path} is missing or damaged. Restore it, or `htsr-npu merge` the run and train from that.")
+
     def saved_steps(self) -> list[int]:
         return Checkpoints(self.checkpoints).saved()
 
     def shards(self, step: str = "last") -> Path:
         """The folder with the policy's weights at `step`: a number, `last` or `best`."""
-        if step not in ("last", "best") and not step.isdecimal():
+        return Checkpoints(self.checkpoints).policy(self._step(step))
+
+    def verified_shards(self, step: str = "last") -> Path:
+        """The same, if the checkpoint is whole. Another step is never taken in its place."""
+        checkpoints, number = Checkpoints(self.checkpoints), self._step(step)
+        shards = checkpoints.policy(number)
+        if damage := checkpoints.damage_for_merging(number) or self._other_alpha(shards):
+            others = ", ".join(str(each) for each in checkpoints.saved() if each != number)
+            raise HtsrError(
+                f"{checkpoints.folder(number)} is damaged: {damage}.\n"
+                + (f"Restore it, or choose another --step: {others}." if others else "Restore it: no other was saved.")
+            )
+        return shards
+
+    def _other_alpha(self, shards: Path) -> str | None:
+        """The adapter's scale has no checksum, and the config repeats it unless the adapter came from elsewhere."""
+        with suppress(HtsrError, FileNotFoundError, ValueError, LookupError, TypeError):
+            alpha, config = json.loads((shards / ADAPTER_SETTINGS).read_bytes())["lora_alpha"], self.config()
+            model = config.get("actor_rollout_ref", config)["model"]
+            if not model["lora_adapter_path"] and model["lora_alpha"] != alpha:
+                return f"{ADAPTER_SETTINGS} has a lora_alpha of {alpha}, and the run's was {model['lora_alpha']}"
+        return None
+
+    def _step(self, step: str) -> int:
+        if step not in ("last", "best") and not (step.isdecimal() and len(step) < 20):
             raise UsageError(f"--step is {step!r}. Give a step's number, last or best.")
         checkpoints = Checkpoints(self.checkpoints)
         if not (steps := checkpoints.saved()):
@@ -103,7 +139,7 @@ class RunFolder:
         if step == "best":
             if (best := checkpoints.best(validation_rewards(read_metrics(self.metrics)))) is None:
                 raise HtsrError("No saved step was validated, so none is the best. Give a step's number, or last.")
-            return checkpoints.policy(best)
+            return best
         if step != "last" and int(step) not in steps:
             raise HtsrError(f"Step {step} was not saved. These were: {', '.join(map(str, steps))}.")
-        return checkpoints.policy(steps[-1] if step == "last" else int(step))
+        return steps[-1] if step == "last" else int(step)

@@ -17,6 +17,7 @@ from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, read_samples
 from htsr_npu.series.plot import marks
+from htsr_npu.staging import require_writable
 from htsr_npu.task.claim import Claim, parse_claim, parse_truth
 
 COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce", "#b8860b", "#0e7490", "#be185d", "#475569")
@@ -75,11 +76,12 @@ class _Run:
 
 
 def write_report(folders: Sequence[Path], out: Path) -> None:
-    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+    paths = list(dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders))
     if len(paths) > len(COLOURS):
         raise UsageError(f"A report overlays at most {len(COLOURS)} runs.")
     above = os.path.commonpath([path.parent for path in paths])
     runs = [_read(path, str(path.relative_to(above)), colour) for path, colour in zip(paths, COLOURS, strict=False)]
+    require_writable(out)
     names = sorted({name for run in runs for name in run.series})
     levels = {f"Reward at {name.rpartition('/')[2]}": (name,) for name in names if name.startswith(metrics.BY_LEVEL)}
     parts = {name.removeprefix(metrics.BY_PART): (name,) for name in names if name.startswith(metrics.BY_PART)}

@@ -1,0 +1,78 @@
+"""Look into a model's files without loading the model, or torch."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from htsr_npu.errors import HtsrError
+
+INDEX = "model.safetensors.index.json"
+# Those that transformers reads, where a model has them.
+SETTINGS_FILES = (
+    *("config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json", "special_tokens_map.json"),
+    *("added_tokens.json", "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
+    "chat_template.json",
+)
+# The format's own limit.
+MAX_HEADER_BYTES = 100_000_000
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def require_sound(folder: Path) -> None:
+    """Refuse a model with a file that was cut short, or is not what its name says."""
+    for name in SETTINGS_FILES:
+        if (folder / name).exists():
+            read_settings(folder / name)
+    weight_shapes(folder)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        # As transformers does, which takes no byte-order mark.
+        settings = json.loads(path.read_text(encoding="utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from None
+    if not isinstance(settings, dict):
+        raise _damaged(path, "it holds no JSON object")
+    return settings
+
+
+def weight_files(folder: Path) -> list[str]:
+    if not (folder / INDEX).is_file():
+        return ["model.safetensors"]
+    places = read_settings(folder / INDEX).get("weight_map")
+    if not isinstance(places, dict) or not places:
+        raise _damaged(folder / INDEX, "it has no weight_map")
+    return sorted(set(map(str, places.values())))
+
+
+def weight_shapes(folder: Path) -> Shapes:
+    return {name: shape for file in weight_files(folder) for name, shape in shapes_in(folder / file).items()}
+
+
+def size_as(folder: Path, dtype: str) -> int:
+    """The bytes that this model's weights take in `dtype`."""
+    return sum(map(math.prod, weight_shapes(folder).values())) * (4 if dtype == "float32" else 2)
+
+
+def shapes_in(path: Path) -> Shapes:
+    """From the header of a safetensors file, which also says how long the file has to be."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        try:
+            tensors = json.loads(file.read(length if length <= min(size, MAX_HEADER_BYTES) else 0))
+            tensors.pop("__metadata__", None)
+            whole = 8 + length + max(each["data_offsets"][1] for each in tensors.values())
+            shapes = {name: tuple(each["shape"]) for name, each in tensors.items()}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise _damaged(path, "it has no safetensors header, as in a clone made without Git LFS") from None
+    if size != whole:
+        raise _damaged(path, f"it has {size} bytes, and should have {whole}")
+    return shapes
+
+
+def _damaged(path: Path, how: str) -> HtsrError:
+    return HtsrError(f"{path} is damaged: {how}. Copy or download it again.")
