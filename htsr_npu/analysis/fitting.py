@@ -1,7 +1,7 @@
 """Make an export look as the model's training data did, and say where it cannot."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from htsr_npu.series.reader.options import some
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import Series
+from htsr_npu.series.trace import pauses
 from htsr_npu.task.card import Card, Equipment
 from htsr_npu.task.catalogue import MAX_SENSORS
 
@@ -21,17 +22,24 @@ STEP_TOLERANCE = 1.5
 
 @dataclass(frozen=True)
 class Fitting:
-    """`renames` maps the file's names to the model's. `step` None means the model's own."""
+    """`renames` maps the file's names to the model's. `step` None means the model's own.
+
+    `without` are channels that the verdict is to say nothing about.
+    """
 
     machine: str | None = None
     renames: Mapping[str, str] | None = None
     step: np.timedelta64 | None = None
     normal_period: Clock | None = None
+    without: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`steps` gives the step of `series` that each row of the file went into."""
+    """`steps` gives the step of `series` that each row of the file went into.
+
+    `good_shares` has, for a channel with readings that were bad, the share of good ones in each step.
+    """
 
     series: Series
     steps: np.ndarray
@@ -40,6 +48,8 @@ class Fitted:
     missing: list[str]
     unused: list[str]
     warnings: list[str]
+    waived: list[str] = field(default_factory=list)
+    good_shares: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def rising_steps(self) -> np.ndarray:
@@ -73,7 +83,8 @@ def fit(export: Export, card: Card, fitting: Fitting) -> Fitted:
         elif name in equipment.bands:
             bands[name] = equipment.bands[name]
         units |= {name: either} if (either := unit or trained) else {}
-    values = series.values[:, [series.channels.index(given) for given in shown.values()]]
+    columns = [series.channels.index(given) for given in shown.values()]
+    values = series.values[:, columns]
     series, steps = _on_the_models_grid(
         Series(list(shown), values, units, bands, series.times), equipment, fitting, warnings
     )
@@ -88,7 +99,32 @@ def fit(export: Export, card: Card, fitting: Fitting) -> Fitted:
         warnings.append(
             f"Most readings of {some(astray)} lie outside the normal band. If that is normal, pass --normal-period."
         )
-    return Fitted(series, steps, machine, equipment, missing, unused, warnings)
+    if len(stops := pauses(series)) and series.times is not None:
+        stood = np.sum(series.times[stops] - series.times[stops - 1]) / np.ptp(series.times)
+        warnings.append(f"The recording pauses for {stood:.1%} of its time. The verdict says nothing about that time.")
+    rows = np.maximum(1, np.bincount(steps, minlength=len(series)))
+    good_shares = {
+        name: np.bincount(steps, ~np.isnan(readings), len(series)) / rows
+        for name, column, readings in zip(shown, columns, values.T, strict=True)
+        if _has_bad_readings(export, export.series.channels[column])
+    }
+    waived = _waived(fitting.without, [*shown, *missing])
+    return Fitted(series, steps, machine, equipment, missing, unused, warnings, waived, good_shares)
+
+
+def _has_bad_readings(export: Export, channel: str) -> bool:
+    """Only the reader's notes tell them from rows where a channel was not logged. A long table has one note for all."""
+    is_long = any(note.startswith("the file is long") for note in export.notes)
+    return any("are gaps" in note and (is_long or note.startswith(f"{channel}: ")) for note in export.notes)
+
+
+def _waived(wanted: Sequence[str], channels: Sequence[str]) -> list[str]:
+    if unknown := [name for name in wanted if names.key(name) not in map(names.key, channels)]:
+        raise UsageError(f"--without: the model is asked about no {unknown[0]!r}, but about {some(channels, 20)}.")
+    waived = [name for name in channels if names.key(name) in map(names.key, wanted)]
+    if len(waived) == len(channels):
+        raise UsageError("--without leaves no channel to judge.")
+    return waived
 
 
 def _renamed(series: Series, renames: Mapping[str, str]) -> Series:

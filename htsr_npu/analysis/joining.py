@@ -1,20 +1,21 @@
 """One list of events from the claims about overlapping windows."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from htsr_npu.analysis.windows import Window
-from htsr_npu.task.claim import URGENCIES, Event, Urgency
+import numpy as np
 
-# Two windows that each see an event up to their edge may leave this share of a window between their claims.
-EDGE_SLACK = 0.02
+from htsr_npu.analysis.windows import EDGE_SLACK, Window
+from htsr_npu.task.claim import URGENCIES, Event, Urgency
 
 
 @dataclass(frozen=True)
 class Joined:
-    """Over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so."""
+    """Over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so.
+
+    `other_causes` are what the rest of them claim for that time. Each of those is an event too.
+    """
 
     start: int
     end: int
@@ -34,49 +35,85 @@ class _Sighting:
     window: Window
 
 
+@dataclass
+class _Group:
+    start: int
+    end: int
+    sightings: list[_Sighting]
+
+    @property
+    def cause(self) -> str | None:
+        return self.sightings[0].event.cause
+
+
 def join_events(windows: Sequence[Window]) -> list[Joined]:
-    """Claims of different windows that overlap are one event. A claim that no other window makes is kept too."""
-    sightings = [
+    """Claims of different windows are one event if they meet and name one cause. Those of one answer never are."""
+    groups: list[_Group] = []
+    recent: list[_Group] = []
+    for window in sorted(windows, key=lambda each: each.start):
+        slack = EDGE_SLACK * (window.end - window.start)
+        recent = [group for group in recent if group.end + slack >= window.start]
+        sightings = _sightings(window)
+        pairs = [
+            (fit, new, old)
+            for new, each in enumerate(sightings)
+            for old, group in enumerate(recent)
+            if (fit := _fit(each, group, slack)) is not None
+        ]
+        partners: dict[int, int] = {}
+        for _, new, old in sorted(pairs, reverse=True):
+            if new not in partners and old not in partners.values():
+                partners[new] = old
+        for new, each in enumerate(sightings):
+            if new in partners:
+                group = recent[partners[new]]
+                group.start, group.end = min(group.start, each.start), max(group.end, each.end)
+                group.sightings.append(each)
+            else:
+                groups.append(_Group(each.start, each.end, [each]))
+                recent.append(groups[-1])
+    answered = [each for each in windows if each.claim]
+    edges = np.array([(each.start, each.end) for each in answered])
+    return [_joined(group, answered, edges) for group in sorted(groups, key=lambda group: (group.start, group.end))]
+
+
+def _sightings(window: Window) -> list[_Sighting]:
+    """A model that was not taught to say when finds its fault in the whole window."""
+    if not window.claim or window.claim.verdict != "fault":
+        return []
+    events = window.claim.events or [Event(start=0, end=window.end - window.start)]
+    return [
         _Sighting(window.start + int(event.start), min(window.end, window.start + math.ceil(event.end)), event, window)
-        for window in windows
-        for event in (window.claim.events if window.claim else None) or []
+        for event in {event.model_dump_json(): event for event in events}.values()
     ]
-    groups: list[list[_Sighting]] = []
-    reach = 0
-    for each in sorted(sightings, key=lambda each: each.start):
-        slack = EDGE_SLACK * (each.window.end - each.window.start)
-        touches = groups and each.start <= reach + slack and each.window is not groups[-1][-1].window
-        if groups and (each.start < reach or (touches and each.event.cause == groups[-1][-1].event.cause)):
-            groups[-1].append(each)
-        else:
-            groups.append([each])
-        reach = max(reach, each.end)
-    return [_joined(group, windows) for group in groups]
 
 
-def _joined(group: list[_Sighting], windows: Sequence[Window]) -> Joined:
-    start, end = group[0].start, max(each.end for each in group)
-    causes: Counter[str] = Counter()
-    for each in group:
-        causes.update({each.event.cause: each.end - each.start} if each.event.cause else {})
-    ranked = [name for name, _ in causes.most_common()]
-    cause = next(iter(ranked), None)
-    channels = [name for each in group if each.event.cause == cause for name in each.event.channels or []]
-    urgencies = [each.window.claim.urgency for each in group if each.window.claim and each.window.claim.urgency]
-    claiming = {each.window.start for each in group}
-    seeing = {
-        each.start
-        for each in windows
-        if each.claim and 2 * (min(end, each.end) - max(start, each.start)) >= min(end - start, each.end - each.start)
-    }
-    urgency = max(urgencies, key=URGENCIES.index, default=None)
+def _fit(sighting: _Sighting, group: _Group, slack: float) -> float | None:
+    """Their IoU within the window, which is negative if they only come near. None if they are not one event."""
+    start = max(group.start, sighting.window.start)
+    overlap = min(sighting.end, group.end) - max(sighting.start, start)
+    if sighting.event.cause != group.cause or overlap < -slack:
+        return None
+    return overlap / (max(sighting.end, group.end) - min(sighting.start, start))
+
+
+def _joined(group: _Group, windows: Sequence[Window], edges: np.ndarray) -> Joined:
+    start, end, sightings = group.start, group.end, group.sightings
+    shared = np.minimum(end, edges[:, 1]) - np.maximum(start, edges[:, 0])
+    seeing = np.flatnonzero(2 * shared >= np.minimum(end - start, edges[:, 1] - edges[:, 0]))
+    claiming = {each.window.start for each in sightings}
+    others = [windows[index] for index in seeing if windows[index].start not in claiming]
+    rivals = [
+        each.event.cause for window in others for each in _sightings(window) if each.start < end and each.end > start
+    ]
+    urgencies = [each.window.claim.urgency for each in sightings if each.window.claim and each.window.claim.urgency]
     return Joined(
         start,
         end,
-        cause,
-        ranked[1:],
-        list(dict.fromkeys(channels)),
-        urgency,
+        group.cause,
+        [name for name in dict.fromkeys(rivals) if name and name != group.cause],
+        list(dict.fromkeys(name for each in sightings for name in each.event.channels or [])),
+        max(urgencies, key=URGENCIES.index, default=None),
         len(claiming),
-        len(claiming | seeing),
+        len(claiming) + len(others),
     )

@@ -1,5 +1,6 @@
 """A diagnosis in the file's own times, as JSON and as a page."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -7,23 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from htsr_npu.analysis.coverage import Coverage, percent, stretches
 from htsr_npu.analysis.fitting import Fitted
 from htsr_npu.analysis.joining import join_events
 from htsr_npu.analysis.windows import Window, level_for
 from htsr_npu.pages import write_page
 from htsr_npu.series.plot import draw_all, marks, step_position
 from htsr_npu.series.reader import Export
+from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.claim import URGENCIES, canonical
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OVERVIEW_WIDTH, OVERVIEW_LANE, OVERVIEW_TICKS = 1216, 110, 5
 PLOTTED_WINDOWS = 40
 
 
-def diagnose(file: Path, model: str, export: Export, fitted: Fitted, windows: Sequence[Window]) -> dict[str, Any]:
-    """`normal` only if every window was answered and none has a fault."""
-    warnings = list(fitted.warnings)
+def diagnose(
+    file: Path, model: str, export: Export, fitted: Fitted, windows: Sequence[Window], coverage: Coverage | None = None
+) -> dict[str, Any]:
+    """`normal` only if every window was answered, had enough readings of every channel, and has no fault."""
+    coverage = coverage or Coverage.of(fitted, windows[0].end - windows[0].start)
+    unseen = [coverage.unseen(each.start, each.end) for each in windows]
+    verdicts = list(map(_verdict, windows, unseen))
+    warnings = [note.removeprefix(WARNING) for note in export.notes if note.startswith(WARNING)] + fitted.warnings
     spelled = {canonical(name): name for name in [*fitted.series.channels, *fitted.equipment.causes]}
     events = []
     for event in join_events(windows):
@@ -31,17 +39,20 @@ def diagnose(file: Path, model: str, export: Export, fitted: Fitted, windows: Se
             warnings.append(f"The model names {', '.join(unknown)}, which it was not offered.")
         named = {
             "cause": spelled.get(event.cause, event.cause),
+            "other_causes": [spelled.get(each, each) for each in event.other_causes],
             "channels": [spelled.get(each, each) for each in event.channels],
         }
         events.append(asdict(event) | named | _place(export, fitted, event.start, event.end))
     claims = [window.claim for window in windows if window.claim]
-    verdict = (
-        "fault"
-        if any(claim.verdict == "fault" for claim in claims)
-        else "normal"
-        if len(claims) == len(windows)
-        else "unusable"
-    )
+    verdict = "fault" if events else next(each for each in ("unusable", "incomplete", "normal") if each in verdicts)
+    if any(claim.verdict == "fault" and claim.urgency == "none" for claim in claims):
+        warnings.append("The model claims a fault, and yet gives it the urgency none.")
+    shares = coverage.within(0, len(fitted.series))
+    gaps = [name for name, share in shares.items() if share < 1 and not any(name in each for each in unseen)]
+    if gaps:
+        warnings.append(f"There are gaps in {some(gaps, 20)}. The verdict says nothing about them.")
+    if fitted.waived:
+        warnings.append(f"The verdict does not cover {some(fitted.waived, 20)}, as --without asked.")
     urgencies = [claim.urgency for claim in claims if claim.urgency and claim.verdict == verdict]
     return {
         "format_version": FORMAT_VERSION,
@@ -52,20 +63,50 @@ def diagnose(file: Path, model: str, export: Export, fitted: Fitted, windows: Se
         "verdict": verdict,
         "urgency": max(urgencies, key=URGENCIES.index, default=None),
         "events": events,
-        "unusable_windows": len(windows) - len(claims),
+        "unusable_windows": sum(bool(each.problem) for each in windows),
+        "incomplete_windows": verdicts.count("incomplete"),
+        "coverage": {name: {"readings": _readings(fitted, name), "seen": share} for name, share in shares.items()},
+        "min_coverage": coverage.least,
+        "not_judged": _not_judged(export, fitted, windows, unseen),
         "channels": {"shown": fitted.series.channels, "missing": fitted.missing, "unused": fitted.unused},
         "warnings": list(dict.fromkeys(warnings)),
-        "notes": export.notes,
+        "notes": [note for note in export.notes if not note.startswith(WARNING)],
         "windows": [
             _place(export, fitted, each.start, each.end)
             | {
-                "verdict": each.claim.verdict if each.claim else "unusable",
+                "verdict": found,
+                "coverage": coverage.within(each.start, each.end),
+                "unseen": lacking,
                 "problem": each.problem,
                 "answer": each.answer,
             }
-            for each in windows
+            for each, found, lacking in zip(windows, verdicts, unseen, strict=True)
         ],
     }
+
+
+def _verdict(window: Window, unseen: Sequence[str]) -> str:
+    if window.claim is None:
+        return "unusable"
+    return "incomplete" if window.claim.verdict == "normal" and unseen else window.claim.verdict
+
+
+def _readings(fitted: Fitted, name: str) -> float:
+    """The share of steps that have one."""
+    return float(np.mean(~np.isnan(fitted.series.channel(name)))) if name in fitted.series.channels else 0.0
+
+
+def _not_judged(
+    export: Export, fitted: Fitted, windows: Sequence[Window], unseen: Sequence[Sequence[str]]
+) -> list[dict[str, Any]]:
+    """Each stretch that may hide a fault, with the reason."""
+    spans = defaultdict(list)
+    for window, lacking in zip(windows, unseen, strict=True):
+        reasons = [window.problem] if window.problem else [f"too few readings of {name}" for name in lacking]
+        for reason in reasons:
+            spans[reason].append((window.start, window.end))
+    found = sorted((span, reason) for reason, each in spans.items() for span in stretches(each))
+    return [_place(export, fitted, *span) | {"reason": reason} for span, reason in found]
 
 
 def _place(export: Export, fitted: Fitted, start: int, end: int) -> dict[str, Any]:
@@ -78,8 +119,15 @@ def _place(export: Export, fitted: Fitted, start: int, end: int) -> dict[str, An
 
 
 def write_report(
-    out: Path, diagnosis: dict[str, Any], export: Export, fitted: Fitted, windows: Sequence[Window], plot: PlotSettings
+    out: Path,
+    diagnosis: dict[str, Any],
+    export: Export,
+    fitted: Fitted,
+    windows: Sequence[Window],
+    plot: PlotSettings,
+    plotted: int = PLOTTED_WINDOWS,
 ) -> None:
+    """Of the windows that are not normal, so many are `plotted`, those with a fault before the others."""
     series, length = fitted.series, len(fitted.series)
 
     wide = PlotSettings(width=OVERVIEW_WIDTH, height=min(640, 20 + OVERVIEW_LANE * len(series.channels)))
@@ -87,7 +135,7 @@ def write_report(
     overview = {
         "plots": draw_all(series, wide),
         "marks": marks([event["steps"] for event in diagnosis["events"]], length, wide.width),
-        "unusable": marks([(each.start, each.end) for each in windows if not each.claim], length, wide.width),
+        "unusable": marks(stretches([each["steps"] for each in diagnosis["not_judged"]]), length, wide.width),
         "times": [
             (100 * step_position(step, length, wide.width), _place(export, fitted, step, step + 1)["start"])
             for step in ticks
@@ -98,19 +146,31 @@ def write_report(
         for pair in zip(diagnosis["windows"], windows, strict=True)
         if pair[0]["verdict"] != "normal" or len(windows) == 1
     ]
+    chosen = sorted(notable, key=lambda pair: (pair[0]["verdict"] != "fault", not pair[1].answer, not pair[1].problem))[
+        :plotted
+    ]
+    drawn = {window.start for _, window in chosen}
     details = [
         about
         | {
-            "plots": draw_all(series.window(each.start, each.end), plot),
+            "plots": draw_all(series.window(each.start, each.end), plot) if each.start in drawn else [],
             "marks": marks(
                 [(event.start, event.end) for event in (each.claim.events if each.claim else None) or []],
                 each.end - each.start,
                 plot.width,
             ),
         }
-        for about, each in notable[:PLOTTED_WINDOWS]
+        for about, each in notable
+        if each.start in drawn or (each.answer and about["verdict"] != "incomplete")
     ]
     title = Path(diagnosis["file"]).name
     write_page(
-        "analysis", out, title=title, diagnosis=diagnosis, overview=overview, details=details, notable=len(notable)
+        "analysis",
+        out,
+        title=title,
+        diagnosis=diagnosis,
+        overview=overview,
+        details=details,
+        notable=len(notable),
+        percent=percent,
     )

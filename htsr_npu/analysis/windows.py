@@ -1,8 +1,9 @@
 """Ask a model about each overlapping window of a series."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from htsr_npu.analysis.fitting import Fitted
 from htsr_npu.data.explain import wordings
 from htsr_npu.errors import HtsrError
 from htsr_npu.evaluation.conversation import Manner
+from htsr_npu.evaluation.dialects import with_extra_body
 from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.card import Card, PlotSettings
@@ -20,13 +22,16 @@ from htsr_npu.tools.toolbox import Subject
 
 MAX_WINDOWS = 5000
 USUAL_WINDOW = 2000
+# An edge that is read off a plot may be out by this share of the window.
+EDGE_SLACK = 0.02
+NOT_ASKED = "the command was stopped before it was answered"
 
 _Job = tuple[tuple[int, int], list[dict[str, object]], Subject]
 
 
 @dataclass(frozen=True)
 class Window:
-    """It has a `claim`, or else a `problem` that makes it unusable."""
+    """A `problem` makes it unusable. It then has a `claim` only for those of its faults that can be placed."""
 
     start: int
     end: int
@@ -62,8 +67,12 @@ def ask_windows(
     workers: int,
     advance: Callable[[int], None],
     manner: Manner | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    so_far: dict[tuple[int, int], Window] | None = None,
 ) -> list[Window]:
-    asking = manner or Manner()
+    """`so_far` has a window for each span at every moment, for a caller that is interrupted."""
+    asking, windows = manner or Manner(), {} if so_far is None else so_far
+    settings = with_extra_body({"max_tokens": max_tokens, "temperature": 0}, dict(extra_body or {}))
     prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), level_for(fitted)
     recorded = [span for span in spans if not np.isnan(fitted.series.window(*span).values).all()]
 
@@ -82,24 +91,32 @@ def ask_windows(
         subject = Subject(lambda: series, card.plot)
         return span, with_pictures(asking.opening(messages, language, subject), plots), subject
 
-    def call(job: _Job) -> Window:
-        return _read(job[0], asking.converse(service, job[1], job[2], max_tokens=max_tokens, temperature=0), level)
+    def call(job: _Job) -> None:
+        span, opening, subject = job
+        try:
+            windows[span] = _read(span, asking.converse(service, opening, subject, **settings), level)
+        except CallFailed as failure:
+            windows[span] = Window(*span, problem=f"the call failed: {failure}")
 
-    windows = {span: Window(*span, problem="there are no readings") for span in spans}
-    for (span, *_), outcome in concurrently(call, map(request, recorded), workers):
-        windows[span] = (
-            Window(*span, problem=f"the call failed: {outcome}") if isinstance(outcome, CallFailed) else outcome
-        )
+    windows |= {span: Window(*span, problem="there are no readings") for span in spans} | {
+        span: Window(*span, problem=NOT_ASKED) for span in recorded
+    }
+    for _ in concurrently(call, map(request, recorded), workers):
         advance(len(recorded))
     return list(windows.values())
 
 
 def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:
-    claim, problem = parse_claim(reply.text), None
+    claim, problem, length = parse_claim(reply.text), None, span[1] - span[0]
+    events = (claim.events if claim else None) or []
+    placed = [event for event in events if event.start < length and event.end <= length * (1 + EDGE_SLACK)]
     if claim is None:
         problem = "the answer was cut off; raise --max-tokens" if reply.cut_off else "the answer holds no valid claim"
-    elif claim.verdict == "fault" and not claim.events and level != "L1":
-        problem = "the answer claims a fault, but not when"
-    elif any(event.start >= span[1] - span[0] for event in claim.events or []):
-        problem = "the answer names steps that the window does not have"
-    return Window(*span, reply.text, None if problem else claim, problem)
+    elif claim.verdict == "fault" and not events and level != "L1":
+        claim, problem = None, "the answer claims a fault, but not when"
+    elif claim.verdict == "normal" and claim.urgency in ("schedule", "stop"):
+        claim, problem = None, f"the answer says normal, and yet gives the urgency {claim.urgency}"
+    elif placed != events:
+        claim = claim.model_copy(update={"events": placed}) if placed else None
+        problem = "the answer claims a fault at steps that the window does not have"
+    return Window(*span, reply.text, claim, problem)

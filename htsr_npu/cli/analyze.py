@@ -8,23 +8,24 @@ from typing import Annotated, Any
 
 import typer
 
+from htsr_npu.cli import asking, reading
 from htsr_npu.cli import manner as manners
-from htsr_npu.cli import reading
 from htsr_npu.cli import serving as options
 from htsr_npu.cli.data.making import Json, Language
 from htsr_npu.cli.progress import progress
 from htsr_npu.cli.tables import print_table
 from htsr_npu.errors import HtsrError, UsageError
 
+STRETCHES_PRINTED = 20
+# Plots take time, and Ctrl-C must be quick.
+PLOTTED_WHEN_STOPPED = 2
+
 
 def analyze(
     file: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or parquet export.")],
     model: Annotated[str, typer.Option(help="A folder, run or hub name; or a name at VLM_BASE_URL.")],
     out: Annotated[Path | None, typer.Option(help="The page to write. By default, NAME.analysis.html here.")] = None,
-    card: Annotated[
-        Path | None,
-        typer.Option(exists=True, file_okay=False, help="For an endpoint: the model's or dataset's folder."),
-    ] = None,
+    card: asking.CardFolder = None,
     machine: Annotated[str | None, typer.Option(help="By default, the one with the file's channels.")] = None,
     rename: Annotated[
         list[str] | None, typer.Option(help="COLUMN=CHANNEL, the model's name for it. Repeatable.")
@@ -53,77 +54,127 @@ def analyze(
     documents: manners.Documents = None,
     retrieval_url: manners.RetrievalUrl = None,
     turns: manners.Turns = None,
+    extra_body: asking.ExtraBody = None,
+    min_coverage: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of each channel that a window needs to count as normal.")
+    ] = 0.9,
+    without: Annotated[
+        list[str] | None, typer.Option(help="A channel of the model's that the verdict need not cover. Repeatable.")
+    ] = None,
+    time_column: reading.TimeColumn = None,
+    time_format: reading.TimeFormat = None,
+    column: reading.Column = None,
+    header_line: reading.HeaderLine = None,
 ) -> None:
-    """Diagnose an export. Exits 1 if any window's answer is unusable, and 0 for a fault as for normal running."""
+    """Diagnose an export. Exits 0 for a fault as for normal running, and 1 for no verdict or an unusable answer."""
+    from htsr_npu.analysis.coverage import Coverage
     from htsr_npu.analysis.fitting import Fitting, fit
-    from htsr_npu.analysis.report import diagnose, write_report
-    from htsr_npu.analysis.windows import ask_windows, plan_windows
+    from htsr_npu.analysis.report import PLOTTED_WINDOWS, diagnose, write_report
+    from htsr_npu.analysis.windows import Window, ask_windows, plan_windows
     from htsr_npu.data.sources.logs import read_normal_period
+    from htsr_npu.evaluation.dialects import read_extra_body
     from htsr_npu.launcher.merging import weights_of
     from htsr_npu.launcher.serving import Serving
     from htsr_npu.series import reader
     from htsr_npu.series.resample import parse_step
-    from htsr_npu.task.card import CARD_FILE, Card, PlotSettings
+    from htsr_npu.staging import require_writable
+    from htsr_npu.task.card import PlotSettings
 
     renames = {old: new for old, _, new in (entry.rpartition("=") for entry in rename or [])}
     if not all([*renames, *renames.values()]):
         raise UsageError("--rename takes COLUMN=CHANNEL, such as 'PT-101=pressure'.")
-    if card and not (card / CARD_FILE).is_file():
-        raise UsageError(f"--card: {card} has no {CARD_FILE}.")
-    out = out or Path(f"{file.stem}.analysis.html")
-    if out.is_dir() or out.resolve() == file.resolve():
-        raise UsageError(f"--out is {out}. Name the page to write.")
-    read_options = reading.read_options(date_order, decimal, sheet, channel, missing, encoding)
-    fitting = Fitting(
-        machine, renames, parse_step(resample) if resample else None, read_normal_period(normal_period, read_options)
+    if not min_coverage >= 0:
+        raise UsageError("--min-coverage takes a share from 0 to 1.")
+    extra = read_extra_body(extra_body, "--extra-body")
+    page = out or Path(f"{file.stem}.analysis.html")
+    if page.is_dir() or (page.exists() and file.exists() and page.samefile(file)):
+        raise UsageError(f"--out is {page}. Name the page to write.")
+    require_writable(page)
+    read_options = reading.read_options(
+        date_order, decimal, sheet, channel, missing, encoding, time_column, time_format, column, header_line
     )
+    period = read_normal_period(normal_period, read_options)
+    fitting = Fitting(machine, renames, parse_step(resample) if resample else None, period, without or ())
     export = reader.read_export(file, read_options)
     folder = None if options.is_remote() else weights_of(model, step)
-    trained = Card.read(card or folder or Path(model))
+    trained = asking.card_of(model, folder, card)
     manner = manners.Asked(thinking_depth, tool, documents, retrieval_url, turns).manner(trained)
     with reader.reading(file):
         fitted = fit(export, trained, fitting)
     spans = plan_windows(fitted, window)
+    coverage = Coverage.of(fitted, spans[0][1] - spans[0][0], min_coverage)
+
+    def report(windows: list[Window], plotted: int) -> dict[str, Any]:
+        """The verdict comes first, since the page takes time and may fail."""
+        diagnosis = diagnose(file, model, export, fitted, windows, coverage)
+        _print(diagnosis, as_json)
+        try:
+            write_report(page, diagnosis, export, fitted, windows, trained.plot or PlotSettings(), plotted)
+        except OSError as error:
+            raise HtsrError(f"{page} could not be written: {error.strerror}. The verdict above stands.") from None
+        typer.echo(f"Wrote {page}", err=True)
+        return diagnosis
 
     serving = Serving(
         server=reading.value_of(server), tensor_parallel=tensor_parallel, max_length=max_length, max_pixels=max_pixels
     )
     log = Path(tempfile.mkdtemp(prefix="htsr-log-"), "server.log")
-    with options.candidate_for(model, folder, serving, log, rpm, workers) as candidate:
-        service = candidate.connect()
-        with progress("Asking") as advance:
-            windows = ask_windows(
-                service,
-                fitted,
-                trained,
-                spans,
-                language=reading.value_of(language) or [*trained.languages, "en"][0],
-                max_tokens=max_tokens,
-                workers=candidate.workers,
-                advance=advance,
-                manner=manner,
-            )
-    shutil.rmtree(log.parent)
-    diagnosis = diagnose(file, model, export, fitted, windows)
-    write_report(out, diagnosis, export, fitted, windows, trained.plot or PlotSettings())
-    for kind in ("note", "warning"):
-        for text in diagnosis[f"{kind}s"]:
-            typer.echo(f"{kind}: {text}", err=True)
-    if as_json:
-        print(json.dumps(diagnosis))
-    else:
-        _print(diagnosis)
-    typer.echo(f"Wrote {out}", err=True)
-    if problems := [each.problem for each in windows if each.problem]:
+    so_far: dict[tuple[int, int], Window] = {}
+    try:
+        with options.candidate_for(model, folder, serving, log, rpm, workers) as candidate:
+            service = candidate.connect()
+            with progress("Asking") as advance:
+                windows = ask_windows(
+                    service,
+                    fitted,
+                    trained,
+                    spans,
+                    language=reading.value_of(language) or [*trained.languages, "en"][0],
+                    max_tokens=max_tokens,
+                    workers=candidate.workers,
+                    advance=advance,
+                    manner=manner,
+                    extra_body=extra,
+                    so_far=so_far,
+                )
+    except (KeyboardInterrupt, HtsrError):
+        if any(each.answer for each in so_far.values()):
+            report(list(so_far.values()), PLOTTED_WHEN_STOPPED)
+        raise
+    finally:
+        # A server that did not start has named its log.
+        if so_far or not log.exists():
+            shutil.rmtree(log.parent, ignore_errors=True)
+    fitted.warnings.extend(service.notices)
+    diagnosis = report(windows, PLOTTED_WINDOWS)
+    if problems := [asking.printable(each.problem) for each in windows if each.problem]:
         raise HtsrError(f"{len(problems)} of {len(windows)} windows are unusable, and may hide a fault: {problems[0]}.")
+    if diagnosis["verdict"] == "incomplete":
+        raise HtsrError(
+            f"No fault was found, but {diagnosis['incomplete_windows']} of {len(windows)} windows may hide one: "
+            f"{asking.printable(diagnosis['not_judged'][0]['reason'])}.\n"
+            "To judge what there is, pass --without CHANNEL or a lower --min-coverage."
+        )
 
 
-def _print(diagnosis: dict[str, Any]) -> None:
-    print(f"Verdict: {diagnosis['verdict']}" + (f". Urgency: {diagnosis['urgency']}" if diagnosis["urgency"] else ""))
+def _print(diagnosis: dict[str, Any], as_json: bool) -> None:
+    from htsr_npu.analysis.coverage import percent
+
+    asking.tell("note", diagnosis["notes"])
+    asking.tell("warning", diagnosis["warnings"])
+    asking.tell(
+        "coverage", [", ".join(f"{name} {percent(each['seen'])}" for name, each in diagnosis["coverage"].items())]
+    )
+    if as_json:
+        print(json.dumps(diagnosis), flush=True)
+        return
+    print(
+        f"Verdict: {diagnosis['verdict']}" + (f". Urgency: {diagnosis['urgency']}" if diagnosis["urgency"] else ""),
+        flush=True,
+    )
     rows = [
         [
-            each["start"] or f"row {each['rows'][0]}",
-            each["end"] or f"row {each['rows'][1]}",
+            *_when(each),
             each["cause"] or "",
             ", ".join(each["channels"]),
             each["urgency"] or "",
@@ -133,3 +184,13 @@ def _print(diagnosis: dict[str, Any]) -> None:
     ]
     if rows:
         print_table(["from", "to", "cause", "channels", "urgency", "windows"], rows)
+    if unjudged := diagnosis["not_judged"]:
+        print(
+            "\nNot judged"
+            + f" (the first {STRETCHES_PRINTED} of {len(unjudged)})" * (len(unjudged) > STRETCHES_PRINTED)
+        )
+        print_table(["from", "to", "why"], ([*_when(each), each["reason"]] for each in unjudged[:STRETCHES_PRINTED]))
+
+
+def _when(place: dict[str, Any]) -> list[str]:
+    return [place["start"] or f"row {place['rows'][0]}", place["end"] or f"row {place['rows'][1]}"]
