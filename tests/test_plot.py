@@ -1,4 +1,5 @@
 import io
+import threading
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from htsr_npu.data.simulate import choose_machines
+from htsr_npu.series import plot
 from htsr_npu.series.plot import draw, draw_all, step_position
 from htsr_npu.series.scenario import Variety
 from htsr_npu.series.series import Series
@@ -71,6 +73,16 @@ def test_chinese_names_render():
         warnings.simplefilter("error")
         one, other = (pixels_of(Series([name], np.zeros((9, 1)), {name: "℃"})) for name in ("轴承温度", "出口压力"))
     assert (one != other).any(), "missing glyphs would be the same boxes"
+
+
+def test_names_outside_the_fonts_are_mentioned_once(monkeypatch, capsys):
+    monkeypatch.setattr(plot, "_WARNED", threading.Event())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for name in ("轴承温度", "베어링 온도", "압력", "तापमान", "อุณหภูมิ"):
+            pixels_of(Series([name], np.zeros((9, 1))))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("warning: the plots' fonts lack letters of 베어링 온도,")
 
 
 def test_many_channels_become_several_plots():

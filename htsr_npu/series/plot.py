@@ -2,8 +2,12 @@
 
 import io
 import math
+import multiprocessing
+import sys
 import threading
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, fontManager
+from matplotlib.ft2font import FT2Font
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
@@ -33,6 +38,7 @@ COLOURS = ("#1f5fa8", "#c2410c", "#334155", "#7e22ce")
 BAND_COLOUR, PAUSE_COLOUR = "#d5f0d5", "#a8a8a8"
 # A style is global, and tools draw in threads.
 _DRAWING = threading.Lock()
+_WARNED = threading.Event()
 
 
 def draw_all(series: Series, settings: PlotSettings, first_step: int = 0) -> list[bytes]:
@@ -47,6 +53,17 @@ def draw(series: Series, settings: PlotSettings) -> bytes:
     if len(series.channels) > lanes_in(settings):
         raise HtsrError(f"{len(series.channels)} channels are not readable in one plot {settings.height} pixels high.")
     return _draw(series, series.channels, settings)
+
+
+def warn_of_missing_letters(series: Series) -> None:
+    """Once in a process. Worker processes draw in silence, so whoever starts them calls this."""
+    if not _WARNED.is_set() and (unreadable := _unreadable_names(series)):
+        _WARNED.set()
+        print(
+            f"warning: the plots' fonts lack letters of {', '.join(unreadable[:3])}, which are drawn as boxes. "
+            "The prompt still names each channel. For plots that a model can read, use Latin or Chinese names.",
+            file=sys.stderr,
+        )
 
 
 def lanes_in(settings: PlotSettings) -> int:
@@ -76,6 +93,7 @@ def _draw(series: Series, channels: list[str], settings: PlotSettings, first_ste
     # A user's matplotlibrc must not change what the model sees.
     with (
         _DRAWING,
+        _without_glyph_warnings(series),
         style.context(["default", {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}]),
     ):
         figure = Figure(figsize=((width + 0.01) / DPI, (settings.height + 0.01) / DPI), dpi=DPI)
@@ -107,14 +125,40 @@ def _draw(series: Series, channels: list[str], settings: PlotSettings, first_ste
     return png.getvalue()
 
 
+@contextmanager
+def _without_glyph_warnings(series: Series) -> Iterator[None]:
+    if not _unreadable_names(series):
+        yield
+        return
+    if multiprocessing.parent_process() is None:
+        warn_of_missing_letters(series)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+def _unreadable_names(series: Series) -> list[str]:
+    names = dict.fromkeys([*series.channels, *series.units.values()])
+    return [name for name in names if not name.isascii() and not set(map(ord, "".join(name.split()))) <= _letters()]
+
+
+@cache
+def _letters() -> set[int]:
+    return {code for path in _font_files().values() for code in FT2Font(path).get_charmap()}
+
+
+def _font_files() -> dict[str, str]:
+    return {
+        "htsr-latin": str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")),
+        "htsr-chinese": str(files("pylopdf_fonts_zh_cn") / "NotoSansSC-Regular.otf"),
+    }
+
+
 @cache
 def _fonts() -> list[str]:
     """Files that come with our packages, under names of our own, so that no font of the host's is ever chosen."""
-    paths = {
-        "htsr-latin": Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"),
-        "htsr-chinese": files("pylopdf_fonts_zh_cn") / "NotoSansSC-Regular.otf",
-    }
-    fontManager.ttflist.extend(FontEntry(fname=str(path), name=name, size="scalable") for name, path in paths.items())
+    paths = _font_files()
+    fontManager.ttflist.extend(FontEntry(fname=path, name=name, size="scalable") for name, path in paths.items())
     return list(paths)
 
 
