@@ -308,7 +308,7 @@ def test_limits(tmp_path, monkeypatch, limit):
 
 
 @given(
-    st.lists(st.floats(-1e9, 1e9).map(lambda number: round(number, 2) + 0.001), min_size=1, max_size=20),
+    st.lists(st.floats(-1e9, 1e9).map(lambda number: round(number, 2) + 0.004), min_size=1, max_size=20),
     st.sampled_from([(";", "", ","), (";", ".", ","), ("\t", ",", "."), ("|", "'", "."), (";", " ", ",")]),
 )
 def test_any_numbers_in_any_locale(tmp_path_factory, numbers, locale):

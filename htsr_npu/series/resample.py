@@ -1,5 +1,6 @@
 """Put a series on an even grid of time."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,25 @@ import pandas as pd
 from htsr_npu.errors import UsageError
 from htsr_npu.series.reader.blocks import MAX_CELLS
 from htsr_npu.series.reader.options import Unreadable
-from htsr_npu.series.series import Series
+from htsr_npu.series.series import Series, Times
+
+# A grid that is mostly empty is refused past so many empty steps, or so many empty cells.
+MOST_EMPTY_STEPS = 1_000_000
+MOST_EMPTY_CELLS = 20_000_000
 
 
 def parse_step(text: str) -> np.timedelta64:
+    if re.search(r"\d\s*(M[SE]?|(?i:mo|mon|months?|q|y|years?))\s*$", text):
+        raise UsageError(
+            f"--resample is {text!r}, which may mean months or years, and those differ in length. "
+            "Write minutes as 1min, milliseconds as 1ms, and a month as 30d."
+        )
     try:
         step = pd.Timedelta(text.lower().replace("d", "D") if text.lower().endswith("d") else text.lower())
-    except ValueError:
+    except (ValueError, OverflowError):
         step = pd.Timedelta(0)
-    if not text[-1:].isalpha() or not step >= pd.Timedelta(milliseconds=1):
+    # pandas drops a comma, and would read 1,5h as 15h.
+    if "," in text or not text[-1:].isalpha() or not step >= pd.Timedelta(milliseconds=1):
         raise UsageError(f"--resample is {text!r}. Give a time with its unit, such as 30s, 10min or 1h.")
     return np.timedelta64(step.to_pytimedelta())
 
@@ -29,11 +40,22 @@ def resample(series: Series, step: np.timedelta64) -> tuple[Series, np.ndarray]:
     bins = (series.times - epoch) // step
     first, bins = bins.min(), bins - bins.min()
     length = int(bins.max()) + 1
-    if length * len(series.channels) > MAX_CELLS:
-        raise Unreadable(f"--resample would give it {length:,} steps. Choose a longer step, or look for a stray date.")
+    _refuse_a_vast_grid(series.times, length, len(series.channels))
     values = np.empty((length, len(series.channels)), order="F")
     for index, readings in enumerate(series.values.T):
         known = ~np.isnan(readings)
         counts = np.bincount(bins[known], minlength=length)
         values[:, index] = np.bincount(bins[known], readings[known], length) / np.where(counts, counts, np.nan)
     return replace(series, values=values, times=epoch + (first + np.arange(length)) * step), bins
+
+
+def _refuse_a_vast_grid(times: Times, length: int, channels: int) -> None:
+    empty = length - len(times)
+    is_hollow = empty > max(MOST_EMPTY_STEPS, 100 * len(times)) or empty > max(MOST_EMPTY_CELLS / channels, len(times))
+    if is_hollow or length * channels > MAX_CELLS:
+        ordered = np.sort(times)
+        before, after = np.datetime_as_string(ordered[np.argmax(np.diff(ordered)) :][:2], "s")
+        raise Unreadable(
+            f"--resample would make {length:,} steps of its {len(times):,} rows, whose longest pause is from {before} "
+            f"to {after}. Correct that if it is a stray date, or split the file there, or choose a longer step."
+        )

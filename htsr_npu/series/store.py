@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from htsr_npu.errors import HtsrError
 from htsr_npu.series.series import Series
 
 TIME_COLUMN = "__time__"
@@ -29,8 +30,15 @@ def write_series(series: Series, path: Path) -> None:
 
 
 def read_series(path: Path) -> Series:
-    with pq.ParquetFile(path) as parquet:
-        table = parquet.read()
+    try:
+        with pq.ParquetFile(path) as parquet:
+            return _series_of(parquet.read())
+    except (pa.ArrowException, OSError, ValueError, TypeError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise HtsrError(f"{path} is not a whole series ({cause}). Copy the dataset again, or make it anew.") from None
+
+
+def _series_of(table: pa.Table) -> Series:
     about = {
         field.name: json.loads((field.metadata or {}).get(b"htsr", "[null, null]"))
         for field in table.schema

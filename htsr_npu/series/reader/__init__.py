@@ -12,11 +12,14 @@ import pyarrow as pa
 from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.channels import long_channels, wide_channels
-from htsr_npu.series.reader.layout import Column, Table, find_table
+from htsr_npu.series.reader.clocks import with_times
+from htsr_npu.series.reader.codes import drop_sentinels
+from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.long import find_tags
 from htsr_npu.series.reader.options import WARNING, Lines, ReadOptions, Unreadable, some
-from htsr_npu.series.reader.quality import drop_sentinels
-from htsr_npu.series.reader.rows import in_time_order, timed_rows
+from htsr_npu.series.reader.roles import require_columns, resolved
+from htsr_npu.series.reader.rows import in_time_order, on_the_clock
+from htsr_npu.series.reader.sections import find_tables, joined
 from htsr_npu.series.reader.sheets import read_sheet
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Series
@@ -76,10 +79,14 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
     options = options or ReadOptions()
     notes: list[str] = []
     with reading(path):
-        table, clock = timed_rows(find_table(read_sheet(path, options, notes), notes), options.date_order, notes)
+        tables = find_tables(read_sheet(path, options, notes), options.header_line, notes)
+        table, clock = on_the_clock(
+            joined([with_times(*resolved(each, options), notes) for each in tables]), options, notes
+        )
         if not len(table.lines):
             raise Unreadable("it has no rows of readings.")
         tags = find_tags(table.columns, clock)
+        require_columns(tables, tags.names if tags else [], options)
         labels = [
             each for each in table.columns if _is_label(each, label_column) and not (tags and each in tags.columns)
         ]
@@ -99,7 +106,7 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
         if len(unused) == len(channels):
             raise Unreadable("no column holds readings.")
     if unused:
-        notes.append(f"left out {some(unused, 20)}: no readings")
+        notes.append(f"left out {some(unused, 20)}: no readings; --column NAME=channel numbers a channel's words")
     if labels:
         notes.append(f"took {some([each.name for each in labels])} for labels, and not for channels")
     channels = [each for each in channels if each.name not in unused]
@@ -117,9 +124,10 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
     if clock and len(stops := pauses(series)):
         notes.append(f"the recording pauses {len(stops)} times, first after {clock.iso(stops[0] - 1)}")
     columns = {each.name: LabelColumn(each.cells, table.lines, step_of[steps]) for each in labels}
-    return Export(series, clock, columns, notes)
+    return Export(series, clock, columns, list(dict.fromkeys(notes)))
 
 
 def _is_label(column: Column, named: str | None) -> bool:
     is_named = named is not None and names.key(named) == names.key(column.name)
-    return is_named or names.is_a(names.LABEL, column.name) or names.is_a(names.OTHER_LABEL, column.name)
+    is_guessed = names.is_a(names.LABEL, column.name) or names.is_a(names.OTHER_LABEL, column.name)
+    return is_named or (is_guessed and column.role is None)

@@ -11,6 +11,8 @@ from htsr_npu.series.reader.options import Lines, Unreadable
 MAX_CELLS = 300_000_000
 MAX_COLUMNS = 5000
 SAMPLE_ROWS = 200
+# The most rows that may stand above a table.
+PREAMBLE_ROWS = 2000
 
 
 @dataclass(frozen=True)

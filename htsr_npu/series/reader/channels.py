@@ -9,11 +9,12 @@ import numpy as np
 
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.layout import Column, Table
-from htsr_npu.series.reader.long import Tags, spread
-from htsr_npu.series.reader.numbers import decimal_mark, read_numbers, unit_in_cells
+from htsr_npu.series.reader.long import Tags, is_measure, spread, values_of
+from htsr_npu.series.reader.numbers import Numbers, as_readings, decimal_mark, parse_numbers
 from htsr_npu.series.reader.options import Decimal, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.quality import flagged_channel, flagged_rows
-from htsr_npu.series.reader.sheets import distinct, matching
+from htsr_npu.series.reader.roles import is_named, without_counters
+from htsr_npu.series.reader.sheets import distinct
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Readings
 from htsr_npu.task.claim import canonical
@@ -28,21 +29,35 @@ class Channel:
 
 def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[Channel]:
     qualities = {each: bad for each in table.columns if (bad := flagged_rows(each, certain=False)) is not None}
-    columns = _without_counters([each for each in table.columns if each not in qualities], table, notes)
+    unit_columns = [each for each in table.columns if _holds_units(each)]
+    rest = [each for each in table.columns if each not in qualities and each not in unit_columns]
+    columns = without_counters(rest, table, notes)
     titles = [each.name or f"column_{each.position}" for each in columns]
     named = _name(titles)
     chosen = _choose(titles, [name for name, _ in named], options.channels)
     mark = options.decimal or decimal_mark(each.cells[:100] for each in columns)
+    units_of = {_before(each, columns): each for each in unit_columns}
+    # One column of quality speaks of all, and several of the same name each of the column before it.
+    general = [each for each in qualities if flagged_channel(each) == ""]
+    twins = [each for each in general if sum(other.name == each.name for other in general) > 1]
     channels = []
     for index in chosen:
         column, (name, unit) = columns[index], named[index]
-        values = _read(column, name, table, options, mark, notes)
+        units = distinct(units_of[column].cells) if column in units_of else None
+        numbers = _parse(column, table, options, mark)
+        values, unit = as_readings(name, numbers, unit or column.unit, notes, units, column.role == "channel")
         for quality, bad in qualities.items():
-            if flagged_channel(quality) in ("", names.key(name)):
+            if (
+                _before(quality, columns) is column
+                if quality in twins
+                else flagged_channel(quality) in ("", names.key(name))
+            ):
                 _drop_flagged(values, bad, name, quality, notes)
-        channels.append(Channel(name, unit or column.unit or unit_in_cells(column.cells), values))
+        channels.append(Channel(name, unit, values))
     if qualities:
-        notes.append(f"took {some([each.name for each in qualities])} for the readings' quality")
+        notes.append(
+            f"took {some([each.title for each in qualities])} for the readings' quality; --column changes that"
+        )
     return channels
 
 
@@ -51,63 +66,67 @@ def long_channels(
 ) -> tuple[list[Channel], np.ndarray]:
     """The channels, and for each row of the file its row in them."""
     rest = [each for each in table.columns if each not in tags.columns]
-    measures = [each for each in rest if names.is_a(names.VALUE, each.name)][:1]
+    measures = values_of(rest)
     qualities = {each: bad for each in rest if (bad := flagged_rows(each, certain=bool(measures))) is not None}
-    if not measures:
-        numeric = [each for each in rest if each.kind == "number" and each not in qualities]
+    if measures:
+        measures += [each for each in rest if each.role == "channel"]
+    else:
+        numeric = [each for each in rest if each not in qualities and is_measure(each)]
         # A number with no name that never changes is a code, such as that of good quality.
         telling = [each for each in numeric if each.name or len(distinct(each.cells)[0]) > 1]
-        measures = _without_counters(telling or numeric, table, notes)
+        measures = without_counters(telling or numeric, table, notes)
     if not measures:
-        raise Unreadable("no column holds readings.")
-    unit_column = next((each for each in rest if names.is_a(names.UNITS, each.name)), None)
-    tag_titles = some([each.name or f"column {each.position}" for each in tags.columns])
-    notes.append(f"the file is long: each value of {tag_titles} is a channel")
+        raise Unreadable("no column holds readings. --column NAME=value names the one that does.")
+    unit_column = next(filter(_holds_units, sorted(rest, key=lambda each: each.role is None)), None)
+    tag_titles = some([each.title for each in tags.columns])
+    notes.append(f"the file is long: each value of {tag_titles} is a channel; --column changes that")
     known = [*measures, *qualities, unit_column]
-    if unused := [each.name or f"column {each.position}" for each in rest if each not in known]:
+    if unused := [each.title for each in rest if each not in known]:
         notes.append(f"left out {some(unused)}")
 
     mark = options.decimal or decimal_mark(each.cells for each in measures)
-    readings = [_read(each, each.name or "the values", table, options, mark, notes) for each in measures]
-    for values in readings:
-        for quality, bad in qualities.items():
-            _drop_flagged(values, bad, "the values", quality, notes)
+    numbers = [_parse(each, table, options, mark) for each in measures]
+    texts, which = distinct(unit_column.cells) if unit_column else ([], None)
     pairs = [(tag, measure) for tag in range(len(tags.names)) for measure in range(len(measures))]
     suffixes = [f" {each.name or each.position}" for each in measures] if len(measures) > 1 else [""]
     titles = [tags.names[tag] + suffixes[measure] for tag, measure in pairs]
     named = _name(titles)
-    chosen = _choose(titles, [name for name, _ in named], options.channels)
-    wide, firsts = spread(tags, clock, readings[0], len(chosen))
+    roles = [next((role for name, role in options.columns.items() if is_named(title, name)), None) for title in titles]
+    chosen = [
+        each for each in _choose(titles, [name for name, _ in named], options.channels) if roles[each] != "ignore"
+    ]
     by_tag = np.split(np.argsort(tags.which, kind="stable"), np.cumsum(np.bincount(tags.which))[:-1])
-    channels = []
+    readings, units = np.full((len(measures), len(table.lines)), np.nan), {}
     for index in chosen:
         (tag, measure), (name, unit) = pairs[index], named[index]
-        values, rows = np.full(len(firsts), np.nan), by_tag[tag]
-        values[wide[rows]] = readings[measure][rows]
-        units = [text for text in distinct(unit_column.cells.take(rows))[0] if text] if unit_column else []
-        if len({text.casefold() for text in units}) > 1:
-            raise Unreadable(f"{name} has readings in both {units[0]} and {units[1]}. Convert them to one unit.")
-        channels.append(Channel(name, unit or next(iter(units), measures[measure].unit), values))
+        rows, column = by_tag[tag], measures[measure]
+        own_units = None if which is None else (texts, which[rows])
+        any_words = "channel" in (roles[index], column.role)
+        readings[measure, rows], unit = as_readings(
+            name, numbers[measure].take(rows), unit, notes, own_units, any_words
+        )
+        units[index] = unit or column.unit
+    for values in readings:
+        for quality, bad in qualities.items():
+            _drop_flagged(values, bad, "the values", quality, notes)
+    wide, firsts = spread(tags, clock, readings[0], len(chosen))
+    channels = []
+    for index in chosen:
+        (tag, measure), values = pairs[index], np.full(len(firsts), np.nan)
+        values[wide[by_tag[tag]]] = readings[measure, by_tag[tag]]
+        channels.append(Channel(named[index][0], units[index], values))
     return channels, wide
 
 
-def _without_counters(columns: list[Column], table: Table, notes: list[str]) -> list[Column]:
-    def counts(column: Column) -> bool:
-        if column.name and column.name != "#":
-            return names.is_a(names.COUNTER, column.name)
-        # Whatever has no name and stands before the named columns is a program's index.
-        is_first = column is table.columns[0] and len(table.columns) > 1
-        return (
-            is_first
-            and bool(matching(column.cells, r"^\d+$").all())
-            and len(distinct(column.cells)[0]) == len(column.cells)
-        )
+def _holds_units(column: Column) -> bool:
+    if column.role or column.kind == "number":
+        return column.role == "unit"
+    return names.is_a(names.UNITS, column.name) or names.key(column.name).endswith("_unit")
 
-    if counters := [each for each in columns if counts(each)]:
-        notes.append(
-            f"left out the row counter {some([each.name or f'in column {each.position}' for each in counters])}"
-        )
-    return [each for each in columns if each not in counters]
+
+def _before(column: Column, channels: list[Column]) -> Column | None:
+    """The channel that a column of units or of quality stands beside."""
+    return next((each for each in reversed(channels) if each.position < column.position), None)
 
 
 def _name(titles: list[str]) -> list[tuple[str, str | None]]:
@@ -135,17 +154,8 @@ def _choose(titles: list[str], bare: list[str], wanted: Sequence[str]) -> list[i
     return list(dict.fromkeys(chosen))
 
 
-def _read(
-    column: Column, name: str, table: Table, options: ReadOptions, mark: Decimal | None, notes: list[str]
-) -> Readings:
-    values = read_numbers(column.cells, table.lines, options.decimal or decimal_mark([column.cells]) or mark)
-    missing = np.isnan(values)
-    if missing.any() and not missing.all():
-        texts, which = distinct(column.cells.filter(missing))
-        if words := [repr(text[:30]) for text in texts if text]:
-            count = np.count_nonzero(np.array([bool(text) for text in texts])[which])
-            notes.append(f"{name}: {count} cells are not numbers, and are gaps: {some(words)}")
-    return values
+def _parse(column: Column, table: Table, options: ReadOptions, mark: Decimal | None) -> Numbers:
+    return parse_numbers(column.cells, table.lines, options.decimal or decimal_mark([column.cells]) or mark)
 
 
 def _drop_flagged(values: Readings, bad: np.ndarray, name: str, quality: Column, notes: list[str]) -> None:

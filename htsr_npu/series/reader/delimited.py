@@ -12,7 +12,7 @@ import pyarrow as pa
 from charset_normalizer import CharsetMatch, from_path
 from pyarrow import csv as arrow_csv
 
-from htsr_npu.series.reader.blocks import SAMPLE_ROWS, Block, block_of, require_cells
+from htsr_npu.series.reader.blocks import PREAMBLE_ROWS, SAMPLE_ROWS, Block, block_of, require_cells
 from htsr_npu.series.reader.options import Unreadable
 
 SEPARATORS = ("\t", ";", "|", ",", "，")
@@ -24,7 +24,8 @@ _ONE_VALUE = re.compile(r"[-+]?\d[^\t;|,，]*(,[\d.]+)*")
 
 def text_blocks(path: Path, encoding: str | None, notes: list[str]) -> Iterator[Block]:
     with path.open(encoding=encoding or _encoding(path, notes), errors="replace", newline="") as file:
-        sample = list(islice(filter(str.strip, file), SAMPLE_ROWS))
+        filled = filter(str.strip, file)
+        sample = [*islice(filled, SAMPLE_ROWS), *islice(filled, 0, PREAMBLE_ROWS, PREAMBLE_ROWS // 50)]
         file.seek(0)
         singles, doubles = (sum(line.count(mark) for line in sample) for mark in "'\"")
         quote = "'" if singles > max(len(sample), doubles) else '"'

@@ -1,37 +1,54 @@
 """Where a sheet's table is: its header, any row of units, and its first row of data."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from htsr_npu.series.reader import names
-from htsr_npu.series.reader.blocks import SAMPLE_ROWS
-from htsr_npu.series.reader.numbers import undress
-from htsr_npu.series.reader.options import Lines, Unreadable, on_lines
+from htsr_npu.series.reader.blocks import PREAMBLE_ROWS, SAMPLE_ROWS
+from htsr_npu.series.reader.header import find_header, find_titles, find_units, is_words, names_a_time
+from htsr_npu.series.reader.kinds import TIMED, Kind, kind_of, kinds_of, usual_kinds
+from htsr_npu.series.reader.options import WARNING, Lines, Role, Unreadable, on_lines
 from htsr_npu.series.reader.sheets import Sheet, matching
-from htsr_npu.series.reader.times import is_date, is_time_of_day
+from htsr_npu.series.reader.states import is_no_value
 
-Kind = Literal["date", "clock", "number", "text", "empty"]
+__all__ = ["Column", "Kind", "Table", "Top", "find_table", "kind_of", "survey", "table_under"]
+
+# Fewer rows of numbers than this, above a header, are settings.
+FEWEST_ROWS = 3
+MOST_SAMPLED_CELLS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`kind` is what most of its first cells are. A column without a header has no `name`."""
+    """`kind` is what most of its first cells are. A column without a header has no `name`.
+
+    `role` is None while it is left to the reader's guesses.
+    """
 
     position: int
     name: str
     unit: str | None
     kind: Kind
     cells: pa.ChunkedArray
+    role: Role | Literal["time"] | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or f"column {self.position}"
 
 
 @dataclass(frozen=True)
 class Table:
+    """`preamble` are the rows above it that are no part of its header."""
+
     columns: list[Column]
     lines: Lines
+    preamble: Sequence[list[str]] = ()
 
     def keep(self, rows: np.ndarray) -> "Table":
         if rows.all():
@@ -40,86 +57,127 @@ class Table:
         return Table(columns, self.lines[rows])
 
 
-def kind_of(cell: str) -> Kind:
-    if not cell:
-        return "empty"
-    return "date" if is_date(cell) else "clock" if is_time_of_day(cell) else "number" if undress(cell) else "text"
+@dataclass(frozen=True)
+class Top:
+    """The `rows` above a sheet's data, which of them is the header, and what the columns below hold."""
+
+    rows: list[list[str]]
+    header: int | None
+    usual: list[Kind]
 
 
 def find_table(sheet: Sheet, notes: list[str]) -> Table:
-    rows = sheet.rows(SAMPLE_ROWS)
-    kinds = [[kind_of(cell) for cell in row] for row in rows]
     if sheet.names is not None:
-        return _table(sheet, sheet.names, [], _usual(kinds))
-    # However long the preamble, the later half of the sample is data.
-    usual = _usual(kinds[len(kinds) // 2 :])
-    start = next((index for index, row in enumerate(kinds) if _is_data(row, usual)), None)
+        return _table(sheet, sheet.names, [], usual_kinds(kinds_of(sheet.rows(SAMPLE_ROWS))))
+    return table_under(survey(sheet), sheet, notes)
+
+
+def survey(sheet: Sheet, header_line: int | None = None) -> Top:
+    skipped = 0
+    if header_line is not None:
+        if header_line not in sheet.lines[:-1]:
+            raise Unreadable("--header-line names a line that is empty, or has no rows below it.", header_line)
+        skipped = int(np.searchsorted(sheet.lines, header_line)) + 1
+    rows, kinds, usual = _sample(sheet.take(slice(skipped, None)))
+    start = _first_data(rows, kinds, usual, 0)
     if start is None:
         raise Unreadable("it has no rows of readings. Columns must be separated by commas, semicolons, tabs or bars.")
-    clock = next((index for index, kind in enumerate(usual) if kind in ("date", "clock")), None)
-    while start and clock is not None and kinds[start - 1][clock] == usual[clock]:
-        start -= 1
+    while not skipped and (later := _start_below_a_later_header(rows, kinds, usual, start)):
+        start = later
+    # A date may be written only once a day.
+    usual = ["date" if pair == ("date", "empty") else pair[1] for pair in zip(kinds[start], usual, strict=True)]
+    above = sheet.rows(skipped + start)
+    return Top(above, skipped - 1 if skipped else find_header(above, sheet.lines, usual), usual)
 
-    header = _header(rows[:start], usual, clock)
-    below = range(start if header is None else header + 1, start)
-    units = next((index for index in [*below, *range(header or 0)] if _is_units(rows[index], usual)), None)
-    if header is None:
+
+def table_under(top: Top, sheet: Sheet, notes: list[str]) -> Table:
+    body, titles, units, taken = sheet.take(slice(len(top.rows), None)), [""] * len(top.usual), None, []
+    if top.header is None:
         notes.append("there is no header, so columns are named by their position")
-    if skipped := [index for index in range(start) if index not in (header, units)]:
-        notes.append(f"skipped {on_lines(sheet.lines[skipped])}, above the data")
-    body = sheet.take(slice(start, None))
-    if header is None:
-        return _table(body, [""] * len(usual), [], usual)
-    titles = [rows[header][0].lstrip("# ") or rows[header][0], *rows[header][1:]]
-    _refuse_overflow(body, titles)
-    return _table(body, titles, [] if units is None else rows[units], usual)
+    else:
+        units = find_units(top.rows, top.header, top.usual)
+        titles, taken = find_titles(top.rows, top.header, units, top.usual)
+        _refuse_overflow(body, titles)
+    if skipped := [index for index in range(len(top.rows)) if index not in (*taken, units)]:
+        dated = [row for row in kinds_of([top.rows[index] for index in skipped]) if {"date", "number"} <= set(row)]
+        doubt = WARNING * (len(dated) >= FEWEST_ROWS)
+        notes.append(f"{doubt}skipped {on_lines(sheet.lines[skipped])}, above the data; --header-line changes that")
+    table = _table(body, titles, [] if units is None else top.rows[units], top.usual)
+    return replace(table, preamble=[top.rows[index] for index in skipped])
 
 
-def _usual(kinds: list[list[Kind]]) -> list[Kind]:
-    usual: list[Kind] = []
-    for column in zip(*kinds, strict=True):
-        counts = Counter(kind for kind in column if kind != "empty")
-        usual.append(counts.most_common(1)[0][0] if counts else "empty")
-    return usual
+def _sample(sheet: Sheet) -> tuple[list[list[str]], list[list[Kind]], list[Kind]]:
+    """Enough rows to get past a preamble, their cells' kinds, and those that the data have."""
+    for most in (SAMPLE_ROWS, max(SAMPLE_ROWS, min(PREAMBLE_ROWS, MOST_SAMPLED_CELLS // len(sheet.columns)))):
+        kinds = kinds_of(rows := sheet.rows(most))
+        likely = [index for index, row in enumerate(kinds) if _is_no_setting(row)]
+        headers = [index for index, row in enumerate(rows) if _names_the_time(row, kinds[index])]
+        # If the header changes, the first table's columns are meant.
+        tables = ([index for index in likely if start < index < end] for start, end in pairwise(headers))
+        first = next((each for each in tables if len(each) >= FEWEST_ROWS), None)
+        if first or (len(likely) >= FEWEST_ROWS and likely[-1] >= len(rows) // 2):
+            likely = first or likely
+            return rows, kinds, usual_kinds([kinds[index] for index in likely[len(likely) // 2 :]])
+    return rows, kinds, usual_kinds(kinds[len(kinds) // 2 :])
+
+
+def _names_the_time(row: list[str], kinds: list[Kind]) -> bool:
+    return set(kinds) <= {"text", "empty"} and any(map(names_a_time, row))
+
+
+def _is_no_setting(row: list[Kind]) -> bool:
+    """A setting begins with its name. So does a long file's row, but that has both a time and a number."""
+    filled = [kind for kind in row if kind != "empty"]
+    return "number" in filled and (filled[0] == "number" or any(kind in TIMED for kind in filled))
+
+
+def _first_data(rows: list[list[str]], kinds: list[list[Kind]], usual: list[Kind], first: int) -> int | None:
+    def is_named(index: int) -> bool:
+        name = rows[index][0]
+        is_repeated = index + 1 < len(rows) and rows[index + 1][0] == name
+        return (kinds[index][0], usual[0]) == ("text", "number") and not (is_repeated or is_no_value(name))
+
+    clock = next((index for index, kind in enumerate(usual) if kind in TIMED), None)
+    found = (index for index in range(first, len(rows)) if _is_data(kinds[index], usual))
+    start = next((index for index in found if clock is not None or not is_named(index)), None)
+    while start and start > first and clock is not None and kinds[start - 1][clock] == usual[clock]:
+        start -= 1
+    return start
 
 
 def _is_data(row: list[Kind], usual: list[Kind]) -> bool:
     pairs = [(kind, wanted) for kind, wanted in zip(row, usual, strict=True) if wanted != "empty"]
     has_number = ("number", "number") in pairs
-    if timed := [kind == wanted for kind, wanted in pairs if wanted in ("date", "clock")]:
+    if timed := [kind == wanted for kind, wanted in pairs if wanted in TIMED]:
         return timed[0] and (has_number or "number" not in usual)
     numeric = [kind for kind, wanted in pairs if wanted == "number"]
     filled = sum(kind != "empty" for kind, _ in pairs)
     return has_number and 2 * filled > len(pairs) and numeric.count("number") > numeric.count("text")
 
 
-def _header(rows: list[list[str]], usual: list[Kind], clock: int | None) -> int | None:
-    """The row that names most of the columns, each differently. Among equals, the one that names the time."""
+def _start_below_a_later_header(
+    rows: list[list[str]], kinds: list[list[Kind]], usual: list[Kind], start: int
+) -> int | None:
+    """Settings can pass for data, but they are few or unlike it, and the true header follows them."""
     used = [index for index, kind in enumerate(usual) if kind != "empty"]
-
-    def merit(index: int) -> tuple[bool, int, bool]:
-        row = rows[index]
-        names_time = clock is not None and names.is_a(names.TIME, row[clock])
-        different = len({row[column] for column in used} - {""})
-        overflows = any(cell for cell, kind in zip(row, usual, strict=True) if kind == "empty")
-        return names_time, different, not overflows
-
-    full = [index for index, row in enumerate(rows) if 2 * sum(bool(row[column]) for column in used) >= len(used)]
-    # One cell above two columns is a title, unless it leaves only the index unnamed, as pandas does.
-    full = [index for index in full if len(used) != 2 or rows[index][used[1]] or len(rows) == 1]
-    # A row of units or of time zones may name the time as well.
-    named = [index for index in full if not _is_units(rows[index], usual)] or full
-    return max(named if len(used) > 1 else reversed(named), key=merit, default=None)
-
-
-def _is_units(row: list[str], usual: list[Kind]) -> bool:
-    cells = [cell for cell, kind in zip(row, usual, strict=True) if kind == "number" and cell]
-    return bool(cells) and (names.is_a(names.UNITS, row[0]) or 2 * sum(map(names.is_unit, cells)) >= len(cells))
+    clock = next((index for index, kind in enumerate(usual) if kind in TIMED), None)
+    clean = 0
+    for index in range(start, len(rows)):
+        titles = [rows[index][column] for column in used]
+        if is_words(titles) and len(set(titles)) == len(titles) > 1 and not any(map(is_no_value, titles)):
+            is_second = any(row[used[0]] == titles[0] and is_words(row) for row in rows[:start])
+            if not is_second and (clock is None or names_a_time(rows[index][clock])):
+                return _first_data(rows, kinds, usual, index + 1)
+        has_words = any(kind == "text" != wanted for kind, wanted in zip(kinds[index], usual, strict=True))
+        clean += _is_data(kinds[index], usual) and not has_words
+        if clean >= FEWEST_ROWS:
+            break
+    return None
 
 
 def _refuse_overflow(body: Sheet, titles: list[str]) -> None:
     """A cell beyond the header means that a separator has slipped in, and the cells before it may be shifted."""
-    last = max(index for index, title in enumerate(titles) if title)
+    last = max((index for index, title in enumerate(titles) if title), default=len(titles))
     for column in body.columns[last + 1 :]:
         if (overflowing := matching(column, r"^[-+]?[\d.,]+$")).any():
             problem = "the row has more cells than the header. Name every column; quote a number that holds a comma."
@@ -130,6 +188,6 @@ def _table(body: Sheet, titles: list[str], units: list[str], kinds: list[Kind]) 
     columns = []
     for index, (title, kind, cells) in enumerate(zip(titles, kinds, body.columns, strict=True)):
         if title or kind != "empty":
-            unit = units[index].strip("()[]- ") if units else None
+            unit = units[index].strip("()[]- ") if units and not names.is_a(names.UNITS, units[index]) else None
             columns.append(Column(index + 1, " ".join(title.split()), unit or None, kind, cells))
     return Table(columns, body.lines)

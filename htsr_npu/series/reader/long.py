@@ -1,5 +1,6 @@
 """Long files, which have a row for each tag and time."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,11 @@ import pandas as pd
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.blocks import MAX_COLUMNS, require_cells
 from htsr_npu.series.reader.layout import Column
-from htsr_npu.series.reader.sheets import distinct
+from htsr_npu.series.reader.numbers import SAMPLE, split_number
+from htsr_npu.series.reader.options import Unreadable
+from htsr_npu.series.reader.roles import is_whole
+from htsr_npu.series.reader.sheets import as_text, distinct
+from htsr_npu.series.reader.states import is_no_value, switch_values
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Readings
 
@@ -24,19 +29,26 @@ class Tags:
 
 def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
     """The columns that tell apart the rows of one time. None for a wide file."""
-    if clock is None:
-        return None
-    has_value = any(names.is_a(names.VALUE, each.name) for each in columns)
+    given = [each for each in columns if each.role == "tag"]
+    if given and clock is None:
+        raise Unreadable("--column names a tag, and there are no times to sort its rows by. Pass --time-column.")
+    if given or clock is None:
+        return _tags(given) if given else None
+    has_value, measures = bool(values_of(columns)), [each for each in columns if is_measure(each)]
+    columns = [each for each in columns if each.role is None and [each] != measures]
     named = [each for each in columns if names.is_a(names.TAG, each.name) and names.key(each.name) != "id"]
     moments = pd.factorize(clock.instants)[0]
     repeats = len(moments) - moments.max() - 1
     chosen = named[:1] if has_value else []
     if chosen and not repeats:
         return _tags(chosen)
-    identifiers = [each for each in columns if each.kind == "text" or names.key(each.name).endswith("id")]
+    named = [each for each in named if each.kind != "number" or is_whole(each)]
+    identifiers = [
+        each for each in columns if each.kind == "text" or (names.key(each.name).endswith("id") and is_whole(each))
+    ]
     candidates = (each for each in [*chosen, *named, *identifiers] if _could_be_tags(each))
     if not chosen and repeats < len(moments) / 4:
-        has_one_measure = sum(each.kind == "number" for each in columns) == 1
+        has_one_measure = (sum(each.kind == "number" for each in measures) or len(measures)) == 1
         return next((_tags([each]) for each in candidates if has_one_measure and _take_turns(each, clock)), None)
     for column in candidates:
         tried = [*(each for each in chosen if each is not column), column]
@@ -46,6 +58,24 @@ def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
         if repeats < len(moments) / 4 and chosen:
             break
     return _tags(chosen) if chosen else None
+
+
+def values_of(columns: list[Column]) -> list[Column]:
+    """The columns that a long file is said to have its readings in, by the user or by their name."""
+    given = [each for each in columns if each.role == "value"]
+    return given or [each for each in columns if each.role is None and names.is_a(names.VALUE, each.name)][:1]
+
+
+def is_measure(column: Column) -> bool:
+    """Whether a column holds readings. In a long file, some tags' are numbers and others' are words."""
+    if column.role or column.kind != "text":
+        return column.role in ("value", "channel") or (column.role is None and column.kind == "number")
+    if names.is_a(names.TAG, column.name) or names.is_a(names.UNITS, column.name):
+        return False
+    counts = Counter(as_text(column.cells[:: len(column.cells) // SAMPLE | 1]).to_pylist())
+    numbers = sum(count for text, count in counts.items() if (number := split_number(text)) and not number[1])
+    filled = sum(count for text, count in counts.items() if not is_no_value(text))
+    return 20 * numbers > filled or bool(switch_values(counts))
 
 
 def _could_be_tags(column: Column) -> bool:

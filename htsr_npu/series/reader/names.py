@@ -7,6 +7,7 @@ UNIT = (
     r"°\s?[cfk]?|º[cf]|℃|℉|deg\.?\s?[cf]?|degrees?|[cfk]|%\s?(?:rh|lel)?|‰|[mkh]?pa|m?bar[ga]?|psi[ga]?|mmhg|mmh2o|atm"
     r"|[mk]?[av](?:ac|dc)?|amps?|volts?|[mkg]?wh?|[mk]?va[rh]?|k?hz|rpm|r/min|1/min|min-1|db|ppm|ppb|ph|ntu|g|k?n[·.]?m?"
     r"|(?:[mcknµμu]?m|nm3|m3|[mk]?l|[mk]?g|t|w|in|ft|[µμum]s|gal)(?:/(?:s2?|min|h|hr|d|m2|m3|l|cm))?|gpm|cfm|s|h|min|ohms?|ω"
+    r"|[kmgt]i?b(?:/s)?|lux|lx|[km]ω|[mμ]s/cm|sec"
     r"|度|摄氏度|转/分|安|伏|千瓦|兆帕|千帕"
 )
 _UNIT = re.compile(UNIT)
@@ -19,22 +20,28 @@ def _names(pattern: str) -> re.Pattern[str]:
 
 TIME = _names(
     r"(.*_)?(date|time|datetime|timestamp)(_?(stamp|string|utc|local|ms|s|sec))? timestamp_.* ts t epoch"
-    r" measured_on zeit(stempel)? datum uhrzeit fecha hora .{0,4}(时间|時間|日期|时刻|时间戳) 일시 날짜 시간"
+    r" measured_on (.*_)?(zeit(stempel)?|datum) uhrzeit fecha hora .{0,4}(时间|時間|日期|时刻|时间戳) 일시 날짜 시간"
 )
 # A number under one of these is a clock. Under `cycle_time` it is a reading.
 CLOCK = _names(
     r"(unix_?|epoch_?|utc_|local_|elapsed_)?(date_?)?(time|date)?_?(stamp)?(_(utc|ms|s|sec))? ts 时间戳? 日期"
 )
+# Time since the recording began.
+ELAPSED = _names(
+    r"(x_value|(elapsed|rel|relative|test|run)?_?time|elapsed|t|zeit|时间|(milli)?seconds|minutes|hours)"
+    r"(_(ms|us|s|sec|seconds|min|h))?"
+)
+TIME_OF_DAY = _names(r"time zeit uhrzeit hora heure hour hr hh(_?mm(_?ss)?)? 时间 时刻 时")
 TIME_PARTS = tuple(map(_names, ["year yyyy 年", "month 月", "day 日", "hour 时", "minute 分", "second 秒"]))
 COUNTER = _names(
     r"index idx step row rn record(_?(no|number|id))? id no nr sample 序号 编号 行号 unnamed_\d+ index_level_\d+"
 )
 TAG = _names(
-    r"(tag|var|variable|point|sensor|signal|channel|parameter|metric|item)?_?(name|id)?"
+    r"(tag|var|variable|point|sensor|signal|channel|parameter|metric|item|entity)?_?(name|id)?"
     r" 测点.{0,2} 点名 位号 变量名? 标签名?"
 )
 VALUE = _names(r"(var|tag)?_?(value|val) reading measurement wert (数|测量|测点|采集)?值")
-UNITS = _names(r"(eng_?)?units? uom einheit 单位 단위")
+UNITS = _names(r"(eng_?|y_)?units?(_label|_of_measure(ment)?)? uom einheit 单位 단위")
 QUALITY = _names(r"(?:(.+?)_)?(quality|qual|q|status|validity|valid|error) (.*?)(质量码?|品质|状态)")
 LABEL = _names(
     r"(is_)?(anomaly|label|fault)(_?(flag|type|class|code|name|number))? .+_(mask|label)"

@@ -4,32 +4,69 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from htsr_npu.series.reader.names import is_unit
-from htsr_npu.series.reader.options import Decimal, Lines, Unreadable
+from htsr_npu.series.reader.options import Decimal, Lines, Unreadable, some
 from htsr_npu.series.reader.sheets import as_text, distinct, matching
+from htsr_npu.series.reader.states import is_no_value, numbered_states, switch_values
+from htsr_npu.series.reader.units import Written, drop_strays, in_one_unit
 from htsr_npu.series.series import Readings
 
 SAMPLE = 500
-SWITCHES = dict.fromkeys(("true", "on", "yes", "run", "running", "open", "开", "运行", "是"), 1.0) | dict.fromkeys(
-    ("false", "off", "no", "stop", "stopped", "closed", "关", "停止", "否"), 0.0
-)
 _PLAIN = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
 _EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{2,3})*%s\d{3}(%s\d*)?"
 _GROUPED_BY = {",": re.compile(_GROUPED % (",", ",", r"\.")), ".": re.compile(_GROUPED % (r"\.", r"\.", ","))}
 _DRESSED = re.compile(r"([-+(]?) ?[$€£¥]?(-?) ?([\d.,][\d.,' ]*(?:[eE][-+]?\d+)?)([-)]?) ?(.*)")
+# Up to three words, with no number in them but a power. `1号泵` is a name.
+_UNIT_LIKE = re.compile(r"(?!.*\d\d)(?=.{1,24}$)(?:[^\W\d_]|[%°/‰$€£¥])\S*(?: \S+){0,2}")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column's numbers as they are written. `odd` are the rows of the cells that are more or less than a number.
+
+    `which` of the `texts` each of those holds, and `units` what follows the number in each text.
+    """
+
+    values: Readings
+    lines: Lines
+    odd: np.ndarray
+    which: np.ndarray
+    texts: list[str]
+    units: list[str]
+
+    def take(self, rows: np.ndarray) -> "Numbers":
+        """`rows` are in rising order."""
+        at = np.searchsorted(self.odd, rows)
+        is_odd = at < np.searchsorted(self.odd, rows, "right")
+        which, used = pd.factorize(self.which[at[is_odd]])
+        texts, units = ([each[index] for index in used] for each in (self.texts, self.units))
+        return Numbers(self.values[rows], self.lines[rows], np.flatnonzero(is_odd), which, texts, units)
+
+    def gaps(self) -> dict[str, int]:
+        """How often each text that gave no number occurs."""
+        counts = np.bincount(self.which[np.isnan(self.values[self.odd])], minlength=len(self.texts))
+        return {self.texts[index]: int(counts[index]) for index in np.flatnonzero(counts) if self.texts[index]}
 
 
 def undress(cell: str) -> tuple[str, str | None] | None:
-    """A number's sign, digits and marks, and any unit after them. None if the cell is no number."""
+    """A number's sign, digits and marks, and any known unit after them. None if the cell is no number."""
+    number = split_number(cell)
+    return number if number and (not number[1] or is_unit(number[1]) or number[1] in ("€", "$")) else None
+
+
+def split_number(cell: str) -> tuple[str, str | None] | None:
+    """As `undress`, but with anything after the number that could be a unit."""
     text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
     match = _DRESSED.fullmatch(text.strip("=\"' "))
-    if not match or (match[5] and not is_unit(match[5]) and match[5] not in ("€", "$")):
+    if not match or (match[5] and (match[5][0] in "号號" or not (_UNIT_LIKE.fullmatch(match[5]) or is_unit(match[5])))):
         return None
     # Spreadsheets and ERP exports write a negative as (0.6) or 0.6-.
     negative = "-" in (match[1], match[2], match[4]) or (match[1], match[4]) == ("(", ")")
@@ -44,29 +81,59 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal | None:
     for column in columns:
         if pa.types.is_string(column.type):
             for cell in _sample(column):
-                if (number := undress(cell)) and (mark := _mark_of(number[0])):
+                if (number := split_number(cell)) and (mark := _mark_of(number[0])):
                     votes[mark] += 1
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
 def read_numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Readings:
     """NaN for a cell that is no finite number. A column of ON and OFF gives 1 and 0."""
-    values = _numbers(column, lines, mark)
-    values[np.isinf(values)] = np.nan
-    if np.isnan(values).all():
-        texts, which = distinct(column)
-        switches = np.array([SWITCHES.get(text.casefold(), np.nan) for text in texts])[which]
-        return switches if np.mean(np.isnan(switches) & matching(column, ".")) < 0.5 else values
-    return values
+    return as_readings("a column", parse_numbers(column, lines, mark), None, [])[0]
 
 
 def unit_in_cells(column: pa.ChunkedArray) -> str | None:
-    """`2.4 bar` in every cell gives the unit. Two different ones cannot go into one channel."""
-    cells = _sample(column) if pa.types.is_string(column.type) else []
-    units = sorted({number[1] for cell in cells if (number := undress(cell)) and number[1]})
-    if len({unit.casefold() for unit in units}) > 1:
-        raise Unreadable(f"one column has readings in both {units[0]} and {units[1]}. Convert them to one unit.")
-    return units[0] if units else None
+    """`2.4 bar` in every cell gives the unit. Two that differ in more than a prefix cannot go into one channel."""
+    numbers = parse_numbers(column, np.arange(1, len(column) + 1), decimal_mark([column]) or "point")
+    return as_readings("a column", numbers, None, [])[1]
+
+
+def as_readings(
+    name: str,
+    numbers: Numbers,
+    stated: str | None,
+    notes: list[str],
+    units: tuple[list[str], np.ndarray] | None = None,
+    any_words: bool = False,
+) -> tuple[Readings, str | None]:
+    """One channel's readings, and their unit.
+
+    `stated` is the header's unit, and `units` a column of them as `distinct` gives it. `any_words` numbers all states.
+    """
+    values, unit = numbers.values, stated
+    if any(numbers.units):
+        codes, spelled = pd.factorize(np.array(["", *numbers.units], dtype=object))
+        which = np.zeros(len(values), dtype=int)
+        which[numbers.odd] = codes[1:][numbers.which]
+        written = Written(name, values, list(spelled), which, numbers.lines)
+        words = sum(count for text, count in numbers.gaps().items() if not is_no_value(text))
+        drop_strays(written, stated, words + int(np.count_nonzero(~np.isnan(values))))
+        unit = in_one_unit(written, stated, notes)
+    if units and unit == stated:
+        unit = in_one_unit(Written(name, values, *units, numbers.lines), stated, notes)
+    gaps = numbers.gaps()
+    if gaps and (np.isnan(values) | (values == 0) | (values == 1)).all():
+        states = switch_values(gaps)
+        if np.isnan(values).all():
+            states = states or (numbered_states(gaps) if any_words else {})
+        if states:
+            words_read = np.array([states.get(text, np.nan) for text in numbers.texts])[numbers.which]
+            values[numbers.odd] = np.fmax(values[numbers.odd], words_read)
+            notes.append(f"{name}: took {some([f'{text!r} for {value:g}' for text, value in states.items()], 10)}")
+            gaps = numbers.gaps()
+    if gaps and not np.isnan(values).all():
+        shown = some([repr(text[:30]) for text in gaps])
+        notes.append(f"{name}: {sum(gaps.values())} cells are not numbers, and are gaps: {shown}")
+    return values, unit
 
 
 def _sample(column: pa.ChunkedArray) -> list[str]:
@@ -80,23 +147,26 @@ def _mark_of(digits: str) -> Decimal | None:
     return "point" if (marks[-1] == ".") == last_is_decimal else "comma"
 
 
-def _numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Readings:
-    if not pa.types.is_string(column.type):
-        return column.cast(pa.float64(), safe=False).to_numpy().copy()
-    if mark != "comma":
+def parse_numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Numbers:
+    if mark != "comma" or not pa.types.is_string(column.type):
         with suppress(pa.ArrowInvalid):
-            return column.cast(pa.float64()).to_numpy().copy()
+            values = column.cast(pa.float64(), safe=False).to_numpy().copy()
+            odd = np.flatnonzero(~np.isfinite(values))
+            texts, which = distinct(column.take(odd)) if len(odd) else ([], odd)
+            values[odd] = np.nan
+            return Numbers(values, lines, odd, which, texts, [""] * len(texts))
     plain = matching(column, _PLAIN)
     # 1,480 is plain only where commas mark decimals, and 1.480 only where they do not.
     other_mark = np.asarray(pc.match_substring(column, "." if mark == "comma" else ","))
     values = np.full(len(column), np.nan)
     plain = plain & ~other_mark
     values[plain] = np.asarray(pc.replace_substring(column.filter(plain), ",", ".").cast(pa.float64()))
+    plain &= np.isfinite(values)
     texts, which = distinct(column.filter(~plain))
-    rest = np.full(len(texts), np.nan)
+    rest, units = np.full(len(texts), np.nan), [""] * len(texts)
     for index, text in enumerate(texts):
-        if number := undress(text):
-            digits, its_mark = number[0], _mark_of(number[0]) or mark
+        if number := split_number(text):
+            digits, its_mark, units[index] = number[0], _mark_of(number[0]) or mark, number[1] or ""
             if its_mark is None and "," in digits:
                 problem = (
                     f"the comma in {text} may mark decimals or thousands. Pass --decimal comma or --decimal point."
@@ -105,5 +175,5 @@ def _numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Rea
             rest[index] = float(
                 digits.replace(".", "").replace(",", ".") if its_mark == "comma" else digits.replace(",", "")
             )
-    values[~plain] = rest[which]
-    return values
+    values[~plain] = np.where(np.isfinite(rest), rest, np.nan)[which]
+    return Numbers(values, lines, np.flatnonzero(~plain), which, texts, units)

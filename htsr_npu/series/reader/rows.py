@@ -1,17 +1,19 @@
 """Which of a table's rows are readings, at what times, and in what order."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from htsr_npu.series.reader import names
+from htsr_npu.series.reader.blocks import require_cells
+from htsr_npu.series.reader.clocks import with_times
 from htsr_npu.series.reader.layout import Column, Table
-from htsr_npu.series.reader.options import DateOrder, Lines, Unreadable, on_lines
-from htsr_npu.series.reader.sheets import as_text, distinct, matching
-from htsr_npu.series.reader.times import Clock, read_times
+from htsr_npu.series.reader.options import DateOrder, Lines, ReadOptions, Unreadable, on_lines
+from htsr_npu.series.reader.sheets import distinct, matching
+from htsr_npu.series.reader.times import Clock, read_formatted, read_times
 from htsr_npu.series.series import Readings
 
 SETBACK = np.timedelta64(1, "h")
@@ -19,51 +21,89 @@ SETBACK = np.timedelta64(1, "h")
 
 def timed_rows(table: Table, order: DateOrder | None, notes: list[str]) -> tuple[Table, Clock | None]:
     """The table without its clocks, and without the rows that hold no readings, such as totals and footers."""
-    stamps, used = _stamps(table.columns)
-    rest = Table([each for each in table.columns if each.position not in used], table.lines)
-    clock = None if stamps is None else read_times(stamps, table.lines, order, notes)
-    if stamps is None or clock is None or np.isnat(clock.wall).all():
-        if stamps is not None and matching(stamps, r"\d[-/:]\d").any():
-            raise Unreadable(
-                f"{stamps[0].as_py()!r} is no time that is known. Write 2026-03-14 08:00:00.", table.lines[0]
-            )
-        notes.append("there are no dates, so rows are taken in the file's order")
-        kept = ~_remarks(table.columns[0])
-        clock = None
+    options = ReadOptions(date_order=order)
+    return on_the_clock(with_times(table, options, notes), options, notes)
+
+
+def on_the_clock(table: Table, options: ReadOptions, notes: list[str]) -> tuple[Table, Clock | None]:
+    """As `timed_rows`, for a table that `with_times` gave."""
+    clocks = [each for each in table.columns if each.role == "time"]
+    rest = Table([each for each in table.columns if each not in clocks], table.lines)
+    if not rest.columns:
+        raise Unreadable("no column holds readings.")
+    if not clocks and options.time_format:
+        raise Unreadable("--time-format is given, and no column of times was found. Name it with --time-column.")
+    stamps = pa.chunked_array([chunk for each in clocks for chunk in each.cells.chunks], pa.string())
+    lines = np.tile(table.lines, len(clocks))
+    if options.time_format:
+        clock: Clock | None = read_formatted(stamps, lines, options.time_format)
     else:
-        kept = ~np.isnat(clock.wall)
-        if len(kept) > 1 and len(stamps[-1].as_py()) < len(stamps[-2].as_py()):
-            # Cut off within its time, a last line may still read as one.
-            kept[-1] &= any(matching(each.cells[-1:], ".")[0] for each in rest.columns)
-        _refuse_broken_times(rest.keep(~kept), stamps.filter(~kept), table.lines[-1])
+        clock = read_times(stamps, lines, options.date_order, notes) if clocks else None
+    if clock is None or np.isnat(clock.wall).all():
+        if (is_written := matching(stamps, r"\d[-/:]\d")).any():
+            problem = f"{stamps[np.argmax(is_written)].as_py()!r} is no time that is known. Pass --time-format."
+            raise Unreadable(problem, lines[np.argmax(is_written)])
+        if len(clocks) > 1:
+            raise Unreadable(
+                "its curves have times of their own, and no dates. Pass --time-column to take one for all."
+            )
+        notes.append("there are no dates, so rows are taken in the file's order; --time-column names the times")
+        kept = ~_remarks(table.columns[0])
+        if clocks and clocks[0].kind == "number":
+            kept &= ~matching(stamps, r"^[^-+.,\d]")
+        clock = None
+    elif len(clocks) > 1:
+        return _on_one_clock(table, clock, notes)
+    else:
+        kept = _timed(rest, stamps, clock)
         clock = clock[kept]
-    if not kept.all():
-        notes.append(f"dropped {on_lines(table.lines[~kept])}: a heading, total or remark, or a row with no time")
+    _note_dropped(table.lines[~kept], notes)
     return rest.keep(kept), clock
 
 
-def _stamps(columns: list[Column]) -> tuple[pa.ChunkedArray | None, set[int]]:
-    """Each row's date and time as one text, and the positions of all columns that tell time."""
-    dates, clocks = ([each for each in columns if each.kind == kind] for kind in ("date", "clock"))
-    counted = [each for each in columns if each.kind in ("number", "text") and names.is_a(names.CLOCK, each.name)]
-    parts = [next((each for each in columns if names.is_a(part, each.name)), None) for part in names.TIME_PARTS]
-    used = {each.position for each in dates + clocks + counted}
-    if not dates and all(parts[:3]):
-        year, month, day, *time = (as_text(each.cells) if each else "0" for each in parts)
-        joined = pc.binary_join_element_wise(year, "-", month, "-", day, " ", time[0], ":", time[1], ":", time[2], "")
-        return joined, used | {each.position for each in parts if each}
-    if not dates + counted:
-        return None, used
-    first = max(dates or counted, key=lambda each: names.is_a(names.TIME, each.name))
-    stamps = as_text(first.cells)
-    if clocks and not matching(stamps, r"[1-9]\d?:\d|:\d?[1-9]").any():
-        # A date may be given only where it changes, and Excel gives it a time of its own.
-        stamps = pc.fill_null_forward(pc.if_else(pc.equal(stamps, ""), None, stamps)).fill_null("")
-        stamps = pc.replace_substring_regex(stamps, r"[ T]0?0:00(:00(\.0+)?)?$", "")
-        stamps = pc.if_else(
-            pc.equal(clocks[0].cells, ""), "", pc.binary_join_element_wise(stamps, clocks[0].cells, " ")
-        )
-    return stamps, used
+def _timed(table: Table, stamps: pa.ChunkedArray, clock: Clock) -> np.ndarray:
+    kept = ~np.isnat(clock.wall)
+    if len(kept) > 1 and len(stamps[-1].as_py()) < len(stamps[-2].as_py()):
+        # Cut off within its time, a last line may still read as one.
+        kept[-1] &= any(matching(each.cells[-1:], ".")[0] for each in table.columns)
+    _refuse_broken_times(table.keep(~kept), stamps.filter(~kept), table.lines[-1])
+    return kept
+
+
+def _note_dropped(lines: Lines, notes: list[str]) -> None:
+    if len(lines):
+        notes.append(f"dropped {on_lines(lines)}: a heading, total or remark, or a row with no time")
+
+
+def _on_one_clock(table: Table, clocks: Clock, notes: list[str]) -> tuple[Table, Clock]:
+    """A row for each time that any curve has. `clocks` has the times of one column after those of the other."""
+    count = len(table.lines)
+    owners = np.cumsum([each.role == "time" for each in table.columns]) - 1
+    groups = [
+        [each for each, its in zip(table.columns, owners, strict=True) if its == owner] for owner in np.unique(owners)
+    ]
+    kept = np.stack(
+        [
+            _timed(Table(curves, table.lines), stamps.cells, clocks[owner * count : (owner + 1) * count])
+            for owner, (stamps, *curves) in enumerate(groups)
+        ]
+    )
+    _note_dropped(table.lines[~kept.any(axis=0)], notes)
+    owner_of, row_of = np.nonzero(kept)
+    moments = pd.DataFrame({"time": clocks[kept.ravel()].instants, "owner": owner_of})
+    moments["turn"] = moments.groupby(["time", "owner"]).cumcount()
+    steps = moments.groupby(["time", "turn"]).ngroup().to_numpy()
+    firsts = np.unique(steps, return_index=True)[1]
+    require_cells(len(firsts), len(table.columns))
+    columns = []
+    for owner, (_, *curves) in enumerate(groups):
+        rows = np.full(len(firsts), -1)
+        rows[steps[owner_of == owner]] = row_of[owner_of == owner]
+        columns += [replace(each, cells=each.cells.take(pa.array(rows, mask=rows < 0))) for each in curves]
+    columns = [
+        replace(each, cells=each.cells.fill_null("")) if each.cells.type == pa.string() else each for each in columns
+    ]
+    return Table(columns, table.lines[row_of[firsts]]), clocks[kept.ravel()][firsts]
 
 
 def _remarks(first: Column) -> np.ndarray:
@@ -80,7 +120,7 @@ def _refuse_broken_times(untimed: Table, stamps: pa.ChunkedArray, last_line: int
     """Readings beside what was meant as a time. The last line may have been cut off as the logger wrote it."""
     has_readings = np.any([matching(each.cells, r"^[-+]?[\d.,]+$") for each in untimed.columns], axis=0)
     for row in np.flatnonzero(has_readings & (untimed.lines != last_line)):
-        if re.search(r"\d[-/.:年]\d", stamp := stamps[row].as_py()):
+        if re.search(r"\d[-/.:年]\d|^\d{6}", stamp := stamps[row].as_py()):
             raise Unreadable(f"{stamp!r} is not a valid time. Correct or remove the row.", untimed.lines[row])
 
 

@@ -1,25 +1,21 @@
 """The cells of a CSV, Excel or parquet file, whatever they mean."""
 
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from htsr_npu.series.reader.blocks import Block, block_of, require_cells
+from htsr_npu.series.reader.blocks import Block, require_cells
 from htsr_npu.series.reader.delimited import text_blocks
-from htsr_npu.series.reader.names import key
-from htsr_npu.series.reader.options import Lines, ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import Lines, ReadOptions, Unreadable
+from htsr_npu.series.reader.workbook import excel_blocks, unpacked_size
 
 MAX_BYTES = 2 << 30
 EXCEL = (".xlsx", ".xlsm")
-EXCEL_BLOCK_ROWS = 2000
 BLANKS = " \t\r\n\xa0\u3000\u200b\ufeff\x00\x1a"
 
 
@@ -62,51 +58,15 @@ def read_sheet(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
         raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
     if suffix == ".parquet":
         return _parquet(path, notes)
-    return _gather(
-        _excel_blocks(path, options.sheet, notes) if suffix in EXCEL else text_blocks(path, options.encoding, notes)
-    )
+    if suffix in EXCEL:
+        _require_size(unpacked_size(path))
+        return _gather(excel_blocks(path, options.sheet, notes))
+    return _gather(text_blocks(path, options.encoding, notes))
 
 
 def _require_size(size: int) -> None:
     if size > MAX_BYTES:
         raise Unreadable(f"it holds more than {MAX_BYTES >> 30} GiB. Export fewer tags, or a shorter time.")
-
-
-def _excel_rows(path: Path, wanted: str | None, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
-    from openpyxl import load_workbook
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _require_size(sum(entry.file_size for entry in archive.infolist()))
-        book = load_workbook(path, read_only=True, data_only=True)
-        try:
-            sheets = [each for each in book.worksheets if wanted is None or key(each.title) == key(wanted)]
-            if not sheets and len(book.worksheets) != 1:
-                raise Unreadable(f"there is no sheet {wanted!r}. It has {some(book.sheetnames, 20)}.")
-            sheet = max(sheets or book.worksheets, key=lambda each: (each.max_row or 0) * (each.max_column or 0))
-            if len(sheets) > 1:
-                notes.append(f"read the largest sheet, {sheet.title!r}, of {some(book.sheetnames)}; --sheet chooses")
-            # Some programs write a wrong size, and openpyxl would stop there.
-            sheet.reset_dimensions()
-            for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
-                yield line, list(map(_excel_text, row))
-        finally:
-            book.close()
-    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError) as error:
-        raise Unreadable(f"it is not a whole Excel workbook ({error}).") from None
-
-
-def _excel_text(value: Any) -> str:
-    """A number gets an exponent, so that 1.234 is never taken for thousands."""
-    return (
-        "" if value is None else f"{value}e0" if isinstance(value, float) and f"{value}"[-4:-3] == "." else str(value)
-    )
-
-
-def _excel_blocks(path: Path, wanted: str | None, notes: list[str]) -> Iterator[Block]:
-    rows = _excel_rows(path, wanted, notes)
-    while batch := list(islice(rows, EXCEL_BLOCK_ROWS)):
-        yield block_of(batch)
 
 
 def _gather(blocks: Iterable[Block]) -> Sheet:
@@ -136,14 +96,17 @@ def _parquet(path: Path, notes: list[str]) -> Sheet:
             table = parquet.read()
         columns, names = [], []
         for name, column in zip(table.column_names, table.columns, strict=True):
-            if pa.types.is_nested(column.type):
-                notes.append(f"left out the column {name!r}, which holds lists or records")
-                continue
             is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-            columns.append(column if is_number else pc.utf8_trim_whitespace(as_text(column)))
+            try:
+                columns.append(column if is_number else pc.utf8_trim_whitespace(as_text(column)))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                notes.append(f"left out the column {name!r}, which holds {column.type} and not numbers or text")
+                continue
             names.append(name)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise Unreadable(f"it is not a whole parquet file of readings ({error}).") from None
-    if not columns or not table.num_rows:
+    if not table.num_rows:
         raise Unreadable("it is empty.")
+    if not columns:
+        raise Unreadable("no column holds numbers or text.")
     return Sheet(columns, np.arange(1, table.num_rows + 1), names)

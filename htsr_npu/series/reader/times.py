@@ -3,18 +3,20 @@
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from htsr_npu.series.reader import compact
+from htsr_npu.series.reader.compact import NO_TIME
 from htsr_npu.series.reader.options import DateOrder, Lines, Unreadable
 from htsr_npu.series.reader.sheets import as_text, distinct, matching
 from htsr_npu.series.series import Times
 
-NO_TIME = np.datetime64("NaT", "us")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MORNING, AFTERNOON = ("am", "a.m.", "上午", "오전", "午前"), ("pm", "p.m.", "下午", "오후", "午後")
 _HALF = "|".join(map(re.escape, MORNING + AFTERNOON))
@@ -30,9 +32,11 @@ _CLOCK = (
     r"(?: [a-z]{2,4}t)?"
 )
 STAMP = rf"^{_WEEKDAY}{_DATE}(?:(?:,? +|[t_-]|){_CLOCK})?$"
-_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[t_ ]?(\d\d):?(\d\d):?(\d\d)?(z)?)?$"
+# A date's digits with a time that is set off from them, or is followed by a fraction or a zone.
+_RUN_TOGETHER = r"^(\d{8})(\d\d:.*|\d{6}[.,]\d+.*|\d{4}(?:\d\d)? ?[-+z].*)$"
+_COMPACT = r"^(?P<day>\d{6,8})(?:[t_ -](?P<time>\d.*))?$"
+_NUMBER = r"^\d+([.,]\d+)?(e\+?\d+)?$"
 _STAMP, _TIME_OF_DAY = re.compile(STAMP), re.compile(_CLOCK)
-_EXCEL_DAYS, _UNIX_SECONDS = (25_569, 73_051), (3e8, 4.2e9)
 
 
 @dataclass(frozen=True)
@@ -80,11 +84,12 @@ def read_times(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, n
     if not pc.all(pc.string_is_ascii(column)).as_py():
         column = pc.utf8_normalize(column, "NFKC")
     column = pc.utf8_trim(pc.utf8_lower(column), "=\"' ")
-    if np.mean(matching(column, _COMPACT)) > 0.5:
-        column = pc.replace_substring_regex(column, _COMPACT, r"\1-\2-\3 \4:\5:\6\7")
-        column = pc.replace_substring_regex(column, " ?:+$", "")
-    elif np.mean(counted := matching(column, r"^\d+([.,]\d+)?(e\+?\d+)?$")) > 0.5:
-        return _counted_times(column, counted, notes)
+    if matching(column[:: max(1, len(column) // 1000)], r"^\d{5}").mean() > 0.25:
+        column = pc.replace_substring_regex(column, _RUN_TOGETHER, r"\1 \2")
+        is_number = matching(column, _NUMBER)
+        if is_number.any() and not matching(column, r"^\d{6,8}[t_ -]\d").any() and is_number.mean() > 0.5:
+            return _from_digits(column, is_number, lines, order, notes)
+        column = _with_marks(column, lines, order, notes)
     parts = pc.extract_regex(column, STAMP)
 
     def part(name: str) -> pa.ChunkedArray:
@@ -106,6 +111,27 @@ def read_times(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, n
     return Clock(wall, np.array(list(map(_minutes, zones)))[which] if any(zones) else None)
 
 
+def read_formatted(column: pa.ChunkedArray, lines: Lines, pattern: str) -> Clock:
+    """By a pattern of `strptime`, or as `unix` or `excel`. NaT for a cell that does not fit."""
+    texts = pd.Series(as_text(column).to_pylist())
+    if pattern.lower() in ("unix", "excel"):
+        counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
+        epochs = [compact.EXCEL] if pattern.lower() == "excel" else compact.UNIX
+        readings = [compact.since(replace(each, low=0, high=4 * each.high), counts) for each in epochs]
+        clock = _clock_of(min(readings, key=lambda each: each.failures > len(counts) / 2))
+    else:
+        is_zoned = "%z" in pattern
+        try:
+            times = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True).dt.tz_localize(None)
+        except (ValueError, re.error) as error:
+            raise Unreadable(f"--time-format is no pattern such as '%d%m%Y%H%M' ({error}).") from None
+        clock = Clock(times.to_numpy("datetime64[us]"), np.zeros(len(times), dtype=int) if is_zoned else None)
+    if np.isnat(clock.wall).mean() > 0.5:
+        row = int(np.argmax(np.isnat(clock.wall)))
+        raise Unreadable(f"{texts[row]!r} does not fit --time-format {pattern!r}.", lines[row])
+    return clock
+
+
 def _plain(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).lower().strip("=\"' ")
 
@@ -115,22 +141,52 @@ def _minutes(zone: str) -> int:
     return int(f"{match[1]}1") * min(23 * 60, 60 * int(match[2]) + int(match[3] or 0)) if match else 0
 
 
-def _counted_times(column: pa.ChunkedArray, counted: np.ndarray, notes: list[str]) -> Clock:
-    counts = np.full(len(column), np.nan)
-    counts[counted] = np.asarray(pc.replace_substring(column.filter(counted), ",", ".").cast(pa.float64()))
-    scales = {"Excel's days": (_EXCEL_DAYS, 1.0)} | {
-        f"Unix {unit}seconds": (_UNIX_SECONDS, 1000.0**power)
-        for power, unit in enumerate(("", "milli", "micro", "nano"))
-    }
-    for name, ((low, high), scale) in scales.items():
-        inside = (low <= counts / scale) & (counts / scale < high)
-        if inside[counted].all():
-            notes.append(f"times are numbers, and were read as {name}")
-            excel = low == _EXCEL_DAYS[0]
-            micro = np.round((counts - low) * 86_400, 2) * 1e6 if excel else counts / scale * 1e6
-            wall = np.where(inside, np.where(inside, micro, 0).round().astype("datetime64[us]"), NO_TIME)
-            return Clock(wall, None if excel else np.zeros(len(wall), dtype=int))
-    return Clock(np.full(len(column), NO_TIME))
+def _from_digits(
+    column: pa.ChunkedArray, is_number: np.ndarray, lines: Lines, order: DateOrder | None, notes: list[str]
+) -> Clock:
+    cells = pc.replace_substring_regex(column.filter(is_number), r"[.,]0*$", "")
+    readings = compact.counted(np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64())))
+    if (is_whole := matching(cells, r"^\d{1,18}$")).mean() >= compact.MOST:
+        readings = [*compact.spelled(*_digits(pc.if_else(is_whole, cells, "0"))), *readings]
+    wall = np.full(len(column), NO_TIME)
+    if not (reading := compact.likeliest(readings, order, cells[0].as_py(), lines[np.argmax(is_number)])):
+        return Clock(wall)
+    if len(readings) > 1 or not reading.layout.startswith("YYYYMMDD"):
+        notes.append(f"times are numbers, and were read as {reading.layout}; --time-format changes that")
+    wall[is_number] = reading.times
+    return _clock_of(replace(reading, times=wall))
+
+
+def _digits(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(cells.cast(pa.int64())), np.asarray(pc.binary_length(cells)).astype(np.int64)
+
+
+def _clock_of(reading: compact.Reading) -> Clock:
+    """Excel counts local time, and the other epochs UTC."""
+    is_utc = reading.epoch is not None and reading.epoch.name != compact.EXCEL.name
+    return Clock(reading.times, np.zeros(len(reading.times), dtype=int) if is_utc else None)
+
+
+def _with_marks(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, notes: list[str]) -> pa.ChunkedArray:
+    """`20260314T0800` as `2026-03-14 08:00`. Other cells stay as they are."""
+    if not (is_compact := matching(column, _COMPACT)).any():
+        return column
+    parts = pc.extract_regex(column.filter(is_compact), _COMPACT)
+    days, times = pc.struct_field(parts, "day"), pc.struct_field(parts, "time")
+    readings = compact.spelled(*_digits(days), dates_only=True)
+    if not (reading := compact.likeliest(readings, order, days[0].as_py(), lines[np.argmax(is_compact)])):
+        return column
+    if not reading.is_self_evident:
+        notes.append(f"dates were read as {reading.layout}; --date-order changes that")
+    for digits, marked in (
+        (r"^(\d\d)(\d\d)(\d\d)", r"\1:\2:\3"),
+        (r"^(\d\d)(\d\d)", r"\1:\2"),
+        (r"^(\d\d?)(z?)$", r"\1:00\2"),
+    ):
+        times = pc.replace_substring_regex(times, digits, marked, max_replacements=1)
+    dates = pa.array(reading.times.astype("datetime64[D]")).cast(pa.string()).fill_null("")
+    stamps = pc.utf8_trim(pc.binary_join_element_wise(dates, times, " "), " ")
+    return pc.replace_with_mask(column, pa.array(is_compact), stamps.combine_chunks())
 
 
 def _dates(

@@ -1,0 +1,47 @@
+"""What a cell holds, going by its text alone."""
+
+import re
+from collections import Counter
+from typing import Literal
+
+from htsr_npu.series.reader.numbers import split_number, undress
+from htsr_npu.series.reader.times import is_date, is_time_of_day
+
+Kind = Literal["date", "clock", "number", "text", "empty"]
+TIMED = ("date", "clock")
+_PLAIN = re.compile(r"-?\d+(\.\d+)?")
+_COMPACT_WITH_TIME = re.compile(r"(\d{8}|\d{6})[tT_ ]\d\d(:?\d\d){1,2}(\D.*)?|\d{8}[tT_ ]\d\d|\d{10}:\d\d")
+
+
+def kind_of(cell: str) -> Kind:
+    if not cell:
+        return "empty"
+    if _PLAIN.fullmatch(cell):
+        return "number"
+    if is_date(cell) or _COMPACT_WITH_TIME.fullmatch(cell):
+        return "date"
+    return "clock" if is_time_of_day(cell) else "number" if undress(cell) else "text"
+
+
+def kinds_of(rows: list[list[str]]) -> list[list[Kind]]:
+    """Unknown words after a number are a unit where they recur down a column. `2m wind` alone is a name."""
+    kinds = [[kind_of(cell) for cell in row] for row in rows]
+    worded = [
+        (at, column, number)
+        for at, row in enumerate(rows)
+        for column, cell in enumerate(row)
+        if kinds[at][column] == "text" and (number := split_number(cell))
+    ]
+    counts = Counter((column, unit) for _, column, (_, unit) in worded)
+    for at, column, (_, unit) in worded:
+        if counts[column, unit] > 2:
+            kinds[at][column] = "number"
+    return kinds
+
+
+def usual_kinds(kinds: list[list[Kind]]) -> list[Kind]:
+    usual: list[Kind] = []
+    for column in zip(*kinds, strict=True):
+        counts = Counter(kind for kind in column if kind != "empty")
+        usual.append(counts.most_common(1)[0][0] if counts else "empty")
+    return usual

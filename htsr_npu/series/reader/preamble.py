@@ -1,0 +1,74 @@
+"""When a recording began and how often it was sampled, as the settings above its table say."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from htsr_npu.series.reader import names
+from htsr_npu.series.reader.kinds import kind_of
+from htsr_npu.series.reader.numbers import split_number
+from htsr_npu.series.reader.options import DateOrder
+from htsr_npu.series.reader.times import Clock, read_times
+from htsr_npu.series.reader.units import ratio, seconds_in
+
+# Not `Exported`, `Printed` or `End time`.
+_START = re.compile(r"(.*_)?(start(ed|_?(date|time|zeit|datum))?|begin|beginn|trigger|t0)(_.*)?|.*(开始|起始|触发).*")
+_WHEN = re.compile(
+    r"((test|measurement|acquisition|recording|log)_)?(date(_?(and_)?time)?|time(_?stamp)?)|recorded(_at|_on)?"
+    r"|datum|zeit|uhrzeit|(采集|测量|记录)?(日期|时间)"
+)
+_INTERVAL = re.compile(r"delta_[xt]|dt|((sampl\w*|log\w*|scan|time)_)?(interval|period)|(采样|记录)(间隔|周期)")
+_RATE = re.compile(r"(sampl\w*|scan)_(rate|frequency)|采样(率|频率)")
+
+
+def start_of(preamble: Sequence[list[str]], line: int, order: DateOrder | None, notes: list[str]) -> Clock | None:
+    """A setting that says `start` comes before a bare `Date` or `Time`, and a later one before an earlier."""
+    settings = [
+        (names.key(name), value)
+        for pattern in (_WHEN, _START)
+        for name, values in _settings(preamble)
+        if pattern.fullmatch(names.key(name))
+        for value in reversed(values)
+    ]
+    date, time = "", ""
+    for _, value in settings:
+        if kind_of(value) == "date":
+            date, time = value, "" if re.search(r"\d[:时]\d", value) else time
+        elif kind_of(value) == "clock":
+            time = value
+    if not date:
+        return None
+    stamp = f"{re.sub(r'[ T]+[0-9]+:.*', '', date)} {time}" if time else date
+    start = read_times(pa.chunked_array([[stamp]]), np.array([line]), order, notes)
+    return None if np.isnat(start.wall[0]) else start
+
+
+def interval_of(preamble: Sequence[list[str]]) -> float | None:
+    """In seconds. A bare number may be minutes, so it counts only under a name that has a unit or implies one."""
+    for name, values in reversed(_settings(preamble)):
+        bare, unit = names.split_unit(name)
+        number = split_number(" ".join(values[:2])) or split_number(values[0])
+        if not number or not re.fullmatch(r"\d+([.,]\d+)?([eE].*)?", number[0]):
+            continue
+        size, unit, key = float(number[0].replace(",", ".")), number[1] or unit, names.key(bare)
+        if size and _INTERVAL.fullmatch(key) and (seconds := seconds_in(unit or "s" * key.startswith("d"))):
+            return size * seconds
+        if size and _RATE.fullmatch(key) and (hertz := ratio(unit or "", "Hz")):
+            return 1 / (size * hertz)
+    return None
+
+
+def _settings(preamble: Sequence[list[str]]) -> list[tuple[str, list[str]]]:
+    """Names with their values, from `Date,2026-03-14`, `# Date: 2026-03-14` or several such in a row."""
+    settings: list[tuple[str, list[str]]] = []
+    for row in preamble:
+        cells = [part.strip() for cell in row for part in re.split(r"(?<=[^\d\s]) *[:：=]", cell, maxsplit=1)]
+        settings.append(("", []))
+        for cell in filter(None, cells):
+            if kind_of(cell) == "text" and not (settings[-1][1] and names.is_unit(cell)):
+                settings.append((cell, []))
+            else:
+                settings[-1][1].append(cell)
+    return [(name, values) for name, values in settings if name and values]

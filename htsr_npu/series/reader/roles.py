@@ -1,0 +1,105 @@
+"""What a column is for: as the user says, or as its name and its cells suggest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from htsr_npu.series.reader import names
+from htsr_npu.series.reader.layout import Column, Table
+from htsr_npu.series.reader.numbers import parse_numbers
+from htsr_npu.series.reader.options import ReadOptions, Unreadable, some
+from htsr_npu.series.reader.sheets import matching
+
+NO_TIME_COLUMN = "none"
+SAMPLE = 10_000
+
+
+def is_named(title: str, name: str) -> bool:
+    spellings = (title, names.split_unit(title)[0])
+    return any(each == name or names.key(each) == names.key(name) != "" for each in spellings)
+
+
+def is_called(column: Column, name: str) -> bool:
+    """`name` is one that `resolved` gave: a position."""
+    return name == str(column.position)
+
+
+def resolved(table: Table, options: ReadOptions) -> tuple[Table, ReadOptions]:
+    """The table with the roles that the user gave, and the options with its columns of times as positions."""
+    roles = {each: role for name, role in options.columns.items() for each in _find(table, name)}
+    # To ask for a channel by its name says that it is one.
+    asked = [each for each in table.columns if any(is_named(each.name, name) for name in options.channels)]
+    roles = {each: "channel" for each in asked if names.is_a(names.COUNTER, each.name)} | roles
+    columns = [replace(each, role=roles.get(each)) for each in table.columns if roles.get(each) != "ignore"]
+    times = [str(each.position) for name in options.time_columns for each in _find(table, name)]
+    if not times and [name.lower() for name in options.time_columns] == [NO_TIME_COLUMN]:
+        times = [NO_TIME_COLUMN]
+    elif unknown := [name for name in options.time_columns if not _find(table, name)]:
+        raise _no_such("--time-column", unknown[0], [each.title for each in table.columns])
+    return replace(table, columns=columns), replace(options, time_columns=times)
+
+
+def require_columns(tables: list[Table], tags: list[str], options: ReadOptions) -> None:
+    """A misspelt name must not leave the guess in place. In a long file, a tag may be meant."""
+    for name, role in options.columns.items():
+        is_tag = role in ("channel", "ignore") and any(is_named(tag, name) for tag in tags)
+        if not is_tag and not any(_find(table, name) for table in tables):
+            raise _no_such("--column", name, [*(each.title for each in tables[0].columns), *tags])
+
+
+def without_counters(columns: list[Column], table: Table, notes: list[str]) -> list[Column]:
+    def counts(column: Column) -> bool:
+        if column.role:
+            return False
+        if column.name and column.name != "#":
+            return names.is_a(names.COUNTER, column.name) and _counts(column)
+        # Whatever has no name and stands before the named columns is a program's index.
+        return column is table.columns[0] and len(table.columns) > 1 and _counts(column, is_index=True)
+
+    if counters := [each for each in columns if counts(each)]:
+        shown, first = some([each.name or f"in column {each.position}" for each in counters]), counters[0]
+        notes.append(f"left out the row counter {shown}; --column '{first.name or first.position}=channel' keeps it")
+    return [each for each in columns if each not in counters]
+
+
+def runs_one_way(column: Column) -> bool:
+    """Whether its numbers rise, or fall, apart from a few new beginnings."""
+    steps = np.sign(np.diff(_numbers(column)))
+    return bool(abs(steps.sum()) >= 0.8 * np.count_nonzero(steps))
+
+
+def is_whole(column: Column) -> bool:
+    return not (_numbers(column) % 1).any()
+
+
+def _counts(column: Column, is_index: bool = False) -> bool:
+    """`NO` is also a gas, and `Id` a current. A counter is whole, and runs one way or numbers each row once."""
+    numbers = _numbers(column)
+    if not len(numbers) or (numbers % 1).any() or (not numbers.any() and len(numbers) > 1):
+        return False
+    is_once = len(np.unique(numbers)) == len(numbers)
+    if is_index:
+        return is_once and bool(matching(column.cells, r"^\d+$").all())
+    is_shuffled = is_once and (
+        np.ptp(numbers) < 1.2 * len(column.cells) or len(numbers) > 100 or "_" in names.key(column.name)
+    )
+    return bool(is_shuffled or runs_one_way(column) or np.mean(np.diff(numbers) == 1) > 0.5)
+
+
+def _numbers(column: Column) -> np.ndarray:
+    cells = column.cells[:SAMPLE]
+    values = parse_numbers(cells, np.arange(len(cells)), "point").values
+    return values[~np.isnan(values)]
+
+
+def _find(table: Table, name: str) -> list[Column]:
+    """By its exact name, or else by any spelling of it, or else by its position."""
+    return (
+        [each for each in table.columns if each.name == name]
+        or [each for each in table.columns if is_named(each.name, name)]
+        or [each for each in table.columns if str(each.position) == name]
+    )
+
+
+def _no_such(option: str, name: str, titles: list[str]) -> Unreadable:
+    return Unreadable(f"{option} names {name!r}, and there is no such column. It has {some(titles, 20)}.")

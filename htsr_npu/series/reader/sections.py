@@ -1,0 +1,138 @@
+"""Files whose header changes on the way, as when a logger is set up anew and goes on writing."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from htsr_npu.series.reader import names
+from htsr_npu.series.reader.blocks import require_cells
+from htsr_npu.series.reader.header import find_titles, find_units, is_words, names_a_time
+from htsr_npu.series.reader.kinds import TIMED, kind_of
+from htsr_npu.series.reader.layout import Column, Table, Top, find_table, survey, table_under
+from htsr_npu.series.reader.options import Unreadable, on_lines
+from htsr_npu.series.reader.sheets import Sheet, distinct, matching
+from htsr_npu.series.reader.states import SWITCHES, is_no_value
+
+MOST_SECTIONS = 1000
+_VALUE = r"^[-+.,(\"=]*\d|\d[:/.-]\d|\d{4}"
+_NUMBER = r"^[-+]?[\d.,]*\d"
+
+
+def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list[Table]:
+    """One for each header that differs from the one before."""
+    if sheet.names is not None:
+        return [find_table(sheet, notes)]
+    top = survey(sheet, header_line)
+    if not (cuts := _cuts(sheet, top)):
+        return [table_under(top, sheet, notes)]
+    if len(cuts) >= MOST_SECTIONS:
+        raise Unreadable(f"its header changes {len(cuts):,} times, and {MOST_SECTIONS:,} is the limit. Split the file.")
+    notes.append(f"a new header begins on {on_lines(sheet.lines[cuts])}; columns were matched by their names")
+    parts = [sheet.take(slice(start, end)) for start, end in pairwise([0, *cuts, len(sheet.lines)])]
+    return [table_under(survey(part, header_line if part is parts[0] else None), part, notes) for part in parts]
+
+
+def joined(tables: list[Table]) -> Table:
+    """One below the other, with empty cells where a table lacks a column."""
+    if len(tables) == 1:
+        return tables[0]
+    slots: dict[tuple[str, int], dict[int, Column]] = defaultdict(dict)
+    for number, table in enumerate(tables):
+        seen: Counter[str] = Counter()
+        for column in table.columns:
+            name = "" if column.role == "time" else names.key(names.split_unit(column.title)[0]) or column.title
+            slots[name, seen[name]][number] = column
+            seen[name] += 1
+    clocks = {sum(each.role == "time" for each in table.columns) for table in tables}
+    if len(clocks) > 1 or max(clocks) > 1:
+        raise Unreadable("its columns of times change with its header. Split the file there.", tables[1].lines[0])
+    lines = np.concatenate([table.lines for table in tables])
+    require_cells(len(lines), len(slots))
+    sizes = [len(table.lines) for table in tables]
+    return Table([_stacked(parts, sizes) for parts in slots.values()], lines)
+
+
+def _stacked(parts: dict[int, Column], sizes: list[int]) -> Column:
+    column = next((each for each in parts.values() if each.kind != "empty"), next(iter(parts.values())))
+    units = {number: names.split_unit(each.name)[1] or each.unit for number, each in parts.items()}
+    cells = {number: each.cells for number, each in parts.items()}
+    if column.kind == "number" and column.role != "time" and len(set(filter(None, units.values()))) > 1:
+        # With the unit in each cell, they are converted or refused as any mixed units are.
+        column = replace(column, name=names.split_unit(column.name)[0], unit=None)
+        for number, own in cells.items():
+            with_unit = pc.binary_join_element_wise(own, units[number] or "", " ")
+            cells[number] = pc.if_else(pc.match_substring_regex(own, r"\d$"), with_unit, own)
+    chunks = [cells[number].chunks if number in cells else [pa.repeat("", size)] for number, size in enumerate(sizes)]
+    return replace(column, cells=pa.chunked_array([chunk for own in chunks for chunk in own], pa.string()))
+
+
+def _cuts(sheet: Sheet, top: Top) -> list[int]:
+    """The rows at which other tables begin. Only rows that have no value in one leading column are looked at."""
+    leading = [index for kinds in (TIMED, ("number",)) for index, kind in enumerate(top.usual) if kind in kinds]
+    if top.header is None or not leading:
+        return []
+    anchor, start, header = leading[0], len(top.rows), top.rows[top.header]
+    is_value = matching(sheet.columns[anchor], _VALUE)
+    values = start + np.flatnonzero(is_value[start:])
+    if not len(values) or len(values) == values[-1] + 1 - values[0]:
+        return []
+    between: dict[int, dict[int, list[str]]] = defaultdict(dict)
+    for index, row in _worded_rows(sheet, values[0] + np.flatnonzero(~is_value[values[0] : values[-1]]), top, anchor):
+        between[int(np.searchsorted(values, index))][index] = row
+    # Where names come from several rows, the change may be in any of them.
+    units = find_units(top.rows, top.header, top.usual)
+    is_stacked = len(find_titles(top.rows, top.header, units, top.usual)[1]) > 1
+    has_start = top.usual[anchor] == "number" and any(kind_of(cell) == "date" for row in top.rows for cell in row)
+    cuts, known = [], top.rows
+    for following, rows in between.items():
+        headers = [index for index, row in rows.items() if row == header or _is_header(row, top, anchor)]
+        if not headers:
+            continue
+        telling = [row for index, row in rows.items() if index >= headers[0] or is_stacked]
+        if any(row not in known for row in telling) or (has_start and _restarts(sheet, anchor, values, following)):
+            begin = min(rows) if is_stacked else headers[0]
+            while kind_of(name := sheet.columns[anchor][begin - 1].as_py()) == "text" and not is_no_value(name):
+                begin -= 1
+            cuts.append(max(begin, int(values[following - 1]) + 1))
+            known = list(rows.values())
+    return cuts
+
+
+def _worded_rows(sheet: Sheet, rows: np.ndarray, top: Top, anchor: int) -> list[tuple[int, list[str]]]:
+    """Those of the rows that may be part of a header."""
+    texts, which = distinct(sheet.columns[anchor].take(rows))
+    title = top.rows[top.header or 0][anchor]
+    is_titled = np.array([bool(text) and text == title for text in texts])[which]
+    is_gap = np.array([bool(text) and is_no_value(text) for text in texts])[which]
+    has_number = np.any([matching(each.take(rows), _NUMBER) for each in sheet.columns], axis=0)
+    rows = rows[is_titled | ~(is_gap | has_number)]
+    cells = Sheet([each.take(rows) for each in sheet.columns], sheet.lines[rows]).rows(len(rows))
+    return list(zip(rows.tolist(), cells, strict=True))
+
+
+def _is_header(row: list[str], top: Top, anchor: int) -> bool:
+    header, titles = top.rows[top.header or 0], [cell for cell in row if cell]
+    if len(titles) < 2 or any(kind_of(cell) in TIMED for cell in titles):
+        return False
+    if row[anchor] == header[anchor] != "" or (is_words(row) and any(map(names_a_time, titles))):
+        return True
+    if top.usual[anchor] in TIMED or len(set(titles)) < len(titles) or top.usual.count("number") < 2:
+        return False
+    is_full = all(cell for cell, kind in zip(row, top.usual, strict=True) if kind != "empty")
+    are_names = not any(is_no_value(cell) or names.key(cell) in SWITCHES for cell in titles)
+    return (is_full and are_names) or bool(set(titles) & set(header))
+
+
+def _restarts(sheet: Sheet, anchor: int, values: np.ndarray, following: int) -> bool:
+    """Whether the elapsed time begins anew, and so counts from another start."""
+    try:
+        before, after = (
+            float(sheet.columns[anchor][values[at]].as_py().replace(",", ".")) for at in (following - 1, following)
+        )
+    except ValueError:
+        return False
+    return after <= before

@@ -1,0 +1,101 @@
+"""The cells of an Excel workbook, a block of rows at a time."""
+
+import re
+import shutil
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from htsr_npu.series.reader.blocks import Block, block_of
+from htsr_npu.series.reader.names import key
+from htsr_npu.series.reader.options import Unreadable, some
+
+BLOCK_ROWS = 2000
+CHUNK_BYTES = 1 << 20
+_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
+_END_OF_A_VALUE = re.compile(rb"</(?:\w+:)?(?:v|is)>")
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+
+
+def unpacked_size(path: Path) -> int:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return sum(entry.file_size for entry in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        with path.open("rb") as file:
+            if file.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
+                raise Unreadable(
+                    "it has a password, or is in Excel's old format. Save it as plain .xlsx or CSV."
+                ) from None
+        raise _damaged(error) from None
+
+
+def excel_blocks(path: Path, wanted: str | None, notes: list[str]) -> Iterator[Block]:
+    rows = _rows(path, wanted, notes)
+    while True:
+        try:
+            # openpyxl warns of styles and extensions, which say nothing about the cells.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="openpyxl")
+                batch = list(islice(rows, BLOCK_ROWS))
+        except (Unreadable, MemoryError):
+            raise
+        except Exception as error:  # openpyxl lets through whatever a damaged part causes.
+            raise _damaged(error.__cause__ or error) from None
+        if not batch:
+            return
+        yield block_of(batch)
+
+
+def _damaged(error: BaseException) -> Unreadable:
+    cause = str(error).partition("\n")[0] or type(error).__name__
+    return Unreadable(f"it is not a whole Excel workbook ({cause}). Open it in Excel and save it again, or as CSV.")
+
+
+def _rows(path: Path, wanted: str | None, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    from openpyxl import load_workbook
+
+    with ExitStack() as stack:
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        source: Path | IO[bytes] = path
+        if "_rels/.rels" in archive.namelist() and _STRICT.search(archive.read("_rels/.rels")):
+            source = _as_transitional(archive, stack.enter_context(TemporaryFile()))
+        book = stack.enter_context(closing(load_workbook(source, read_only=True, data_only=True)))
+        sheets = [each for each in book.worksheets if wanted is None or key(each.title) == key(wanted)]
+        if not sheets and len(book.worksheets) != 1:
+            raise Unreadable(f"there is no sheet {wanted!r}. It has {some(book.sheetnames, 20)}.")
+        sheet = (sheets or book.worksheets)[0]
+        # Programs write a wrong size, or none, so the cells are counted and the size is ignored.
+        if len(sheets) > 1:
+            sheet = max(sheets, key=lambda each: _filled_cells(archive, each._worksheet_path))
+            notes.append(f"read the largest sheet, {sheet.title!r}, of {some(book.sheetnames)}; --sheet chooses")
+        sheet.reset_dimensions()
+        for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+            yield line, list(map(_text, row))
+
+
+def _filled_cells(archive: zipfile.ZipFile, part: str) -> int:
+    with archive.open(part) as xml:
+        return sum(len(_END_OF_A_VALUE.findall(chunk)) for chunk in iter(lambda: xml.read(CHUNK_BYTES), b""))
+
+
+def _as_transitional(strict: zipfile.ZipFile, copy: IO[bytes]) -> IO[bytes]:
+    """Strict OOXML has the same cells under other namespaces, which each part names at its start."""
+    with zipfile.ZipFile(copy, "w") as archive:
+        for name in strict.namelist():
+            with strict.open(name) as old, archive.open(name, "w", force_zip64=True) as new:
+                new.write(_STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", old.read(CHUNK_BYTES)))
+                shutil.copyfileobj(old, new)
+    return copy
+
+
+def _text(value: Any) -> str:
+    """A number gets an exponent, so that 1.234 is never taken for thousands."""
+    return (
+        "" if value is None else f"{value}e0" if isinstance(value, float) and f"{value}"[-4:-3] == "." else str(value)
+    )
