@@ -2,7 +2,11 @@
 
 import io
 import json
+import os
+import signal
+import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import SimpleNamespace
@@ -15,12 +19,17 @@ from htsr_npu.cli import main
 from htsr_npu.evaluation import service
 
 MOST_INPUTS, MOST_TOKENS = 10, 8192
-VARIABLES = [f"{name}_{what}" for name in ("VLM", "JUDGE", "EMBEDDING") for what in ("BASE_URL", "API_KEY", "MODEL")]
+SETTINGS = ("BASE_URL", "API_KEY", "MODEL", "EXTRA_BODY")
+VARIABLES = [f"{name}_{what}" for name in ("VLM", "JUDGE", "EMBEDDING") for what in SETTINGS]
 
 
 def refusal(status, code, message, **headers):
     body = {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": code}}
     return Response(json.dumps(body), status, headers, content_type="application/json")
+
+
+def ok(body):
+    return Response(json.dumps(body), content_type="application/json")
 
 
 def text_of(body):
@@ -102,3 +111,35 @@ def command(*arguments, expect=0, **variables):
             code = stop.code
     assert code == expect, err.getvalue()
     return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+
+def interrupted(server, answers, *arguments):
+    """Run a command until the server has given so many answers and hangs, and press Ctrl-C."""
+    answer, hanging, released = server.chat, threading.Event(), threading.Event()
+    server.chats.clear()
+
+    def chat(body):
+        if len(server.chats) > answers:
+            hanging.set()
+            released.wait(60)
+        return answer(body)
+
+    server.chat = chat
+    env = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+    child = subprocess.Popen(
+        [sys.executable, "-m", "htsr_npu", *map(str, arguments), "--workers", "1"],
+        env=env | {"VLM_BASE_URL": server.url, "VLM_API_KEY": server.key},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        assert hanging.wait(60)
+        child.send_signal(signal.SIGINT)
+        stdout, stderr = child.communicate(timeout=3)
+    finally:
+        child.kill()
+        released.set()
+        server.chat = answer
+    assert (child.returncode, "Traceback" in stderr) == (130, False), stderr
+    return SimpleNamespace(stdout=stdout, stderr=stderr)

@@ -61,7 +61,9 @@ def identify(candidate: Candidate, exam: Exam, sampling: Sampling, cache: Cache)
     if candidate.weights is not None:
         return candidate.weights
     service, greedy = candidate.connect(), replace(sampling, temperature=0)
-    probes = exam.cases[:: -(-len(exam.cases) // PROBES)]
+    # The same ones for every sample, so that a sample and the whole share their answers.
+    cases = [case for case in exam.sampled_from if case.has_its_pictures] or exam.cases
+    probes = cases[:: -(-len(cases) // PROBES)]
     asked = [
         with_pictures(case.example.messages, shown) for case, shown in zip(probes, exam.pictures(probes), strict=True)
     ]

@@ -40,6 +40,10 @@ class Case:
     readings: Callable[[], Series] | None
 
     @property
+    def has_its_pictures(self) -> bool:
+        return all(each.is_file() for each in self.example.pictures if isinstance(each, Path))
+
+    @property
     def row(self) -> dict[str, str]:
         """The fields of `predictions.jsonl` that say what was asked."""
         about = self.example.about
@@ -63,6 +67,7 @@ class Exam:
     is_benchmark: bool
     source: Path
     plot: PlotSettings | None = None
+    sampled_from: list[Case] = field(default_factory=list, repr=False)
     _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def readings_digest(self, case: Case) -> str | None:
@@ -75,8 +80,8 @@ class Exam:
     @cached_property
     def contents(self) -> list[dict[str, str]]:
         """For each case, digests of the pictures and readings that are there. A series' id may outlive them."""
-        absent = any(isinstance(each, Path) and not each.is_file() for c in self.cases for each in c.example.pictures)
-        shown = [[]] * len(self.cases) if absent else self.pictures(self.cases)
+        there = all(case.has_its_pictures for case in self.cases)
+        shown = self.pictures(self.cases) if there else [[]] * len(self.cases)
         digests = [
             {"pictures": pictures and key_of([_digest(each, case) for each in pictures])}
             | {"readings": self.readings_digest(case)}
@@ -90,7 +95,7 @@ class Exam:
         if not cases:
             raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
         chosen = np.sort(np.random.default_rng(seed).permutation(len(cases))[:limit])
-        return replace(self, cases=[cases[index] for index in chosen])
+        return replace(self, cases=[cases[index] for index in chosen], sampled_from=self.sampled_from or self.cases)
 
 
 def _digest(picture: bytes, case: Case) -> str:
