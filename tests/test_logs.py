@@ -34,10 +34,10 @@ def test_reported_logs(test_data, name):
 
 
 def test_inspect_shows_the_faults_and_counts(export, tmp_path):
-    (tmp_path / "log.csv").write_text(f"Repair start,Repair end,a,b,cause\n{REPAIRS}Total,2\n")
+    (tmp_path / "log.csv").write_text(f"Repair start,Repair end,a,b,cause,备注\n{REPAIRS[:-1]},x\nTotal,2\n", "utf-8")
     command = ["data", "inspect", export, "--labels", tmp_path / "log.csv", "--log-column", "start=a"]
     command += ["--log-column", "end=4"]
-    assert json.loads(htsr(*command, "--json").stdout)["faults"] == BOTH
+    assert json.loads(htsr(*command, "--json", PYTHONIOENCODING="ascii").stdout)["faults"] == BOTH
     shown = htsr(*command).stdout
     assert "log.csv: 3 rows = 2 faults + 0 normal + 1 left out (1 a heading, total or remark)" in shown
     assert ["fault", "2025-05-20T22:00:00", "2025-05-21T03:30:00", "wear"] in map(str.split, shown.splitlines())
@@ -99,8 +99,12 @@ def test_a_row_with_times_is_no_summary(export, cause):
         f"开始时间,结束时间,状态,描述\n{DAY},异常,leak\n{NIGHT},故障,wear\n{OTHER},正常,例行巡检\n",
         f"Beginn,Ende,Art,Beschreibung\n{DAY},Störung,leak\n{NIGHT},Störung,wear\n{OTHER},Normalbetrieb,Probelauf\n",
         f"start,end,Severity,cause\n{DAY},High,leak\n{NIGHT},Low,wear\n2025-05-25 10:00,-,Info,clock set\n",
+        f"Type,Description,start,end\nCorrective,leak,{DAY}\nCorrective,wear,{NIGHT}\n",
+        f"Description,Type,start,end\n{'Found at night. ' * 4},leak,{DAY}\n{'Seen by Li. ' * 5},wear,{NIGHT}\n",
+        f"start,end,class,cause\n{DAY},1,leak\n{NIGHT},1,wear\n{OTHER},0,\n",
+        "date,start,end,cause\n45791,08:30,13:00,leak\n45797,22:00,03:30,wear\n",
     ],
-    ids=range(34),
+    ids=range(38),
 )
 def test_forms_of_one_log(export, log):
     found = understood(export, log)
@@ -159,6 +163,16 @@ def test_a_bad_log_is_explained(export, log, columns, message):
         (PLAIN + "2025-05-17 10:00,-,trip\n", "no_end", [stretch("17 10:00", "20 21:30")]),
         (PLAIN + ",,trip\n", "no_time", []),
         (
+            f"start,end,is_fault,cause\n{DAY},x,leak\n{NIGHT},x,wear\n{OTHER},,\n",
+            "unclear_status",
+            [stretch("17 10:00", "17 12:00")],
+        ),
+        (
+            f"start,end,Typ,cause\n{DAY},Störung,leak\n{NIGHT},Verschleiß,wear\n{OTHER},Referenz,\n",
+            "unclear_status",
+            [stretch("17 10:00", "17 12:00")],
+        ),
+        (
             f"start,end,label,cause\n{DAY},fault,leak\n{NIGHT},fault,wear\n{OTHER},suspect,\n",
             "unclear_status",
             [stretch("17 10:00", "17 12:00")],
@@ -169,7 +183,7 @@ def test_a_bad_log_is_explained(export, log, columns, message):
             [stretch("17 00:00", "17 23:30")],
         ),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_row_that_may_hide_a_fault_is_unknown_time(export, log, reason, unknown):
     found = understood(export, log)

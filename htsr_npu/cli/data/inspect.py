@@ -1,6 +1,5 @@
 """`htsr-npu data inspect`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from htsr_npu.cli import reading
 from htsr_npu.cli.data import labelling
-from htsr_npu.cli.data.making import Json, shown
+from htsr_npu.cli.data.making import Json, print_json, shown
 from htsr_npu.cli.progress import progress
 from htsr_npu.cli.tables import print_table
 
@@ -53,7 +52,7 @@ def inspect(
     if as_json:
         for note in (note for note in summary["notes"] if note.startswith(WARNING)):
             typer.echo(shown(note), err=True)
-        print(json.dumps(summary, ensure_ascii=False))
+        print_json(summary)
         return
     print(f"{summary['rows']} rows" + (f", from {summary['start']} to {summary['end']}" if summary["start"] else ""))
     rows = ([each["name"], each["unit"] or "", each["count"], f"{each['mean']:.6g}"] for each in summary["channels"])

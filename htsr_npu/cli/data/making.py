@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
@@ -75,6 +76,10 @@ def output(
     return Output(Prompt.load(template), PlotSettings(width=side, height=side, patch=patch), workers, advance)
 
 
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
+
+
 def shown(note: str) -> str:
     from htsr_npu.series.reader.options import WARNING
 
@@ -87,7 +92,7 @@ def report(out: Path, manifest: dict[str, Any], as_json: bool) -> None:
     for note in manifest["origin"].get("notes", []):
         typer.echo(shown(note), err=True)
     if as_json:
-        print(json.dumps(manifest, ensure_ascii=False))
+        print_json(manifest)
         return
     for account in manifest["origin"].get("logs", []):
         print(summary(account))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from htsr_npu.data.sources.log_times import MIDNIGHT, Shape, shape_of
-from htsr_npu.data.sources.log_words import ROLE_TITLES, Title, is_nothing, mark_of, read_title, title_key
+from htsr_npu.data.sources.log_words import FLAG, ROLE_TITLES, Title, is_nothing, mark_of, read_title, title_key
 from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.options import Unreadable, some
@@ -16,6 +16,7 @@ ROLES = ("start", "end", "date", "duration", "cause", "status", "urgency", "acti
 # How surely a title names a fault's start or end, from the surest down.
 OF_THE_FAULT, PLAIN, IMPLIED, ANY_TIME_OF_THE_FAULT, OF_SOMETHING_ELSE, ANY_TIME = range(6)
 _EDGE_WORDS = ("start", "end", "raised", "cleared")
+MOST_NAMES, LONGEST_NAME = 100, 40
 Chosen = Mapping[str, Sequence[str]]
 
 
@@ -58,11 +59,12 @@ class Column:
         return None not in self.marks and (has_flags or not self.marks or self.rank("status") is not None)
 
     @cached_property
-    def _flags(self) -> dict[str, str]:
+    def flags(self) -> dict[str, str]:
         """Yes and no, or 1 and 0, say something only under a title such as `is_fault` or `False alarm`."""
         if mark_of(self.name.casefold().removeprefix("is").removeprefix("是否")) in ("normal", "informational"):
             return {"yes": "normal", "no": "fault"}
         is_flag = self.title.meanings - {"filler"} == {"fault"} and not self.title.rest
+        is_flag |= names.is_a(FLAG, self.name) and set(self.cells) == {"0", "1"}
         # Faults may be numbered from 0.
         is_counter = len(self.cells) > 2 and set(self.cells) == set(map(str, range(len(self.cells))))
         return (
@@ -74,7 +76,7 @@ class Column:
     def mark(self, cell: str) -> str | None:
         """What a cell says about its row."""
         mark = mark_of(cell)
-        return self._flags.get(mark) if mark in ("yes", "no") else mark
+        return self.flags.get(mark) if mark in ("yes", "no") else mark
 
     def rank(self, role: str) -> int | None:
         texts = (self.name, title_key(self.name))
@@ -155,9 +157,12 @@ def _best(columns: Sequence[Column], rank: Callable[[Column], int | None]) -> li
 
 
 def _cause_rank(column: Column) -> int | None:
-    """Words come before codes."""
-    rank = column.rank("cause")
-    return None if rank is None else rank + len(ROLE_TITLES["cause"]) * (column.shape == "number")
+    """Names come before codes, and before descriptions that are a story of their own in each row."""
+    if (rank := column.rank("cause")) is None:
+        return None
+    texts = set(column.cells)
+    is_prose = rank > 1 and (len(texts) > MOST_NAMES or sum(map(len, texts)) > LONGEST_NAME * len(texts))
+    return rank + len(ROLE_TITLES["cause"]) * (column.shape == "number" or is_prose)
 
 
 def _edge_rank(title: Title, edge: str) -> int | None:
@@ -175,7 +180,7 @@ def _edge_rank(title: Title, edge: str) -> int | None:
         return None
     if title.has("raised", "on"):
         return IMPLIED
-    return ANY_TIME_OF_THE_FAULT if title.has("fault") else ANY_TIME if title.has("time", "stop", "event") else None
+    return ANY_TIME_OF_THE_FAULT if title.has("fault", "event") else ANY_TIME if title.has("time", "stop") else None
 
 
 def _find_times(columns: Sequence[Column], roles: dict[str, list[Column]], free: Callable[[], list[Column]]) -> None:
@@ -206,6 +211,8 @@ def _find_times(columns: Sequence[Column], roles: dict[str, list[Column]], free:
     is_counted = shapes["start"] == {"number"} and not roles["start"][0].title.has("row")
     if "date" not in chosen and (shapes["start"] == {"clock"} or is_counted):
         days = [each for each in free() if each.shape == "date" and not each.title.has("end", "cleared")]
+        # A spreadsheet may have saved its dates as numbers.
+        days = days or [each for each in free() if only_clocks and each.shape == "number" and each.title.has("time")]
         roles["date"] = _best(days, lambda each: _edge_rank(each.title, "start")) or ([] if is_counted else days)
         if len(roles["date"]) > 1 or not (roles["date"] or is_counted):
             raise _undecided("date", roles["date"] or columns, " The start is only a time of day.")
@@ -268,15 +275,20 @@ def _undecided(role: str, columns: Sequence[Column], hint: str = "") -> Unreadab
     return Unreadable(f"choose the {role} with --log-column {role}=COLUMN, from {_listed(columns)}.{hint}")
 
 
+def _doubt(column: Column) -> tuple[bool, ...]:
+    lacks_others = not column.marks & {"normal", "informational"}
+    return lacks_others, "fault" not in column.marks, column.rank("status") != 0
+
+
 def _status(columns: Sequence[Column], cause: Sequence[Column]) -> list[Column]:
     """The column that tells faults from other rows. `Status: OK` may instead mean that a fault is over."""
-    for column in sorted(columns, key=lambda each: ("fault" not in each.marks, each.rank("status") != 0)):
+    for column in sorted(columns, key=_doubt):
         rank, has_faults = column.rank("status"), "fault" in column.marks
-        if column.marks.isdisjoint(
-            {"normal", "informational", "unclear"} if has_faults else {"normal", "informational"}
-        ):
-            continue
-        if not has_faults and rank is None:
+        if has_faults and (rank is not None or column.flags):
+            fits = column.marks != {"fault"} or "" in column.cells
+        else:
+            fits = bool(column.marks & {"normal", "informational"}) and (has_faults or rank is not None)
+        if not fits:
             continue
         if cause and rank == 1:
             pairs = zip(column.cells, cause[0].cells, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from htsr_npu.data.sources.log_columns import Chosen, Column, find_roles, is_header
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
 from htsr_npu.data.sources.log_times import (
+    EXCEL_DAYS,
     FOR_EVER,
     MIDNIGHT,
     TICK,
@@ -20,6 +21,7 @@ from htsr_npu.data.sources.log_times import (
     plain_time,
     read_duration,
     shape_of,
+    time_on,
 )
 from htsr_npu.data.sources.log_words import ONGOING, TOTAL, is_nothing, mark_of
 from htsr_npu.series.reader import names
@@ -29,8 +31,6 @@ from htsr_npu.series.reader.sheets import Sheet
 from htsr_npu.series.reader.times import Clock
 
 MAX_ENTRIES = 20_000
-# From 1970 to 2099.
-EXCEL_DAYS = range(25_569, 73_051)
 LAST_STEP = 1 << 62
 _UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\ufeff]")
 _LIKE_A_TIME = re.compile(r"\d{1,4}[-/.年]\d\d?[-/.月]\d|\d\d?[:：]\d\d")
@@ -115,9 +115,14 @@ def read_entries(
 def _mark(table: LogTable, row: Row) -> str | None:
     for column in table.roles["status"]:
         cell = row.cells[column.index]
-        mark = column.mark(cell) if cell or table.text(row, "cause") else "unclear"
-        # A cause of `unknown` is a fault all the same.
-        if mark and not (mark == "unclear" and column in table.roles["cause"]):
+        mark = column.mark(cell)
+        if column in table.roles["cause"] or (cell and column.title.has("fault") and column.rank("cause") is not None):
+            # A fault of the kind `unknown` is a fault all the same.
+            mark = None if mark == "unclear" else mark
+        elif not mark and not table.text(row, "cause") and (table.roles["cause"] or not cell):
+            # Neither its mark nor a cause says that it is a fault.
+            mark = "unclear" if "fault" in column.marks else None
+        if mark:
             return mark
     return "informational" if mark_of(table.text(row, "urgency")) == "informational" else None
 
@@ -221,25 +226,22 @@ def _with_periods(
     is_excel: bool,
     notes: list[str],
 ) -> list[LogEntry]:
-    def joined(date: str, clock: str) -> str:
-        return f"{MIDNIGHT.sub('', plain_time(date))} {plain_time(clock)}".strip() if clock else date
-
     # Excel gives a bare date a time.
     has_clock = {edge: any(each.shape == "clock" for each in table.roles[edge]) for edge in ("start", "end")}
     in_days = is_excel and all(each.shape in ("date", None) for each in table.roles["start"] + table.roles["end"])
     times, vague, day = [], [], ""
     for row in rows:
         (start_date, start_clock), (end_date, end_clock) = (_halves(table, row, edge) for edge in ("start", "end"))
-        if not end_date and len(table.roles["end"]) > 1 and is_nothing(end_clock):
+        if not end_date and is_nothing(end_clock) and any(each.shape != "clock" for each in table.roles["end"]):
             # Programs write 00:00:00 beside a date that is not filled in.
             end_clock = ""
         # A date may be written only where it changes.
         day = start_date or table.text(row, "date") or (day if start_clock else "")
-        start = joined(day, start_clock) or " ".join(table.cells(row, "start")).strip()
+        start = time_on(day, start_clock) or " ".join(table.cells(row, "start")).strip()
         lacks = [has_clock["start"] and not start_clock and shape_of(MIDNIGHT.sub("", day)) == "date"]
         lacks += [has_clock["end"] and not end_clock and shape_of(MIDNIGHT.sub("", end_date)) == "date"]
         end_day = day if shape_of(day) != "stamp" else re.sub(r"(,? +|T)\S*\d:\d\d.*", "", plain_time(day))
-        end = joined(end_date or end_day, end_clock) if end_clock else end_date or (day if lacks[0] else "")
+        end = time_on(end_date or end_day, end_clock) if end_clock else end_date or (day if lacks[0] else "")
         duration = next((read_duration(row.cells[each.index], each.name) for each in table.roles["duration"]), None)
         if duration is None and not table.roles["end"] and re.search(r"\d", cell := table.text(row, "duration")):
             raise Unreadable(f"the duration is {cell!r}. Write 4:30 or 4.5 h, or put the unit in the title.", row.line)

@@ -21,6 +21,8 @@ DAY, TICK = np.timedelta64(1, "D"), np.timedelta64(1, "us")
 FOR_EVER = np.datetime64("9999-01-01", "us")
 # From 13:00 to 08:30 is more likely a slip than a night.
 LONGEST_NIGHT = np.timedelta64(18, "h")
+# From 1970 to 2099.
+EXCEL_DAYS = range(25_569, 73_051)
 MIDNIGHT = re.compile(r",?[ T](0?0:00(:00(\.0+)?)?Z?|12:00(:00)? ?[Aa][Mm])$")
 _NEXT_DAY = re.compile(r"\(?(次日|翌日|第二天|next day|folgetag)\)?|\(\+1\)|(?<= )\+1$", re.IGNORECASE)
 _SPELLINGS = [
@@ -81,6 +83,15 @@ def shape_of(cell: str) -> Shape | None:
     if is_date(text):
         return "stamp" if re.search(r"[:时]|[ T]\d\d?[.h]\d\d(\.\d\d)?$", text) else "date"
     return None
+
+
+def time_on(date: str, clock: str) -> str:
+    """One text from a date and a time of day, which may be empty."""
+    if not clock:
+        return date
+    if re.fullmatch(r"\d{5}", date) and int(date) in EXCEL_DAYS:
+        date = str(np.datetime64(int(date) - EXCEL_DAYS.start, "D"))
+    return f"{MIDNIGHT.sub('', plain_time(date))} {plain_time(clock)}".strip()
 
 
 def is_next_day(cell: str) -> bool:

@@ -2,20 +2,23 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from htsr_npu.series.reader.names import key
 
 # A title is read as the meanings of its words, so that `Fault start`, `Störungsbeginn` and 故障开始时间 are alike.
+# AUSVN and its like are the names of SAP's fields.
 TITLE_WORDS = {
     "start": "start started starting begin began begun beginning beginn anfang onset from since von ab seit "
-    "开始 開始 起始 始于",
+    "开始 開始 起始 始于 ausvn auztv",
     "end": "end ended ending ende endzeit enddatum endtime enddate beendet finish finished until till to bis "
-    "结束 結束 终止 截止",
+    "结束 結束 终止 截止 ausbs auztb",
     "raised": "raised occur occurred occurrence triggered activated activation active detected appeared came failed "
-    "opened down set in kommt kommen gekommen aufgetreten auftreten eintritt ein 发生 發生 触发 产生 出现 发现 起 从",
+    "first_seen out_of_service opened down set in kommt kommen gekommen aufgetreten auftreten eintritt ein "
+    "发生 發生 触发 产生 出现 发现 起 从",
     "cleared": "clear cleared resolved resolution restored recovered recovery reset fixed repaired closed off up out "
     "restart restarted resumed deactivated inactive returned gone geht gehen gegangen behoben behebung aus "
-    "wiederanlauf 恢复 恢復 消除 消失 解除 复位 复归 修复 开机 止 至 到",
+    "last_seen back_in_service return_to_service wiederanlauf 恢复 恢復 消除 消失 解除 复位 复归 修复 开机 止 至 到",
     "stop": "stop stopped stopp 停机 停止",
     "on": "on",
     "fault": "fault faulty failure malf malfn malfunct malfunction anomaly anomalous anomalie defect breakdown error "
@@ -51,10 +54,11 @@ ROLE_TITLES = {
         r"(?:.*_)?causes?(?:_(?:of_.*|text|name|description))? .*原因(?:分析|描述|说明)? .*ursache",
         rf"{_FAULT}_?(?:type|mode|name|class|category|art|typ|bild)? (?:type|kind)_of_.* (?:.*_)?reason label diagnosis"
         rf" .*grund art_de[rs]_.* {_ZH_FAULT}(?:类型|类别|名称|模式|种类)?",
-        r"type category kind typ art kategorie 类型 类别 (?:.*_)?(?:problem|issue|symptom|description|desc|message)"
+        r"(?:.*_)?(?:problem|issue|symptom|description|desc|message) qmtxt"
         rf" (?:{_FAULT}|short|message)?_?text .*(?:beschreibung|meldung|meldetext|meldungstext|kurztext)"
         rf" .*(?:描述|现象|内容) {_ZH_FAULT}(?:信息|说明|情况)",
-        rf"(?:cause|{_FAULT})_?code {_ZH_FAULT}(?:代码|码)",
+        "type category kind typ art kategorie 类型 类别",
+        rf"title summary why what_happened details? bezeichnung (?:cause|{_FAULT})_?code {_ZH_FAULT}(?:代码|码|部位)",
     ),
     "status": _any_of(
         r"(?:.*_)?(?:label|class|type|kind|category|art|typ|kategorie|klasse) .*(?:标签|类型|类别|性质)",
@@ -84,20 +88,23 @@ ROLE_TITLES = {
 }  # fmt: skip
 
 # What a cell says about its row.
+_TROUBLE = "(?:faults?|anomaly|failure|error|defect|issues?|problems?|störung(?:en)?|fehler|befund)"
 MARKS = {
-    "normal": "normal ok okay healthy good no_fault no_faults no_anomaly no_failure fault_free normal_operation "
-    "normal_running running baseline normalbetrieb in_ordnung i_o störungsfrei fehlerfrei keine_störung "
-    "kein_fehler 正常 正常运行 运行正常 无故障 无异常 健康",
-    "informational": "info information informational note notice hinweis false_alarm fehlalarm 信息 提示 通知 误报",
-    "fault": "fault faulty failure failed anomaly anomalous abnormal alarm error warning stop trip breakdown defect "
-    "bad nok not_ok n_i_o nio störung stoerung gestört fehler ausfall anomalie warnung stopp "
-    "故障 异常 报警 告警 警告 停机",
-    "unclear": "unknown unclear uncertain unsure maybe suspect suspected unconfirmed tbd maintenance planned test "
-    "unbekannt unklar verdacht wartung geplant 未知 不明 不确定 疑似 待确认 待定 检修 维护 保养 计划停机",
-    "no": "0 false no n none falsch nein kein keine 否 无",
-    "yes": "1 true yes y x wahr ja 是 有",
+    "normal": rf"ok okay good running in_ordnung i_o"
+    rf" (?:no|keine?|ohne)_{_TROUBLE}(?:_found)? {_TROUBLE}s?_?(?:free|frei)"
+    r" (?:normal|nominal|healthy|baseline)(?:_?(?:operation|running|period|state|condition|data|betrieb|zustand))?"
+    r" (?:运行|设备|状态)?正常(?:运行|工况|状态|时段)? (?:无|非|未见)(?:故障|异常) 健康",
+    "informational": "info(?:rmation(?:al)?)? note notice hinweis false_alarm fehlalarm 信息 提示 通知 误报",
+    "fault": "faulty? failure failed anomaly anomalous abnormal alarm error warning stopp? trip breakdown defect"
+    " bad nok not_ok n_i_o nio störung stoerung gestört fehler ausfall anomalie warnung 故障 异常 报警 告警 警告 停机",
+    "unclear": "unknown unclear uncertain unsure maybe suspect(?:ed)? unconfirmed tbd maintenance inspection test"
+    " (?:planned|scheduled|preventive)(?:_.*)? unbekannt unklar verdacht wartung inspektion geplant.*"
+    " 未知 不明 不确定 疑似.* 待确认 待定 检修 维护 保养 巡检 计划.*",
+    "no": "0(?:_0)? false no n none falsch nein keine? 否 无",
+    "yes": "1(?:_0)? true yes y x wahr ja 是 有",
 }
-_MARK = {key(word): mark for mark, words in MARKS.items() for word in words.split()}
+_MARKS = dict(zip(MARKS, _any_of(*MARKS.values()), strict=True))
+(FLAG,) = _any_of("class klasse target flag")
 (NOTHING,) = _any_of("n_a na nan nat null none k_a keine? 无 [0_]*")
 (ONGOING,) = _any_of(
     "(?:still_)?(?:ongoing|open|active) now present (?:noch_)?(?:offen|aktiv) laufend andauernd"
@@ -128,10 +135,15 @@ def read_title(text: str) -> Title:
     return Title(frozenset(_MEANING[word] for word in _WORD.findall(words)), "_".join(rest))
 
 
+@lru_cache(maxsize=1 << 16)
 def mark_of(cell: str) -> str | None:
     """`i.O.` is German for all right, and `I/O` is a part that fails."""
-    word = key(cell.replace("/", "per")).removesuffix("_0")
-    return "unclear" if cell in ("?", "？") else _MARK.get(word)
+    word = key(cell.replace("/", "per"))
+    return (
+        "unclear"
+        if cell in ("?", "？")
+        else next((mark for mark, words in _MARKS.items() if words.fullmatch(word)), None)
+    )
 
 
 def is_nothing(cell: str) -> bool:
