@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from htsr_npu.data.parallel import in_order, workers_for
 from htsr_npu.data.splits import SPLITS
 from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
+from htsr_npu.series.plot import warn_of_missing_letters
 from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
@@ -59,6 +60,7 @@ def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> d
         def watched(results: Iterable[Rendered]) -> Iterator[Rendered]:
             for result in results:
                 asked.add(result.subject)
+                warn_of_missing_letters(result.subject.labelled.series)
                 output.on_series(total)
                 yield result
 
