@@ -9,6 +9,7 @@ from typing import Any
 from htsr_npu.errors import HtsrError
 
 MAX_LINE_BYTES = 16 << 20
+_FORM = "JSONL has one whole object on each line, with no array or code fence around them and no comments."
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
 
 
@@ -26,9 +27,9 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 text = line.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").strip()
                 row = whole_characters(json.loads(text)) if text else {}
             except (ValueError, RecursionError) as error:
-                raise HtsrError(f"{where} is not JSON ({error}). JSONL has one whole object on each line.") from None
+                raise HtsrError(f"{where} is not JSON ({error}). {_FORM}") from None
             if not isinstance(row, dict):
-                raise HtsrError(f"{where} is not a JSON object. JSONL has one whole object on each line.")
+                raise HtsrError(f"{where} is not a JSON object. {_FORM}")
             fields = {key.strip().lower(): value for key, value in row.items()}
             if clashing := [key for key, value in row.items() if fields[key.strip().lower()] not in [value]]:
                 raise HtsrError(f"{where} has two values for {clashing[0]!r}, under two spellings. Keep one.")

@@ -120,9 +120,13 @@ def test_each_cause_is_an_event_with_its_own_windows(plant):
         (each["steps"], each["cause"], each["claimed_by"], each["windows"], each["other_causes"])
         for each in plant.diagnosis()["events"]
     ]
-    assert found == [([300, 405], "leak", 1, 2, ["wear"]), ([300, 480], "wear", 2, 2, [])]
+    assert found == [
+        ([300, 400], "wear", 1, 2, ["leak"]),
+        ([300, 405], "leak", 1, 2, ["wear"]),
+        ([400, 480], "wear", 1, 2, []),
+    ]
     printed = plant.run().stdout
-    assert [line.split()[2] for line in printed.splitlines()[2:]] == ["leak", "wear"]
+    assert [line.split()[2] for line in printed.splitlines()[2:]] == ["wear", "leak", "wear"]
 
 
 claims = st.lists(
@@ -160,6 +164,16 @@ def test_an_impossible_claim_is_not_accepted(plant, answer, verdict, events, pro
     diagnosis = plant.diagnosis(expect=int(bool(problem)))
     assert (diagnosis["verdict"], [each["steps"] for each in diagnosis["events"]]) == (verdict, events)
     assert [problem in each["reason"] for each in diagnosis["not_judged"]] == [True] * bool(problem)
+
+
+def test_the_readers_options_and_warnings_reach_the_verdict(plant):
+    plant.table["state"] = ROWS % 3
+    plant.table.iloc[100:400:10, 0] = 4321.0
+    printed = plant.run("--json", "--column", "state=ignore", "--time-column", "time")
+    diagnosis = json.loads(printed.stdout)
+    assert diagnosis["channels"]["unused"] == []
+    (warning,) = [each for each in diagnosis["warnings"] if "4321" in each.replace(",", "")]
+    assert f"warning: {warning}" in printed.stderr
 
 
 def test_a_page_that_cannot_be_written_is_found_before_the_model_is_asked(plant):

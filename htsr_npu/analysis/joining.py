@@ -92,7 +92,9 @@ def _fit(sighting: _Sighting, group: _Group, slack: float) -> float | None:
     """Their IoU within the window, which is negative if they only come near. None if they are not one event."""
     start = max(group.start, sighting.window.start)
     overlap = min(sighting.end, group.end) - max(sighting.start, start)
-    if sighting.event.cause != group.cause or overlap < -slack:
+    # Claims that only come near are one if a window's edge parted them.
+    at_an_edge = min(sighting.start - sighting.window.start, group.sightings[-1].window.end - group.end) <= slack
+    if sighting.event.cause != group.cause or not (overlap > 0 or (at_an_edge and overlap >= -slack)):
         return None
     return overlap / (max(sighting.end, group.end) - min(sighting.start, start))
 
@@ -100,7 +102,7 @@ def _fit(sighting: _Sighting, group: _Group, slack: float) -> float | None:
 def _joined(group: _Group, windows: Sequence[Window], edges: np.ndarray) -> Joined:
     start, end, sightings = group.start, group.end, group.sightings
     shared = np.minimum(end, edges[:, 1]) - np.maximum(start, edges[:, 0])
-    seeing = np.flatnonzero(2 * shared >= np.minimum(end - start, edges[:, 1] - edges[:, 0]))
+    seeing = np.flatnonzero(2 * shared >= np.minimum(end - start, edges[:, 1] - edges[:, 0])).tolist()
     claiming = {each.window.start for each in sightings}
     others = [windows[index] for index in seeing if windows[index].start not in claiming]
     rivals = [

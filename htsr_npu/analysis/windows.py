@@ -115,7 +115,7 @@ def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:
     elif claim.verdict == "fault" and not events and level != "L1":
         claim, problem = None, "the answer claims a fault, but not when"
     elif claim.verdict == "normal" and claim.urgency in ("schedule", "stop"):
-        claim, problem = None, f"the answer says normal, and yet gives the urgency {claim.urgency}"
+        problem, claim = f"the answer says normal, and yet gives the urgency {claim.urgency}", None
     elif placed != events:
         claim = claim.model_copy(update={"events": placed}) if placed else None
         problem = "the answer claims a fault at steps that the window does not have"

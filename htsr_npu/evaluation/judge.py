@@ -12,7 +12,7 @@ from htsr_npu.task.claim import canonical
 
 SETTINGS = {"temperature": 0, "max_tokens": 400}
 # A judge that thinks first gets the next of these whenever it is cut off.
-TOKEN_LIMITS = (400, 4096, 16384)
+TOKEN_LIMITS = (400, 4096, 8192, 32768)
 INSTRUCTIONS = """\
 You grade an answer about an industrial sensor series against a reference answer. You do not see the plot.
 The user's message is a JSON object with `question`, `reference`, `answer` and perhaps `steps`, the series' length.

@@ -30,6 +30,11 @@ class _Prediction(BaseModel):
     difficulty: str = "unknown"
     content: dict[str, str] | None = None
 
+    @field_validator("domain", "difficulty", mode="before")
+    @classmethod
+    def _or_unknown(cls, group: Any) -> Any:
+        return "unknown" if group is None else group
+
     @field_validator("level")
     @classmethod
     def _in_capitals(cls, level: str) -> str:
