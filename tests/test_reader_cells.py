@@ -86,7 +86,18 @@ def test_any_numbers_as_a_dashboard_scales_them(tmp_path_factory, numbers, unit,
 
 @pytest.mark.parametrize(
     "words",
-    "on/off TRUE/FALSE Open/Closed home/not_home locked/unlocked Ein/Aus 运行/停机 HIGH/LOW heat/off 1/off".split(),
+    [
+        "on/off",
+        "TRUE/FALSE",
+        "Open/Closed",
+        "home/not_home",
+        "locked/unlocked",
+        "Ein/Aus",
+        "运行/停机",
+        "HIGH/LOW",
+        "heat/off",
+        "1/off",
+    ],
 )
 @pytest.mark.parametrize("header", ["entity_id,state,last_changed", "what,how,when"])
 @pytest.mark.parametrize("delay", [0, 1])

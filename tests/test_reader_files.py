@@ -111,7 +111,7 @@ def test_parquet_columns_that_are_no_readings(tmp_path):
 def test_a_stored_series_that_was_cut_off(tmp_path, kept):
     write_series(Series(["flow"], np.array(FLOW)[:, None]), path := tmp_path / "a.parquet")
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(HtsrError, match="a.parquet is not a whole series .* Copy the dataset again"):
+    with pytest.raises(HtsrError, match=r"a.parquet is not a whole series .* Copy the dataset again"):
         read_series(path)
 
 

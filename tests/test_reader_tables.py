@@ -38,7 +38,7 @@ def test_every_guess_about_a_column_has_an_option(tmp_path):
     assert read(tmp_path, text, channels=["No"]).series.channels == ["No"]
     assert read(tmp_path, "time,a\n" + rows(B, A), time_columns=["none"]).series.channels == ["time", "a"]
     for options in ({"columns": {"b": "ignore"}}, {"time_columns": ["b"]}):
-        with pytest.raises(HtsrError, match="names 'b', and there is no such column. It has time, stored"):
+        with pytest.raises(HtsrError, match=r"names 'b', and there is no such column. It has time, stored"):
             read(tmp_path, text, **options)
 
 
@@ -50,7 +50,15 @@ def test_a_long_files_columns_can_be_named(tmp_path):
 
 LAYOUTS = ["%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M%S000", "%Y%m%d%H", "%Y%m%dT%H%M%S", "%Y%m%d_%H%M", "%Y%m%d %H"]
 LAYOUTS += ["%Y%m%d%H:%M", "%Y%m%d%H%M%S.000", "%Y%m%d%H.0", "%Y%m%d,%H%M", "%Y%m%d,%-H", "%Y%m%d,%H:%M", "%Y%j%H%M"]
-LAYOUTS += ["%y%m%d%H%M", "%y%m%d%H%M%S", "%d%m%Y%H%M", "%d%m%Y %H:%M", "%m%d%Y,%H%M%S", "%d%m%y %H%M"]
+LAYOUTS += [
+    "%y%m%d%H%M",
+    "%y%m%d%H%M%S",
+    "%d%m%Y%H%M",
+    "%d%m%Y %H:%M",
+    "%m%d%Y,%H%M%S",
+    "%d%m%y %H%M",
+    "%d%b%Y:%H:%M:%S",
+]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -81,9 +89,16 @@ def test_any_compact_dates_are_read_right_or_refused(tmp_path_factory, start, mi
         assert export.clock.wall.tolist() == stamps
 
 
+def test_compact_dates_with_thousands_marks_or_beside_a_gap(tmp_path):
+    stamps = times(COUNT, 60)
+    digits = written("%Y%m%d%H", stamps)
+    for cells, readings in [([f'"{int(each):,}"' for each in digits], A), (digits, ["Shutdown", *A[1:]])]:
+        assert read(tmp_path, "time,a\n" + rows(cells, readings)).clock.wall.tolist() == stamps
+
+
 def test_digits_that_are_dates_in_two_ways(tmp_path):
     text = "time,a\n" + rows(written("%y%m%d%H%M", TIMES[:12]), A[:12])
-    with pytest.raises(HtsrError, match="line 2: 2504222000 may be YYMMDDhhmm or DDMMYYhhmm. Pass --date-order"):
+    with pytest.raises(HtsrError, match=r"line 2: 2504222000 may be YYMMDDhhmm or DDMMYYhhmm. Pass --date-order"):
         read(tmp_path, text)
     assert read(tmp_path, text, date_order="ymd").summary()["start"] == "2025-04-22T20:00:00"
     assert read(tmp_path, text, time_format="%d%m%y%H%M").summary()["start"] == "2022-04-25T20:00:00"
@@ -123,6 +138,7 @@ def test_settings_above_a_table_are_no_readings(tmp_path, block):
             "# Start time: 2025-04-22 20:00:00\n# Exported: 2025-05-01 09:00\nTime (ms),a,b\n",
             [1000 * each for each in SECONDS],
         ),
+        ("Trigger Time,'25-04-22 20:00:00\nRatio,1,1\nTime,a,b\n", SECONDS),
         ("Trigger Time,22.04.2025,20:00:00\nTime,a,b\ns,V,V\n", SECONDS),
         ("Date=2025-04-22\nTime,a,b\n", [f"20:{int(each // 60):02}:{int(each % 60):02}" for each in SECONDS]),
         (
@@ -132,7 +148,7 @@ def test_settings_above_a_table_are_no_readings(tmp_path, block):
         ("Start,2025-04-22 20:00\nSample rate,0.5 Hz\nNo,a,b\n", range(COUNT)),
         ("Date,2025/04/22\nTime,20:00:00\nDelta_X,2,2\n***End***\nX_Value,a,b\n", [""] * COUNT),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_times_count_from_the_start_in_the_settings(tmp_path, block, elapsed):
     export = read(tmp_path, block + rows(elapsed, A, B))
@@ -145,6 +161,17 @@ def test_each_segment_counts_from_its_own_start(tmp_path):
     assert export.clock.wall.tolist() == times(COUNT, 2 / 60) + times(COUNT, 2 / 60, START + timedelta(hours=1))
     assert channels(export) == {"a": A * 2, "b": B * 2}
     assert read(tmp_path, "Exported,2025-05-01 09:00\nTime,a,b\n" + rows(SECONDS, A, B)).clock is None
+
+
+def test_curves_that_each_count_from_the_start(tmp_path):
+    block = "Date,2025/04/22\nTime,20:00:00\nDelta_X,2,,2\n***End***\nX_Value,a,X_Value,b\n"
+    export = read(tmp_path, block + rows(SECONDS, A, [each + 2 for each in SECONDS], B))
+    assert (channels(export), export.clock.wall.tolist()) == ({"a": [*A, None], "b": [None, *B]}, times(41, 2 / 60))
+
+
+def test_a_unit_may_be_a_machine(tmp_path):
+    export = read(tmp_path, "time,speed,Unit\n" + rows(TIMES * 2, A + B, ["U1"] * COUNT + ["U2"] * COUNT))
+    assert channels(export) == {"U1": A, "U2": B}
 
 
 def test_the_header_can_be_named(tmp_path):
@@ -171,7 +198,7 @@ def test_a_header_of_several_rows(tmp_path, header):
     assert list(export.series.units.values()) == ["m", "l/s"] * 2
 
 
-@given(st.lists(st.tuples(st.permutations("abcd"), st.integers(1, 4), st.integers(3, 150)), min_size=2, max_size=4))
+@given(st.lists(st.tuples(st.permutations("abcd"), st.integers(1, 4), st.integers(1, 120)), min_size=2, max_size=4))
 def test_any_changes_of_the_header(tmp_path_factory, sections):
     text, wanted, stamps = "", {name: [] for name in "abcd"}, iter(times(600))
     for order, width, count in sections:
@@ -194,7 +221,9 @@ def test_other_changes_of_the_header(tmp_path):
     with pytest.raises(HtsrError, match="b has readings in both bar and kPa"):
         read(tmp_path, in_other_units.replace("kW,bar", "W,kPa"))
     remarked = read(tmp_path, f"Time,a,b\n{first}Shift change,Lee,ok\n{rows(later, A, B)}")
-    assert channels(remarked) == {"a": A * 2, "b": B * 2}
+    assert (channels(remarked), "line 42" in remarked.warnings[0]) == ({"a": A * 2, "b": B * 2}, True)
+    renamed = read(tmp_path, f"Time,a,b\n{first}When,c,b\n{rows(later, A, B)}")
+    assert channels(renamed) == {"a": A + GAPS, "b": B * 2, "c": GAPS + A}
 
 
 @pytest.mark.parametrize(
@@ -220,7 +249,7 @@ def test_curves_with_clocks_of_their_own(tmp_path, header, pattern):
 def test_a_second_column_of_dates_need_not_be_a_clock(tmp_path):
     assert channels(read(tmp_path, "time,a,serviced,b\n" + rows(TIMES, A, ["2025-01-01"] * COUNT, B))) == BOTH
     text = "time,a,upload_time,b\n" + rows(TIMES, A, times(COUNT + 1)[1:], B)
-    with pytest.raises(HtsrError, match="may each be the times .* --time-column"):
+    with pytest.raises(HtsrError, match=r"may each be the times .* --time-column"):
         read(tmp_path, text)
     assert channels(read(tmp_path, text, time_columns=["time"])) == BOTH
     assert channels(read(tmp_path, text, time_columns=["time", "upload_time"])) == {"a": [*A, None], "b": [None, *B]}

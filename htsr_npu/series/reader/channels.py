@@ -13,7 +13,7 @@ from htsr_npu.series.reader.long import Tags, is_measure, spread, values_of
 from htsr_npu.series.reader.numbers import Numbers, as_readings, decimal_mark, parse_numbers
 from htsr_npu.series.reader.options import Decimal, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.quality import flagged_channel, flagged_rows
-from htsr_npu.series.reader.roles import is_named, without_counters
+from htsr_npu.series.reader.roles import holds_units, is_named, without_counters
 from htsr_npu.series.reader.sheets import distinct
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Readings
@@ -29,14 +29,14 @@ class Channel:
 
 def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[Channel]:
     qualities = {each: bad for each in table.columns if (bad := flagged_rows(each, certain=False)) is not None}
-    unit_columns = [each for each in table.columns if _holds_units(each)]
+    unit_columns = [each for each in table.columns if holds_units(each)]
     rest = [each for each in table.columns if each not in qualities and each not in unit_columns]
     columns = without_counters(rest, table, notes)
     titles = [each.name or f"column_{each.position}" for each in columns]
     named = _name(titles)
     chosen = _choose(titles, [name for name, _ in named], options.channels)
     mark = options.decimal or decimal_mark(each.cells[:100] for each in columns)
-    units_of = {_before(each, columns): each for each in unit_columns}
+    units_of = {_before(each, columns) or next(iter(columns), None): each for each in unit_columns}
     # One column of quality speaks of all, and several of the same name each of the column before it.
     general = [each for each in qualities if flagged_channel(each) == ""]
     twins = [each for each in general if sum(other.name == each.name for other in general) > 1]
@@ -54,6 +54,8 @@ def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[
             ):
                 _drop_flagged(values, bad, name, quality, notes)
         channels.append(Channel(name, unit, values))
+    if unit_columns:
+        notes.append(f"took {some([each.title for each in unit_columns])} for units; --column changes that")
     if qualities:
         notes.append(
             f"took {some([each.title for each in qualities])} for the readings' quality; --column changes that"
@@ -77,7 +79,8 @@ def long_channels(
         measures = without_counters(telling or numeric, table, notes)
     if not measures:
         raise Unreadable("no column holds readings. --column NAME=value names the one that does.")
-    unit_column = next(filter(_holds_units, sorted(rest, key=lambda each: each.role is None)), None)
+    units_named = [each for each in rest if each.role is None and names.is_a(names.UNITS, each.name)]
+    unit_column = next(iter([each for each in rest if each.role == "unit"] or units_named), None)
     tag_titles = some([each.title for each in tags.columns])
     notes.append(f"the file is long: each value of {tag_titles} is a channel; --column changes that")
     known = [*measures, *qualities, unit_column]
@@ -116,12 +119,6 @@ def long_channels(
         values[wide[by_tag[tag]]] = readings[measure, by_tag[tag]]
         channels.append(Channel(named[index][0], units[index], values))
     return channels, wide
-
-
-def _holds_units(column: Column) -> bool:
-    if column.role or column.kind == "number":
-        return column.role == "unit"
-    return names.is_a(names.UNITS, column.name) or names.key(column.name).endswith("_unit")
 
 
 def _before(column: Column, channels: list[Column]) -> Column | None:

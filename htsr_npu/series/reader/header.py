@@ -61,8 +61,18 @@ def find_titles(
     """
     titles = [rows[header][0].lstrip("# ") or rows[header][0], *rows[header][1:]]
     first = next(index for index, title in enumerate([*titles, "end"]) if title)
-    columns = [index for index, kind in enumerate(usual) if kind == "number" and index >= first]
-    near = [index for index in range(len(rows)) if abs(index - header) <= REACH and index != units]
+    columns = [
+        index
+        for index, kind in enumerate(usual)
+        if kind == "number" and index >= first and not names_a_time(titles[index])
+    ]
+    # A title, or a mark such as [Data], ends the header.
+    marks = [index for index, row in enumerate(rows) if sum(map(bool, row)) < 2 and row[0] and index != header]
+    near = [
+        index
+        for index in range(max(0, header - REACH), min(len(rows), header + REACH + 1))
+        if index != units and not any(min(index, header) <= mark <= max(index, header) for mark in marks)
+    ]
     spread = {index: _over_merged_cells(rows[index]) for index in sorted(near, key=lambda each: abs(each - header))}
 
     def different(chosen: Sequence[int]) -> int:
@@ -72,8 +82,9 @@ def find_titles(
     while different([*chosen, better := max(spread, key=lambda each: different([*chosen, each]))]) > different(chosen):
         chosen.append(better)
     if len(chosen) > 1 and different(chosen) == len(columns):
-        # The row that changes least names the groups, and comes first.
-        chosen.sort(key=lambda index: (sum(spread[index][a] != spread[index][b] for a, b in pairwise(columns)), index))
+        # The row that changes least names the groups and comes first, unless it is the same throughout.
+        changes = {each: sum(spread[each][a] != spread[each][b] for a, b in pairwise(columns)) for each in chosen}
+        chosen.sort(key=lambda index: (not changes[index], changes[index], index))
         return [
             title if kind in ("empty", *TIMED) else " ".join(spread[index][column] for index in chosen).strip()
             for column, (title, kind) in enumerate(zip(titles, usual, strict=True))

@@ -5,11 +5,12 @@ from collections import Counter
 from typing import Literal
 
 from htsr_npu.series.reader.numbers import split_number, undress
-from htsr_npu.series.reader.times import is_date, is_time_of_day
+from htsr_npu.series.reader.times import DAY_AGAINST_MONTH, is_date, is_time_of_day
 
 Kind = Literal["date", "clock", "number", "text", "empty"]
 TIMED = ("date", "clock")
 _PLAIN = re.compile(r"-?\d+(\.\d+)?")
+_DAY_AGAINST_MONTH = re.compile(DAY_AGAINST_MONTH, re.IGNORECASE)
 _COMPACT_WITH_TIME = re.compile(r"(\d{8}|\d{6})[tT_ ]\d\d(:?\d\d){1,2}(\D.*)?|\d{8}[tT_ ]\d\d|\d{10}:\d\d")
 
 
@@ -18,7 +19,7 @@ def kind_of(cell: str) -> Kind:
         return "empty"
     if _PLAIN.fullmatch(cell):
         return "number"
-    if is_date(cell) or _COMPACT_WITH_TIME.fullmatch(cell):
+    if is_date(cell) or _COMPACT_WITH_TIME.fullmatch(cell) or _DAY_AGAINST_MONTH.match(cell):
         return "date"
     return "clock" if is_time_of_day(cell) else "number" if undress(cell) else "text"
 

@@ -113,9 +113,13 @@ def _sample(sheet: Sheet) -> tuple[list[list[str]], list[list[Kind]], list[Kind]
         likely = [index for index, row in enumerate(kinds) if _is_no_setting(row)]
         headers = [index for index, row in enumerate(rows) if _names_the_time(row, kinds[index])]
         # If the header changes, the first table's columns are meant.
-        tables = ([index for index in likely if start < index < end] for start, end in pairwise(headers))
-        first = next((each for each in tables if len(each) >= FEWEST_ROWS), None)
-        if first or (len(likely) >= FEWEST_ROWS and likely[-1] >= len(rows) // 2):
+        tables = (
+            ([index for index in likely if start < index < end], rows[start][0] == rows[end][0])
+            for start, end in pairwise(headers)
+        )
+        first = next((each for each, is_alike in tables if len(each) >= (1 if is_alike else FEWEST_ROWS)), None)
+        reaches = len(rows) // 2 if len(likely) >= FEWEST_ROWS else len(rows) - 1
+        if first or (likely and likely[-1] >= reaches):
             likely = first or likely
             return rows, kinds, usual_kinds([kinds[index] for index in likely[len(likely) // 2 :]])
     return rows, kinds, usual_kinds(kinds[len(kinds) // 2 :])
@@ -137,10 +141,18 @@ def _first_data(rows: list[list[str]], kinds: list[list[Kind]], usual: list[Kind
         is_repeated = index + 1 < len(rows) and rows[index + 1][0] == name
         return (kinds[index][0], usual[0]) == ("text", "number") and not (is_repeated or is_no_value(name))
 
+    def has_gaps(index: int) -> bool:
+        """Whether it is a row of data all the same, though it has few numbers or none."""
+        if clock is not None:
+            return kinds[index][clock] == usual[clock]
+        first, *rest = rows[index]
+        is_time = len(first) >= 8 and first.isdigit()
+        return index > 0 and kinds[index][0] == usual[0] == "number" and (is_time or all(map(is_no_value, rest)))
+
     clock = next((index for index, kind in enumerate(usual) if kind in TIMED), None)
     found = (index for index in range(first, len(rows)) if _is_data(kinds[index], usual))
     start = next((index for index in found if clock is not None or not is_named(index)), None)
-    while start and start > first and clock is not None and kinds[start - 1][clock] == usual[clock]:
+    while start and start > first and has_gaps(start - 1):
         start -= 1
     return start
 

@@ -11,7 +11,7 @@ from htsr_npu.series.reader.blocks import MAX_COLUMNS, require_cells
 from htsr_npu.series.reader.layout import Column
 from htsr_npu.series.reader.numbers import SAMPLE, split_number
 from htsr_npu.series.reader.options import Unreadable
-from htsr_npu.series.reader.roles import is_whole
+from htsr_npu.series.reader.roles import holds_units, is_whole
 from htsr_npu.series.reader.sheets import as_text, distinct
 from htsr_npu.series.reader.states import is_no_value, switch_values
 from htsr_npu.series.reader.times import Clock
@@ -79,7 +79,7 @@ def is_measure(column: Column) -> bool:
 
 
 def _could_be_tags(column: Column) -> bool:
-    is_other = any(names.is_a(kind, column.name) for kind in (names.UNITS, names.QUALITY, names.VALUE))
+    is_other = holds_units(column) or any(names.is_a(kind, column.name) for kind in (names.QUALITY, names.VALUE))
     return not is_other and len(distinct(column.cells)[0]) <= min(MAX_COLUMNS, max(2, len(column.cells) / 2))
 
 

@@ -8,7 +8,7 @@ from htsr_npu.series.reader import names
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.numbers import parse_numbers
 from htsr_npu.series.reader.options import ReadOptions, Unreadable, some
-from htsr_npu.series.reader.sheets import matching
+from htsr_npu.series.reader.sheets import distinct, matching
 
 NO_TIME_COLUMN = "none"
 SAMPLE = 10_000
@@ -60,6 +60,14 @@ def without_counters(columns: list[Column], table: Table, notes: list[str]) -> l
         shown, first = some([each.name or f"in column {each.position}" for each in counters]), counters[0]
         notes.append(f"left out the row counter {shown}; --column '{first.name or first.position}=channel' keeps it")
     return [each for each in columns if each not in counters]
+
+
+def holds_units(column: Column) -> bool:
+    """A plant's `Unit` may also be a machine."""
+    if column.role:
+        return column.role == "unit"
+    is_named_so = names.is_a(names.UNITS, column.name) or names.key(column.name).endswith("_unit")
+    return is_named_so and any(map(names.is_unit, distinct(column.cells)[0]))
 
 
 def runs_one_way(column: Column) -> bool:

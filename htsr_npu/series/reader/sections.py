@@ -13,7 +13,7 @@ from htsr_npu.series.reader.blocks import require_cells
 from htsr_npu.series.reader.header import find_titles, find_units, is_words, names_a_time
 from htsr_npu.series.reader.kinds import TIMED, kind_of
 from htsr_npu.series.reader.layout import Column, Table, Top, find_table, survey, table_under
-from htsr_npu.series.reader.options import Unreadable, on_lines
+from htsr_npu.series.reader.options import WARNING, Unreadable, on_lines
 from htsr_npu.series.reader.sheets import Sheet, distinct, matching
 from htsr_npu.series.reader.states import SWITCHES, is_no_value
 
@@ -27,7 +27,7 @@ def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list
     if sheet.names is not None:
         return [find_table(sheet, notes)]
     top = survey(sheet, header_line)
-    if not (cuts := _cuts(sheet, top)):
+    if not (cuts := _cuts(sheet, top, notes)):
         return [table_under(top, sheet, notes)]
     if len(cuts) >= MOST_SECTIONS:
         raise Unreadable(f"its header changes {len(cuts):,} times, and {MOST_SECTIONS:,} is the limit. Split the file.")
@@ -70,7 +70,7 @@ def _stacked(parts: dict[int, Column], sizes: list[int]) -> Column:
     return replace(column, cells=pa.chunked_array([chunk for own in chunks for chunk in own], pa.string()))
 
 
-def _cuts(sheet: Sheet, top: Top) -> list[int]:
+def _cuts(sheet: Sheet, top: Top, notes: list[str]) -> list[int]:
     """The rows at which other tables begin. Only rows that have no value in one leading column are looked at."""
     leading = [index for kinds in (TIMED, ("number",)) for index, kind in enumerate(top.usual) if kind in kinds]
     if top.header is None or not leading:
@@ -87,10 +87,11 @@ def _cuts(sheet: Sheet, top: Top) -> list[int]:
     units = find_units(top.rows, top.header, top.usual)
     is_stacked = len(find_titles(top.rows, top.header, units, top.usual)[1]) > 1
     has_start = top.usual[anchor] == "number" and any(kind_of(cell) == "date" for row in top.rows for cell in row)
-    cuts, known = [], top.rows
+    cuts, doubtful, known = [], [], top.rows
     for following, rows in between.items():
         headers = [index for index, row in rows.items() if row == header or _is_header(row, top, anchor)]
         if not headers:
+            doubtful += [index for index, row in rows.items() if _fills_every_column(row, top)]
             continue
         telling = [row for index, row in rows.items() if index >= headers[0] or is_stacked]
         if any(row not in known for row in telling) or (has_start and _restarts(sheet, anchor, values, following)):
@@ -99,6 +100,11 @@ def _cuts(sheet: Sheet, top: Top) -> list[int]:
                 begin -= 1
             cuts.append(max(begin, int(values[following - 1]) + 1))
             known = list(rows.values())
+    if doubtful:
+        where = on_lines(sheet.lines[doubtful])
+        notes.append(
+            f"{WARNING}took {where} for a remark. If it is a new header, give its time the name that it has above"
+        )
     return cuts
 
 
@@ -120,11 +126,17 @@ def _is_header(row: list[str], top: Top, anchor: int) -> bool:
         return False
     if row[anchor] == header[anchor] != "" or (is_words(row) and any(map(names_a_time, titles))):
         return True
-    if top.usual[anchor] in TIMED or len(set(titles)) < len(titles) or top.usual.count("number") < 2:
-        return False
-    is_full = all(cell for cell, kind in zip(row, top.usual, strict=True) if kind != "empty")
-    are_names = not any(is_no_value(cell) or names.key(cell) in SWITCHES for cell in titles)
-    return (is_full and are_names) or bool(set(titles) & set(header))
+    # A remark has words where the time would be. Without times, only a header has them in every column.
+    in_place = any(cell and cell == title for cell, title in zip(row[1:], header[1:], strict=True))
+    if top.usual[anchor] in TIMED:
+        return in_place and _fills_every_column(row, top)
+    return top.usual.count("number") > 1 and (_fills_every_column(row, top) or bool(set(titles) & set(header)))
+
+
+def _fills_every_column(row: list[str], top: Top) -> bool:
+    cells = [cell for cell, kind in zip(row, top.usual, strict=True) if kind != "empty"]
+    are_names = not any(is_no_value(cell) or names.key(cell) in SWITCHES for cell in cells)
+    return are_names and len(set(cells)) == len(cells) > 1 and is_words(cells)
 
 
 def _restarts(sheet: Sheet, anchor: int, values: np.ndarray, following: int) -> bool:

@@ -35,6 +35,9 @@ STAMP = rf"^{_WEEKDAY}{_DATE}(?:(?:,? +|[t_-]|){_CLOCK})?$"
 # A date's digits with a time that is set off from them, or is followed by a fraction or a zone.
 _RUN_TOGETHER = r"^(\d{8})(\d\d:.*|\d{6}[.,]\d+.*|\d{4}(?:\d\d)? ?[-+z].*)$"
 _COMPACT = r"^(?P<day>\d{6,8})(?:[t_ -](?P<time>\d.*))?$"
+DAY_AGAINST_MONTH = rf"^(\d\d?)({'|'.join(MONTHS)})(\d{{4}}|\d\d)(?:[: t_]|$)"
+# A spreadsheet may put thousands' marks into the digits of a time.
+_GROUPED = r"^\d{1,3}([,.' ]\d{3}){2,}([.,]\d\d?)?$"
 _NUMBER = r"^\d+([.,]\d+)?(e\+?\d+)?$"
 _STAMP, _TIME_OF_DAY = re.compile(STAMP), re.compile(_CLOCK)
 
@@ -84,7 +87,12 @@ def read_times(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, n
     if not pc.all(pc.string_is_ascii(column)).as_py():
         column = pc.utf8_normalize(column, "NFKC")
     column = pc.utf8_trim(pc.utf8_lower(column), "=\"' ")
-    if matching(column[:: max(1, len(column) // 1000)], r"^\d{5}").mean() > 0.25:
+    sample = column[:: max(1, len(column) // 1000)]
+    if matching(sample, DAY_AGAINST_MONTH).any():
+        column = pc.utf8_trim(pc.replace_substring_regex(column, DAY_AGAINST_MONTH, r"\1 \2 \3 "), " ")
+    if matching(sample, _GROUPED).mean() > 0.5:
+        column = pc.replace_substring_regex(column, r"[,.' ](\d{3})", r"\1")
+    if matching(sample, rf"^\d{{5}}|{_GROUPED}").mean() > 0.25:
         column = pc.replace_substring_regex(column, _RUN_TOGETHER, r"\1 \2")
         is_number = matching(column, _NUMBER)
         if is_number.any() and not matching(column, r"^\d{6,8}[t_ -]\d").any() and is_number.mean() > 0.5:
