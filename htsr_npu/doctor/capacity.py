@@ -147,7 +147,7 @@ def ray_cpus(run: Situation) -> Findings:
 
 
 def disk(run: Situation) -> Findings:
-    folder = Path(run.get("trainer.default_local_dir", ".")).absolute()
+    folder = Path(str(run.get("trainer.default_local_dir", "."))).absolute()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if (shape := run.shape) is None:
         return

@@ -52,13 +52,14 @@ def compose_leniently(verl: Package | None, overrides: list[str]) -> Composition
 
 
 def _restore_numbers(config: DictConfig, base: Any, keys: list[str]) -> list[str]:
-    """Hydra takes a word where verl wants a number. Name each, and put the default back for the other checks."""
+    """Hydra takes a word where verl wants a number or a section. Name each, and put the default back."""
     mistyped = []
     for key in keys:
         default, value = (OmegaConf.select(each, key, throw_on_resolution_failure=False) for each in (base, config))
-        if type(default) in (int, float) and isinstance(value, str):
-            mistyped.append(f"{key} is {value!r}, and verl needs a number")
-            OmegaConf.update(config, key, default)
+        for_number = type(default) in (int, float) and not isinstance(value, int | float | None)
+        if for_number or (isinstance(default, DictConfig) and not isinstance(value, DictConfig | None)):
+            mistyped.append(f"{key} is {value!r}, and verl needs {'a number' if for_number else 'a section'}")
+            OmegaConf.update(config, key, default, merge=False)
     return mistyped
 
 

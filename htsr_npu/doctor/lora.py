@@ -41,7 +41,7 @@ class Layers:
         linear = {name: shape for name, shape in weights.items() if len(shape) == 2 and not EMBEDDING.search(name)}
         modules = {name[: dot.start()] for name in shapes for dot in re.finditer(r"\.", name)}
         return cls(
-            linear={HEAD: ()} | linear,
+            linear={HEAD: (), **linear},
             others=modules - {HEAD, *linear},
             tied=bool(config.get("tie_word_embeddings", not any(name.endswith(HEAD) for name in linear))),
             named_as_loaded=all(name.startswith(("model.", "transformer.", "mtp.", HEAD)) for name in shapes),

@@ -12,7 +12,8 @@ def divisions(run: Situation) -> Findings:
     batch, mini_batch, answers = "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", f"{ROLLOUT}.n"
     kinds = ("tensor_model", "pipeline_model", "context") if run.uses_megatron else ()
     megatron = [f"{ACTOR}.megatron.{kind}_parallel_size" for kind in kinds]
-    sizes = {key: run.get(key, 1) for key in (tensor, sequence, batch, mini_batch, answers, *megatron)}
+    counts = ("trainer.total_training_steps", "trainer.nnodes", "trainer.n_gpus_per_node")
+    sizes = {key: run.get(key, 1) for key in (tensor, sequence, batch, mini_batch, answers, *megatron, *counts)}
     if wrong := [key for key, size in sizes.items() if type(size) is not int or size < 1]:
         yield error("sizes", f"{wrong[0]} is {sizes[wrong[0]]!r}.", "Give a whole number above 0.")
         return

@@ -24,7 +24,7 @@ from htsr_npu.launcher.cluster import Cluster
 from htsr_npu.launcher.controls import Controls
 from htsr_npu.launcher.environment import process_environment, run_variables
 from htsr_npu.launcher.job import Job
-from htsr_npu.launcher.overrides import absolute_paths, file_list, join, text, under
+from htsr_npu.launcher.overrides import absolute_paths, file_list, join, require_counts, text, under
 from htsr_npu.launcher.process import outliving_the_terminal
 from htsr_npu.launcher.progress import copied_to, say
 from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, processor
@@ -231,7 +231,10 @@ def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int
 
 def _duration(config: DictConfig, rows: int) -> tuple[int, int]:
     """Steps and epochs. verl stops at whichever ends first, and saves at the end only if that is the steps."""
-    if config.data.train_max_samples > 0:
+    require_counts(config, "data.train_batch_size")
+    if not config.trainer.total_training_steps:
+        require_counts(config, "trainer.total_epochs")
+    if (config.data.train_max_samples or 0) > 0:
         rows = min(rows, config.data.train_max_samples)
     per_epoch = max(1, rows // config.data.train_batch_size)
     steps = config.trainer.total_training_steps or per_epoch * config.trainer.total_epochs

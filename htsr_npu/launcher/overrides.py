@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig, OmegaConf
 
 from htsr_npu.errors import UsageError
 from htsr_npu.task.options import SECTION, Options
@@ -25,6 +26,12 @@ def text(value: object) -> str:
 
 def file_list(paths: Sequence[Path]) -> str:
     return text(paths[0]) if len(paths) == 1 else f"[{','.join(map(text, paths))}]"
+
+
+def require_counts(config: DictConfig, *keys: str) -> None:
+    for key in keys:
+        if not isinstance(value := OmegaConf.select(config, key), int) or value < 1:
+            raise UsageError(f"{key} is {value!r}. Give a whole number above 0.")
 
 
 def under(prefix: str, settings: Mapping[str, Any]) -> list[str]:

@@ -61,7 +61,7 @@ def is_used(run: RunFolder) -> bool:
 
 
 def checkpoints_of(config: DictConfig) -> Checkpoints:
-    return Checkpoints(Path(config.trainer.default_local_dir).absolute())
+    return Checkpoints(Path(str(config.trainer.default_local_dir)).absolute())
 
 
 def require_same_run(run: RunFolder, record: RunRecord, config: DictConfig) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig
 
 from htsr_npu.data.files import read_rows
 from htsr_npu.data.shards import files_named, require_joinable
@@ -19,7 +19,7 @@ from htsr_npu.launcher import preflight
 from htsr_npu.launcher.environment import process_environment, run_variables, without_ray
 from htsr_npu.launcher.grpo import describe_device
 from htsr_npu.launcher.merging import merge_run
-from htsr_npu.launcher.overrides import file_list, join, text, under
+from htsr_npu.launcher.overrides import file_list, join, require_counts, text, under
 from htsr_npu.launcher.process import Stopped, torchrun
 from htsr_npu.launcher.progress import number, say
 from htsr_npu.launcher.record import describe_file, installed_versions, model_fingerprint, open_run
@@ -166,14 +166,13 @@ def _worked_answers(paths: list[Path]) -> list[DataFile]:
 
 def _require_a_checkpoint(config: DictConfig, run: RunFolder, rows: int) -> None:
     """verl saves at the last step, and exits 0 without a word if the data ends before it."""
-    for key in ("data.train_batch_size", "trainer.total_training_steps", "trainer.total_epochs"):
-        if not isinstance(value := OmegaConf.select(config, key), int) or value < 1:
-            raise UsageError(f"{key} is {value!r}. Give a whole number above 0.")
+    require_counts(config, "data.train_batch_size", "trainer.total_training_steps", "trainer.total_epochs")
     if isinstance(most := config.data.train_max_samples, int) and most > 0:
         rows = min(rows, most)
     if rows < (batch := config.data.train_batch_size):
         raise HtsrError(f"{config.data.train_files} has {rows} questions, fewer than a batch of {batch}.")
     if rows // batch * config.trainer.total_epochs < config.trainer.total_training_steps:
         raise UsageError("trainer.total_epochs ends the run before its last step, with nothing saved. Use --steps.")
-    if config.trainer.default_local_dir != str(run.checkpoints) or "model" not in config.checkpoint.save_contents:
+    saves_weights = isinstance(contents := config.checkpoint.save_contents, ListConfig) and "model" in contents
+    if config.trainer.default_local_dir != str(run.checkpoints) or not saves_weights:
         raise UsageError("There would be nothing to merge. Leave trainer.default_local_dir and save_contents alone.")
