@@ -26,6 +26,11 @@ def test_a_channel_is_no_counter_for_its_name_alone(tmp_path, name, readings):
     assert channels(read(tmp_path, f"time,{name},b\n" + rows(TIMES, readings, B))) == {name: readings, "b": B}
 
 
+def test_a_rising_temperature_is_no_clock(tmp_path):
+    assert read(tmp_path, "T,a\n" + rows(sorted(A), B)).series.channels == ["T", "a"]
+    assert read(tmp_path, "t,a\n" + rows(range(COUNT), B)).series.channels == ["a"]
+
+
 def test_every_guess_about_a_column_has_an_option(tmp_path):
     later = [each + timedelta(hours=1) for each in TIMES]
     text = "time,stored,No,fault_code,q,a\n" + rows(TIMES, later, range(COUNT), [3] * COUNT, [192] * COUNT, A)

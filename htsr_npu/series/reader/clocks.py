@@ -16,7 +16,7 @@ from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.numbers import decimal_mark, parse_numbers
 from htsr_npu.series.reader.options import WARNING, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.preamble import interval_of, start_of
-from htsr_npu.series.reader.roles import NO_TIME_COLUMN, is_called, runs_one_way
+from htsr_npu.series.reader.roles import NO_TIME_COLUMN, runs_one_way
 from htsr_npu.series.reader.sheets import as_text, distinct, matching
 from htsr_npu.series.reader.times import Clock, read_times
 from htsr_npu.series.reader.units import seconds_in
@@ -30,11 +30,12 @@ LONGEST = 3e9
 def with_times(table: Table, options: ReadOptions, notes: list[str]) -> Table:
     """The table with all that tells time turned into one leading column, whose role is `time`.
 
-    Where curves have clocks of their own, each such column is followed by its curves.
+    Where curves have clocks of their own, each such column is followed by its curves. `options` are those that
+    `resolved` gave, which name columns by position.
     """
     if list(options.time_columns) == [NO_TIME_COLUMN]:
         return table
-    chosen = [each for name in options.time_columns for each in table.columns if is_called(each, name)]
+    chosen = [each for name in options.time_columns for each in table.columns if str(each.position) == name]
     guessed = _telling_time(table)
     rest = [each for each in table.columns if each not in chosen and each not in guessed]
     runs = [list(run) for tells, run in groupby(table.columns, (chosen or guessed).__contains__) if tells]
@@ -46,7 +47,9 @@ def with_times(table: Table, options: ReadOptions, notes: list[str]) -> Table:
         return Table([each for group in stamped for each in group], table.lines)
     stamps, used = _chosen(chosen, table, options, notes) if chosen else _stamped(guessed, rest, table, options, notes)
     if unused := [each.title for each in guessed if each not in used and each not in chosen and stamps]:
-        notes.append(f"left out {some(unused)}, taking the times from {stamps[0].title}; --time-column chooses")
+        notes.append(
+            f"left out {some(unused)}, taking the times from {stamps[0].title}; --time-column or --column chooses"
+        )
     return Table([*stamps, *(each for each in rest if each not in used)], table.lines)
 
 
@@ -66,9 +69,17 @@ def _telling_time(table: Table) -> list[Column]:
                 each for each in digits if _is_mostly(each, r"^(19|20)\d{6}") and len(distinct(each.cells)[0]) > 1
             ]
             leading = [each for each in free if not names.is_a(names.COUNTER, each.name)][:1]
-            titles = [each.name for each in leading if names.is_a(names.ELAPSED, each.name) and runs_one_way(each)]
+            titles = [each.name for each in leading if _is_elapsed(each)]
             found += compact[:1] or [each for each in free if each.name in titles]
     return [each for each in free if each in found]
+
+
+def _is_elapsed(column: Column) -> bool:
+    """`T` is a temperature too, and `Hours` an hour meter, but those do not start at nought."""
+    if not names.is_a(names.ELAPSED, column.name) or not runs_one_way(column):
+        return False
+    is_clear = re.search("time|x_value|elapsed|zeit|时间", names.key(column.name))
+    return bool(is_clear or matching(column.cells[:1], r"^(0|1$)")[0])
 
 
 def _is_mostly(column: Column, pattern: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.kinds import TIMED, Kind, kind_of
@@ -108,7 +108,8 @@ def _over_merged_cells(row: list[str]) -> list[str]:
     """A merged cell is saved as its text and then empty cells. A row that repeats its texts has none."""
     if any(cell and cell == following for cell, following in pairwise(row)):
         return row
-    return list(accumulate(row, lambda before, cell: cell or before))
+    cell = ""
+    return [cell := each or cell for each in row]
 
 
 def _share_of_units(row: list[str], usual: list[Kind], strict: bool = False) -> float:

@@ -91,7 +91,8 @@ def survey(sheet: Sheet, header_line: int | None = None) -> Top:
 
 
 def table_under(top: Top, sheet: Sheet, notes: list[str]) -> Table:
-    body, titles, units, taken = sheet.take(slice(len(top.rows), None)), [""] * len(top.usual), None, []
+    body, titles, units = sheet.take(slice(len(top.rows), None)), [""] * len(top.usual), None
+    taken: list[int] = []
     if top.header is None:
         notes.append("there is no header, so columns are named by their position")
     else:

@@ -34,7 +34,8 @@ ELAPSED = _names(
 TIME_OF_DAY = _names(r"time zeit uhrzeit hora heure hour hr hh(_?mm(_?ss)?)? 时间 时刻 时")
 TIME_PARTS = tuple(map(_names, ["year yyyy 年", "month 月", "day 日", "hour 时", "minute 分", "second 秒"]))
 COUNTER = _names(
-    r"index idx step row rn record(_?(no|number|id))? id no nr number scan seq sample 序号 编号 行号 unnamed_\d+ index_level_\d+"
+    r"index idx step row rn record(_?(no|number|id))? id no nr number scan seq sample"
+    r" 序号 编号 行号 unnamed_\d+ index_level_\d+"
 )
 TAG = _names(
     r"(tag|var|variable|point|sensor|signal|channel|parameter|metric|item|entity)?_?(name|id)?"

@@ -21,6 +21,7 @@ from htsr_npu.series.series import Readings
 SAMPLE = 500
 _PLAIN = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
 _EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_SHOWS: dict[Decimal, str] = {"point": r"^-?\d+\.(\d\d?|\d{4,})$", "comma": r"^-?\d+,(\d\d?|\d{4,})$"}
 _GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{2,3})*%s\d{3}(%s\d*)?"
 _GROUPED_BY = {",": re.compile(_GROUPED % (",", ",", r"\.")), ".": re.compile(_GROUPED % (r"\.", r"\.", ","))}
 _DRESSED = re.compile(r"([-+(]?) ?[$€£¥]?(-?) ?([\d.,][\d.,' ]*(?:[eE][-+]?\d+)?)([-)]?) ?(.*)")
@@ -80,9 +81,13 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal | None:
     votes: dict[Decimal, int] = {"point": 0, "comma": 0}
     for column in columns:
         if pa.types.is_string(column.type):
-            for cell in _sample(column):
-                if (number := split_number(cell)) and (mark := _mark_of(number[0])):
-                    votes[mark] += 1
+            cells = _sample(column)
+            for mark, pattern in _SHOWS.items():
+                votes[mark] += int((shows := matching(cells, pattern)).sum())
+                cells = cells.filter(~shows)
+            for cell in cells.to_pylist():
+                if (number := split_number(cell)) and (its_mark := _mark_of(number[0])):
+                    votes[its_mark] += 1
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
@@ -136,8 +141,8 @@ def as_readings(
     return values, unit
 
 
-def _sample(column: pa.ChunkedArray) -> list[str]:
-    return as_text(column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE)))).to_pylist()
+def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return as_text(column.take(np.arange(0, len(column), max(1, len(column) // SAMPLE))))
 
 
 def _mark_of(digits: str) -> Decimal | None:

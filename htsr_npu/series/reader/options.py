@@ -31,7 +31,7 @@ class ReadOptions:
     encoding: str | None = None
     time_columns: Sequence[str] = ()
     time_format: str | None = None
-    columns: Mapping[str, Role] = field(default_factory=dict)
+    columns: Mapping[str, Role] = field(default_factory=dict, hash=False)
     header_line: int | None = None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.numbers import parse_numbers
-from htsr_npu.series.reader.options import ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import ReadOptions, Role, Unreadable, some
 from htsr_npu.series.reader.sheets import distinct, matching
 
 NO_TIME_COLUMN = "none"
@@ -19,17 +19,12 @@ def is_named(title: str, name: str) -> bool:
     return any(each == name or names.key(each) == names.key(name) != "" for each in spellings)
 
 
-def is_called(column: Column, name: str) -> bool:
-    """`name` is one that `resolved` gave: a position."""
-    return name == str(column.position)
-
-
 def resolved(table: Table, options: ReadOptions) -> tuple[Table, ReadOptions]:
     """The table with the roles that the user gave, and the options with its columns of times as positions."""
-    roles = {each: role for name, role in options.columns.items() for each in _find(table, name)}
     # To ask for a channel by its name says that it is one.
     asked = [each for each in table.columns if any(is_named(each.name, name) for name in options.channels)]
-    roles = {each: "channel" for each in asked if names.is_a(names.COUNTER, each.name)} | roles
+    roles: dict[Column, Role] = {each: "channel" for each in asked if names.is_a(names.COUNTER, each.name)}
+    roles |= {each: role for name, role in options.columns.items() for each in _find(table, name)}
     columns = [replace(each, role=roles.get(each)) for each in table.columns if roles.get(each) != "ignore"]
     times = [str(each.position) for name in options.time_columns for each in _find(table, name)]
     if not times and [name.lower() for name in options.time_columns] == [NO_TIME_COLUMN]:

@@ -47,7 +47,8 @@ def on_the_clock(table: Table, options: ReadOptions, notes: list[str]) -> tuple[
             raise Unreadable(
                 "its curves have times of their own, and no dates. Pass --time-column to take one for all."
             )
-        notes.append("there are no dates, so rows are taken in the file's order; --time-column names the times")
+        remedy = f"--column '{clocks[0].title}=channel' keeps that column" if clocks else "--time-column names them"
+        notes.append(f"there are no dates, so rows are taken in the file's order; {remedy}")
         kept = ~_remarks(table.columns[0])
         if clocks and clocks[0].kind == "number":
             kept &= ~matching(stamps, r"^[^-+.,\d]")
