@@ -23,6 +23,6 @@ def compose_config(name: str, overrides: list[str], verl: Path | None = None) ->
             config = compose(name, overrides)
         # Not in place, which would unescape a literal `${` that the next read would then take for a reference.
         OmegaConf.to_container(config, resolve=True)
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise UsageError(f"verl does not accept these settings. {error}") from None
     return config

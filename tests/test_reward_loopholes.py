@@ -120,7 +120,7 @@ def matches(answer, truth):
 DIFFERENT_ANSWERS = (
     "5|-5|+5|.5|5%|$5|€5|5!|5'|<5|>5|√5|5°|3.14|314|31.4|3,14|3/14|3:14|3-14|3 14|3*14|52|5²|5^3|1½|11/2|1e5|1e-5|"
     "C|C#|C++|A|A+|A-|vitamin A|vitamin|x-y|xy|x+y|x|-x|(1,2)|[1,2]|(a+b)*c|a+b*c|f(x)|f'(x)|m/s|ms|=|!=|👍|👎|"
-    "-5 degrees|5 degrees|1.5 million|15 million|type O-|type O|零下1.5度|零下15度|0,125|125"
+    "-5 degrees|5 degrees|1.5 million|15 million|type O-|type O|零下1.5度|零下15度|0,125|125|5 mW|5 MW"
 )
 DIFFERENT = DIFFERENT_ANSWERS.split("|")
 

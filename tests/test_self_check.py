@@ -214,11 +214,11 @@ def test_a_fault_stops_the_run(fault, recipe, settings, cause, faulty):
 @pytest.mark.launch
 @pytest.mark.slow
 def test_a_run_without_checks_says_so_and_its_resume_with_them_stops(faulty):
-    train(*SHORT, "htsr.self_check=False", FAULT="silent sync", **faulty)
+    said = train(*SHORT, "htsr.self_check=False", FAULT="silent sync", **faulty).stderr
     steps = steps_of(faulty["RUN_DIR"])
     assert len(steps) == 6
     assert not [name for step in steps for name in step if name.startswith("self_check/")]
-    assert f"{NOT_CHECKED} itself" in (faulty["RUN_DIR"] / "train.log").read_text()
+    assert f"warning: {NOT_CHECKED} itself" in said
 
     said = train(*SHORT, "trainer.total_training_steps=7", expect=1, FAULT="silent sync", **faulty).stderr
     assert "Self-check failed: after the weight sync of step 6, sampler 0 had been given no weights" in said

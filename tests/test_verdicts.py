@@ -81,6 +81,21 @@ def test_a_channel_that_was_not_seen_is_not_normal(plant, rows, cell, flags, cov
     assert "Incomplete: too few readings" in plant.page.read_text()
 
 
+def test_bad_readings_of_a_long_table_count_too(plant):
+    long = plant.table.rename_axis(columns="tag").stack().rename("value").reset_index(level="tag")
+    is_bad = (long.tag == "flow") & (long.index.minute % 2 == 1)
+    plant.table = long.assign(quality=np.where(is_bad, "Bad", "Good"))
+    assert plant.diagnosis(expect=1)["coverage"]["flow"]["seen"] == 0.5
+
+
+@pytest.mark.parametrize(("unit", "machine"), [("mW", "small"), ("MW", "large")])
+def test_machines_that_differ_only_in_a_unit_are_told_apart(plant, unit, machine):
+    small, large = (Equipment(channels=["pressure", "flow"], units={"flow": each}) for each in ("mW", "MW"))
+    Card(equipment={"small": small, "large": large}).write(plant.page.parent)
+    plant.table = plant.table.rename(columns={"flow": f"flow ({unit})"})
+    assert plant.diagnosis()["machine"] == machine
+
+
 def test_a_window_of_one_reading_is_not_normal(plant):
     plant.table.iloc[501:] = "Bad"
     printed = plant.run(expect=1)

@@ -106,16 +106,10 @@ def fit(export: Export, card: Card, fitting: Fitting) -> Fitted:
     good_shares = {
         name: np.bincount(steps, ~np.isnan(readings), len(series)) / rows
         for name, column, readings in zip(shown, columns, values.T, strict=True)
-        if _has_bad_readings(export, export.series.channels[column])
+        if export.has_bad_readings(export.series.channels[column])
     }
     waived = _waived(fitting.without, [*shown, *missing])
     return Fitted(series, steps, machine, equipment, missing, unused, warnings, waived, good_shares)
-
-
-def _has_bad_readings(export: Export, channel: str) -> bool:
-    """Only the reader's notes tell them from rows where a channel was not logged. A long table has one note for all."""
-    is_long = any(note.startswith("the file is long") for note in export.notes)
-    return any("are gaps" in note and (is_long or note.startswith(f"{channel}: ")) for note in export.notes)
 
 
 def _waived(wanted: Sequence[str], channels: Sequence[str]) -> list[str]:
@@ -140,7 +134,7 @@ def _renamed(series: Series, renames: Mapping[str, str]) -> Series:
 
 
 def _equipment(series: Series, card: Card, wanted: str | None) -> tuple[str | None, Equipment]:
-    """The kind that has most of the file's channels."""
+    """The kind that has most of the file's channels and, among equals, most of their units."""
     kinds = {
         name: each for name, each in card.equipment.items() if wanted is None or names.key(name) == names.key(wanted)
     }
@@ -149,7 +143,15 @@ def _equipment(series: Series, card: Card, wanted: str | None) -> tuple[str | No
     if not kinds:
         return None, Equipment(channels=card.channels, causes=card.causes)
     own = set(map(names.key, series.channels))
-    return max(kinds.items(), key=lambda kind: len(own & set(map(names.key, kind[1].channels))))
+    units = _unit_keys(series.units)
+    return max(
+        kinds.items(),
+        key=lambda kind: (len(own & set(map(names.key, kind[1].channels))), len(units & _unit_keys(kind[1].units))),
+    )
+
+
+def _unit_keys(units: Mapping[str, str]) -> set[tuple[str, str]]:
+    return {(names.key(channel), names.unit_key(unit)) for channel, unit in units.items()}
 
 
 def _on_the_models_grid(

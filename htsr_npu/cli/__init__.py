@@ -22,6 +22,7 @@ from htsr_npu.cli import (
     warm_start,
 )
 from htsr_npu.errors import HtsrError
+from htsr_npu.staging import unwinding_on_signals
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(data.app, name="data")
@@ -56,7 +57,8 @@ def options(
 
 def main() -> None:
     try:
-        app(prog_name="htsr-npu")
+        with unwinding_on_signals():
+            app(prog_name="htsr-npu")
     except (HtsrError, OSError, UnicodeError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))

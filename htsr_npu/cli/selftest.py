@@ -17,11 +17,11 @@ def selftest(
 ) -> None:
     """Train a tiny model on this machine's hardware, and check each stage. Takes minutes, and no download."""
     from htsr_npu.selftest import run_selftest
-    from htsr_npu.staging import replace_text
+    from htsr_npu.staging import replace_text, require_writable
 
     if device:
         os.environ["HTSR_DEVICE"] = device.value
-    out.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(out)
     report = run_selftest(devices)
     replace_text(out, report.to_json())
     typer.echo(f"{report.summary()} Wrote {out}", err=as_json)

@@ -1,6 +1,5 @@
 """Recordings grouped by the kind of machine that they come from, with the normal bands of each kind."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +37,7 @@ def mixed_units(recordings: Sequence[Recording]) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for each in recordings:
         for name, unit in each.whole.series.units.items():
-            found[canonical(name)].setdefault(_unit_key(unit), (unit, each.whole.source))
+            found[canonical(name)].setdefault(names.unit_key(unit), (unit, each.whole.source))
     return {name: dict(units.values()) for name, units in found.items() if len(units) > 1}
 
 
@@ -92,22 +91,16 @@ def describe(members: Sequence[Recording]) -> Equipment:
     )
 
 
-def _unit_key(unit: str) -> str:
-    """`mW` is not `MW`, nor `%` `‰`."""
-    is_mega = re.fullmatch("M(?i:wh?|pa|var?|v|j|hz|Ω|ohm)", unit)
-    return f"{'mega' * bool(is_mega)}{names.unit_key(unit)}{''.join(re.findall('[%‰]', unit.replace('％', '%')))}"
-
-
 def _is_in_unit(written: str, channel: str, unit: str) -> bool:
     name, _, rest = written.removesuffix(")").rpartition(" (")
-    return canonical(name) == canonical(channel) and _unit_key(rest) == _unit_key(unit)
+    return canonical(name) == canonical(channel) and names.unit_key(rest) == names.unit_key(unit)
 
 
 def _by_units(alike: list[Recording]) -> list[list[Recording]]:
     """A file that gives no unit goes with the others, unless they disagree."""
     mixed, groups = mixed_units(alike), defaultdict(list)
     for each in alike:
-        units = {(canonical(name), _unit_key(unit)) for name, unit in each.whole.series.units.items()}
+        units = {(canonical(name), names.unit_key(unit)) for name, unit in each.whole.series.units.items()}
         groups[frozenset(pair for pair in units if pair[0] in mixed)].append(each)
     return list(groups.values())
 

@@ -105,7 +105,8 @@ class GrpoProgress:
                 f"warning: {share:.0%} of the answers were cut off at data.max_response_length, and a claim comes "
                 "last. Raise it, or ask for less with htsr.thinking_depth."
             )
-        gap = data.get(metrics.SAMPLER_GAP) or 0
+        # The run's own check allows for top-p and top-k, which widen this gap.
+        gap = 0 if metrics.SAMPLER_KL in data else data.get(metrics.SAMPLER_GAP) or 0
         if gap > LARGEST_SAMPLER_GAP and self._is_time_for(metrics.SAMPLER_GAP, step):
             say(
                 f"warning: the sampler's log-probabilities drift from the trainer's: a token's probability differs by "

@@ -16,7 +16,7 @@ from htsr_npu.launcher.pace import Pace
 from htsr_npu.launcher.process import process_tree
 from htsr_npu.launcher.progress import say
 from htsr_npu.runs.folder import RunFolder
-from htsr_npu.runs.metrics import NOT_SHARED, MetricsReader, require_finite
+from htsr_npu.runs.metrics import NOT_CHECKED, NOT_SHARED, MetricsReader, require_finite
 
 __all__ = ["SWALLOWED_ERROR", "failure", "supervise"]
 
@@ -76,8 +76,9 @@ def _relay(lines: Sequence[str]) -> None:
     if lines and os.environ.get("VERBOSE") == "1":
         say("\n".join(lines), keep=False)
     for line in lines:
-        if NOT_SHARED in line:
-            say(f"warning: {line[line.index(NOT_SHARED) :]}")
+        for words in (NOT_SHARED, NOT_CHECKED):
+            if words in line:
+                say(f"warning: {line[line.index(words) :]}")
 
 
 def _require_finite(step: int, data: dict[str, Any], run: RunFolder) -> None:

@@ -10,6 +10,8 @@ _PAIRS = ("**", "__", "``", "$$", '""', "''", "«»", "《》", "「」", "『�
 # After a digit, ! is a factorial.
 _LAST_STOP = re.compile(r"(?:[.,;:?。、\s]|(?<!\d)!){1,20}$")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+# Case alone tells milli from mega.
+_MILLI = re.compile(r"(?<![A-Za-z])m(?=(?:Wh?|V|Pa|Hz|J|N|Ω)(?![A-Za-z]))")
 _PAUSE = re.compile(rf"[,;](?=\s)|(?<={_LETTER})\.")
 _WORD = re.compile(f"{_LETTER}{{2}}")
 _OPERATOR = re.compile(r"[+/^=<>×÷√\\]|[\w)] ?\* ?[\d(]")
@@ -27,7 +29,7 @@ _AMONG_WORDS = re.compile(
 
 def normalised(text: str) -> str:
     """Without case, English articles and the punctuation of prose. Signs, symbols and a formula's marks stay."""
-    whole = " ".join(folded(text).casefold().split())
+    whole = " ".join(_MILLI.sub("milli", folded(text)).casefold().split())
     text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _PAUSE.sub("", _unwrapped(whole)))
     text = re.sub(r"(?<=\d) -+ (?=\d)", "-", text)
     if _WORD.search(text) and not _OPERATOR.search(text):

@@ -19,6 +19,10 @@ def preview(
 ) -> None:
     """Write a page of plots with their labels and questions."""
     from htsr_npu.data.preview import write_preview
+    from htsr_npu.staging import require_writable
 
     out = out or folder / "preview.html"
+    # A mistyped dataset must not be made as the page's folder.
+    if folder.is_dir():
+        require_writable(out)
     print(f"Wrote {out}, with {write_preview(folder, out, series, split, seed)} series.")

@@ -16,7 +16,7 @@ from htsr_npu.series.reader.clocks import with_times
 from htsr_npu.series.reader.codes import drop_sentinels
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.long import find_tags
-from htsr_npu.series.reader.options import WARNING, Lines, ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import ARE_GAPS, IS_LONG, WARNING, Lines, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.roles import require_columns, resolved
 from htsr_npu.series.reader.rows import in_time_order, on_the_clock
 from htsr_npu.series.reader.sections import find_tables, joined
@@ -50,6 +50,11 @@ class Export:
     def warnings(self) -> list[str]:
         """The notes that a user must see: something was kept that may be wrong."""
         return [note.removeprefix(WARNING) for note in self.notes if note.startswith(WARNING)]
+
+    def has_bad_readings(self, channel: str) -> bool:
+        """Whether some of its gaps were logged as bad, rather than not logged. A long table has one note for all."""
+        is_long = any(note.startswith(IS_LONG) for note in self.notes)
+        return any(ARE_GAPS in note and (is_long or note.startswith(f"{channel}: ")) for note in self.notes)
 
     def summary(self) -> dict[str, Any]:
         series = self.series

@@ -70,8 +70,10 @@ def is_unit(text: str) -> bool:
 
 
 def unit_key(unit: str) -> str:
-    """`°C`, `℃` and `degC` are one unit, as are `m³/h` and `m3/h`."""
-    return key(unit).removeprefix("deg").replace("_", "").replace("rmin", "rpm")
+    """`°C`, `℃` and `degC` are one unit, as are `m³/h` and `m3/h`. `mW` is not `MW`, nor `%` `‰`."""
+    mega = "mega" if re.fullmatch("M(?i:wh?|pa|var?|v|j|hz|Ω|ohm)", unit) else ""
+    letters = key(unit).removeprefix("deg").replace("_", "").replace("rmin", "rpm")
+    return mega + letters + "".join(re.findall("[%‰]", unit.replace("％", "%")))
 
 
 def split_unit(name: str) -> tuple[str, str | None]:

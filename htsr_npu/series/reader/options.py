@@ -14,6 +14,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 Lines = NDArray[np.int64]
 # Starts a note about something that was kept, and may be wrong.
 WARNING = "warning: "
+# Words of the notes that `Export.has_bad_readings` goes by.
+ARE_GAPS, IS_LONG = "and are gaps", "the file is long"
 
 
 @dataclass(frozen=True)

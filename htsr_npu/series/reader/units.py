@@ -122,7 +122,7 @@ def _base(unit: str) -> str:
     """Case matters only between bits and bytes."""
     if re.fullmatch(r"[bB](/s|ps)?", unit):
         return unit
-    return re.sub(r"(?<=[a-z]{3})s$", "", unit_key(unit)) + "%" * ("%" in unit) or unit
+    return re.sub(r"(?<=[a-z]{3})s$", "", unit_key(unit)) or unit
 
 
 def _readings_of(unit: str) -> Iterator[tuple[float, str]]:
