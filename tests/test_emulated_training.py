@@ -57,14 +57,6 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
     paths = {"DATA_DIR": data, "MODEL_PATH": warm, "RUN_DIR": folder.path}
     kill_at(Moment("shard", 2, 0.5), list(map(str, launch)), environment(**variables, **paths), folder)
     assert "resuming after step 1" in run(launch, seconds, **variables, **paths).stderr
-    steps = steps_of(folder.path)
-    assert len(steps) == 3
-    assert any(step[metrics.SPREAD] > 0 and step[metrics.GRADIENT_NORM] > 0 for step in steps)
-    assert all(step[metrics.SHARED] == 1 for step in steps)
-    assert all(step[metrics.WEIGHTS_INTACT] > 0 and step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
-    record = folder.record()
-    assert (record.device.kind, record.device.name, record.device.ranks_per_node) == ("npu", DIE, 2)
-    assert record.dtype == "bfloat16"
 
     on_dies("report", folder.path, "--out", out / "report.html")
     assert DIE in (out / "report.html").read_text()
@@ -77,6 +69,15 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
     on_dies("evaluate", "--models", out / "merged", *scoring)
     (answers,) = (out / "results").glob("*/predictions.jsonl")
     assert len(answers.read_bytes().splitlines()) == 4
+
+    steps = steps_of(folder.path)
+    assert len(steps) == 3
+    assert any(step[metrics.SPREAD] > 0 and step[metrics.GRADIENT_NORM] > 0 for step in steps)
+    assert all(step[metrics.SHARED] == 1 for step in steps)
+    assert all(step[metrics.WEIGHTS_INTACT] > 0 and step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
+    record = folder.record()
+    assert (record.device.kind, record.device.name, record.device.ranks_per_node) == ("npu", DIE, 2)
+    assert "param_dtype: bf16" in (folder.path / "config.yaml").read_text()
     return steps
 
 
