@@ -69,6 +69,18 @@ def test_a_file_that_is_not_read_keeps_its_rows(tmp_path):
     assert (found, account["left_out"]) == ({"a.csv": ([Span(1, 5)], [])}, {"other_file": 1})
 
 
+def test_machines_that_name_none_of_several_files_are_refused(tmp_path):
+    with pytest.raises(HtsrError, match="'Turbine' names T1, T6, and no file is named so"):
+        recordings_of(tmp_path, ["a.csv", "b.csv"], "Turbine,start,end\nT1,1,5\nT6,7,9\n")
+
+
+def test_a_row_with_no_time_makes_only_its_own_file_unknown(tmp_path):
+    log = "file,start,end,cause\na.csv,1,5,leak\nb.csv,,,wear\n"
+    found, account, _ = recordings_of(tmp_path, ["a.csv", "b.csv"], log)
+    assert found == {"a.csv": ([Span(1, 5, "leak")], []), "b.csv": ([], [(0, len(TIMES))])}
+    assert (account["rows"], account["left_out"]) == (2, {"no_time": 1})
+
+
 def test_unknown_time_enters_no_window_and_no_band(tmp_path):
     hidden = np.array(flags((300, 340), (900, 940)))
     files = [write_export(tmp_path / f"{name}.csv", flow=WAVE + 50 * hidden) for name in "abc"]

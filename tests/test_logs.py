@@ -103,8 +103,15 @@ def test_a_row_with_times_is_no_summary(export, cause):
         f"Description,Type,start,end\n{'Found at night. ' * 4},leak,{DAY}\n{'Seen by Li. ' * 5},wear,{NIGHT}\n",
         f"start,end,class,cause\n{DAY},1,leak\n{NIGHT},1,wear\n{OTHER},0,\n",
         "date,start,end,cause\n45791,08:30,13:00,leak\n45797,22:00,03:30,wear\n",
+        "日期,时间段,故障原因\n2025-05-14,08:30-13:00,leak\n2025-05-20,22:00~次日03:30,wear\n",
+        f"Zeitraum,Ursache\n{DAY.replace(',', ' bis ')},leak\n{NIGHT.replace(',', ' - ')},wear\n",
+        "Unit,Start,Downtime,Cause\n#1,2025-05-14 08:30,4h 30m,leak\n#1,2025-05-20 22:00,5小时30分,wear\n",
+        f"Alarm time,RTN time,Message,State\n{DAY},leak,Normal\n{NIGHT},wear,Normal\n",
+        f"start,end,cause,Status\n{DAY},leak,OK\n{NIGHT},wear,open\n",
+        f"start,end,State,Reason\n{DAY},Down,leak\n{OTHER},Running,Production\n{NIGHT},Down,wear\n",
+        f"cause,start,end\nleak,{DAY}\nwear,{NIGHT}\nPrinted by Li\n制表人：张三\nPage 1 of 1\n",
     ],
-    ids=range(38),
+    ids=range(45),
 )
 def test_forms_of_one_log(export, log):
     found = understood(export, log)
@@ -123,7 +130,7 @@ def test_forms_of_one_log(export, log):
             "--log-column start=",
             ["start=Start", "start=Early", "end=End", "end=Late"],
         ),
-        (f"start,end,cause,Status\n{DAY},leak,OK\n{NIGHT},wear,open\n", "--log-column status=", ["status="]),
+        (f"start,end,cause,Status\n{DAY},leak,OK\n{NIGHT},wear,seen\n", "--log-column status=", ["status="]),
         (
             f"Fault start,Repair start,Repair end,cause\n{DAY},2025-05-15 10:00,leak\n{NIGHT},2025-05-22 10:00,wear\n",
             "--log-column start=",
@@ -161,7 +168,16 @@ def test_a_bad_log_is_explained(export, log, columns, message):
     ("log", "reason", "unknown"),
     [
         (PLAIN + "2025-05-17 10:00,-,trip\n", "no_end", [stretch("17 10:00", "20 21:30")]),
-        (PLAIN + ",,trip\n", "no_time", []),
+        (PLAIN + ",,trip\n", "no_time", [stretch("20 22:00", "31 23:30")]),
+        (PLAIN + "TBD,TBD,\n", "no_time", [stretch("20 22:00", "31 23:30")]),
+        (f"start,end,cause\n{NIGHT},wear\n{DAY},leak\n,,trip\n", "no_time", [stretch("01 00:00", "14 08:30")]),
+        (f"cause,start,end\nleak,{DAY}\nwear,{NIGHT}\nleak\n", "no_time", [stretch("20 22:00", "31 23:30")]),
+        (f"cause,start,end\nleak,{DAY}\nwear,{NIGHT}\nLine two\n", "text_alone", []),
+        (
+            f"start,end,Type,Description\n{DAY},Corrective,leak\n{NIGHT},Corrective,wear\n{OTHER},Preventive,oil\n",
+            "unclear_status",
+            [stretch("17 10:00", "17 12:00")],
+        ),
         (
             f"start,end,is_fault,cause\n{DAY},x,leak\n{NIGHT},x,wear\n{OTHER},,\n",
             "unclear_status",
@@ -183,7 +199,7 @@ def test_a_bad_log_is_explained(export, log, columns, message):
             [stretch("17 00:00", "17 23:30")],
         ),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_a_row_that_may_hide_a_fault_is_unknown_time(export, log, reason, unknown):
     found = understood(export, log)
@@ -197,12 +213,39 @@ def test_rows_outside_the_readings_are_counted(export):
     assert "no entry falls within" in warnings_in(understood(export, PLAIN.replace("2025", "2024")))
 
 
-def test_a_log_of_several_machines(export):
+def test_a_log_of_several_machines(export, tmp_path):
     write_export(export.with_name("P-102.csv"))
     log = f"Equipment,start,end,cause\nP-101,{DAY},leak\np 101,{NIGHT},wear\nP-102,{OTHER},trip\n"
     found = understood(export, log)
     assert (found["faults"], found["logs"][0]["left_out"]) == (BOTH, {"other_file": 1})
-    assert "every row is applied to every file" in warnings_in(understood(export, log.replace("10", "20", 2)))
+    assert understood(write_export(export.with_name("P-103.csv")), log)["faults"] == []
+    assert understood(write_export(tmp_path / "p101_may.csv"), log)["faults"] == BOTH
+    assert "every row is applied to the file" in warnings_in(
+        understood(export, log.replace("10", "20", 1).replace(" 101", " 201").replace("-102", "-202"))
+    )
+
+
+def test_a_row_with_no_time_in_a_log_of_no_order(export):
+    found = understood(export, f"{PLAIN}{OTHER},trip\n,,noise\n")
+    assert (len(found["faults"]), found["unknown"]) == (3, [stretch("01 00:00", "31 23:30")])
+
+
+def test_a_state_that_is_not_known_is_no_fault(export):
+    found = understood(export, f"Beginn,Ende,Zustand\n{DAY},Störung\n{OTHER},Produktion\n")
+    assert (found["faults"], found["unknown"]) == ([fault("14 08:30", "14 13:00")], [stretch("17 10:00", "17 12:00")])
+
+
+@pytest.mark.parametrize(
+    ("log", "causes"),
+    [
+        (f"Extent,start,end\nPartial,{DAY}\nTotal,{NIGHT}\n", [None, None]),
+        (f"start,end,cause\n{DAY},leak\n{NIGHT},同上\n", ["leak", "leak"]),
+        (f"cause,start,end\nleak,{DAY}\n#2 bearing,2025-05-20 22:00,\n", ["leak", "#2 bearing"]),
+    ],
+    ids=range(3),
+)
+def test_a_second_fault_that_looks_like_a_remark(export, log, causes):
+    assert [each["cause"] for each in understood(export, log)["faults"]] == causes
 
 
 def test_a_workbook(export, tmp_path):

@@ -292,3 +292,24 @@ def test_any_table_with_any_options_is_read_or_refused(tmp_path_factory, lines, 
         assert "export.csv" in str(error)
     else:
         assert all(each["count"] for each in export.summary()["channels"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("time,a,b", "10min time,c,b"),
+        ("time,a,b", "Time (ISO 8601),c,b"),
+        ("time,a,b", "Logged at,2m wind,b"),
+        ("1#时间,1#温度,b", "2#时间,2#转速,b"),
+        (",a,b", ",c,b"),
+        ("time,101,b", "Zeit,103,b"),
+    ],
+    ids=range(6),
+)
+def test_a_second_header_with_digits_or_with_no_title_for_its_time(tmp_path, first, second):
+    text = f"{first}\n" + rows(times(4), [1] * 4, [2] * 4) + f"{second}\n" + rows(times(8)[4:], [3] * 4, [2] * 4)
+    assert channels(read(tmp_path, text)) == {
+        first.split(",")[1]: [1] * 4 + [None] * 4,
+        "b": [2] * 8,
+        second.split(",")[1]: [None] * 4 + [3] * 4,
+    }

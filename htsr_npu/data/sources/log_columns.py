@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from htsr_npu.data.sources.log_times import MIDNIGHT, Shape, shape_of
-from htsr_npu.data.sources.log_words import FLAG, ROLE_TITLES, Title, is_nothing, mark_of, read_title, title_key
+from htsr_npu.data.sources.log_words import (
+    FLAG,
+    ONGOING,
+    ROLE_TITLES,
+    Title,
+    is_nothing,
+    mark_of,
+    read_title,
+    title_key,
+)
 from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.options import Unreadable, some
@@ -133,7 +142,7 @@ def find_roles(columns: Sequence[Column], chosen: Chosen, is_file: Callable[[str
     roles.setdefault("cause", _best(telling, _cause_rank)[:1])
     if "status" not in roles:
         marking = [each for each in roles["cause"] if each.marks & {"normal", "informational"}]
-        roles["status"] = _status(free(), roles["cause"]) + marking
+        roles["status"] = _status(free(), roles["cause"], roles["end"]) + marking
     return {role: roles.get(role, []) for role in ROLES}
 
 
@@ -280,7 +289,15 @@ def _doubt(column: Column) -> tuple[bool, ...]:
     return lacks_others, "fault" not in column.marks, column.rank("status") != 0
 
 
-def _status(columns: Sequence[Column], cause: Sequence[Column]) -> list[Column]:
+def _are_over(status: Column, cause: Column, end: Sequence[Column]) -> bool:
+    """Whether `OK` says that a fault has ended: each row names a fault, and the other states are open or cleared."""
+    others = {cell for cell in status.cells if status.mark(cell) != "normal"}
+    names_faults = cause.rank("cause") in (0, 1) or any(each.title.has("cleared") for each in end)
+    is_progress = all(names.is_a(ONGOING, cell) or read_title(cell).has("cleared") for cell in others)
+    return names_faults and is_progress and bool(others or any(each.title.has("cleared") for each in end))
+
+
+def _status(columns: Sequence[Column], cause: Sequence[Column], end: Sequence[Column]) -> list[Column]:
     """The column that tells faults from other rows. `Status: OK` may instead mean that a fault is over."""
     for column in sorted(columns, key=_doubt):
         rank, has_faults = column.rank("status"), "fault" in column.marks
@@ -294,6 +311,8 @@ def _status(columns: Sequence[Column], cause: Sequence[Column]) -> list[Column]:
             pairs = zip(column.cells, cause[0].cells, strict=True)
             named = [(column.mark(cell) == "normal", text) for cell, text in pairs if not is_nothing(text)]
             over = {text for is_normal, text in named if is_normal and mark_of(text) != "normal"}
+            if over and not has_faults and len(named) == len(column.cells) and _are_over(column, cause[0], end):
+                continue
             if over and (not has_faults or over & {text for is_normal, text in named if not is_normal}):
                 raise Unreadable(
                     f"{column} calls rows normal that name a cause, such as {min(over)!r}. If they are no faults, pass "

@@ -13,6 +13,7 @@ Reason = Literal[
     "other_file",
     "unknown_file",
     "no_time",
+    "text_alone",
     "no_end",
     "no_time_of_day",
     "unclear_status",
@@ -30,7 +31,15 @@ DOUBTFUL: dict[Reason, tuple[str, str]] = {
         "naming no known file, or more than one",
         "That time is unknown in every file that could be meant. Correct the name, or pass --log-column file=.",
     ),
-    "no_time": ("with no time", "If that was a fault, its readings count as normal until you give its start and end."),
+    "no_time": (
+        "with no time",
+        "The time between the rows beside it is unknown, or all time if the log is in no order. Give its start and "
+        "end, or remove it.",
+    ),
+    "text_alone": (
+        "taken for a heading",
+        "If that was a fault, its readings count as normal until you give its start and end.",
+    ),
     "no_end": ("with no end", "The time until the log's next row is unknown. Give an end."),
     "no_time_of_day": ("with no time of day", "Those days are unknown. Give the times."),
     "unclear_status": (

@@ -1,6 +1,7 @@
 """Which recordings the rows of a log are about."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -55,7 +56,15 @@ def files_of_machine(name: str, files: Sequence[Path]) -> list[Path]:
     words = key(name)
     if words.isdecimal() or not words:
         return [file for file in files if key(file.stem) == words]
-    return [file for file in files if f"_{words}_" in f"_{key(file.stem)}_"]
+    # `Pump 1` is `pump1`, and is not `pump12`.
+    pattern = "_?".join(re.findall(r"\d+|[^\d_]+", words))
+    return [file for file in files if re.search(f"(^|_){pattern}(_|$)", key(file.stem))]
+
+
+def files_beside(files: Sequence[Path]) -> list[Path]:
+    """Those of the same kind in their folders. They are machines too, also when one file is read alone."""
+    kinds = {(file.parent, file.suffix) for file in files}
+    return [each for folder, suffix in kinds for each in folder.glob(f"*{suffix}")]
 
 
 def _posix(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,20 +9,20 @@ import numpy as np
 
 from htsr_npu.data.sources.log_columns import Chosen, Column, find_roles, is_header
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
+from htsr_npu.data.sources.log_order import LAST_STEP, between_neighbours, covers_another, with_ends
 from htsr_npu.data.sources.log_times import (
     EXCEL_DAYS,
-    FOR_EVER,
     MIDNIGHT,
-    TICK,
     Times,
     is_next_day,
     periods_of,
     plain_time,
     read_duration,
     shape_of,
+    split_period,
     time_on,
 )
-from htsr_npu.data.sources.log_words import ONGOING, TOTAL, is_nothing, mark_of
+from htsr_npu.data.sources.log_words import DITTO, SIGNATURE, TOTAL, is_nothing, mark_of
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.options import DateOrder, Unreadable
@@ -31,7 +30,6 @@ from htsr_npu.series.reader.sheets import Sheet
 from htsr_npu.series.reader.times import Clock
 
 MAX_ENTRIES = 20_000
-LAST_STEP = 1 << 62
 _UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\ufeff]")
 _LIKE_A_TIME = re.compile(r"\d{1,4}[-/.年]\d\d?[-/.月]\d|\d\d?[:：]\d\d")
 
@@ -74,6 +72,8 @@ def find_table(rows: Sequence[Row], chosen: Chosen, is_file: Callable[[str], boo
     """The header is above the first row with two times. Titles and an export's details may come before it."""
     sample = rows[:SAMPLE_ROWS]
     tops = [index for index, row in enumerate(sample) if is_header(row.cells, chosen)]
+    if not tops and not chosen.keys() & {"start", "end"} and (split := _with_periods_split(rows)):
+        return find_table(split, chosen, is_file)
     if not tops:
         timed = (index for index, row in enumerate(sample) if sum(shape_of(cell) is not None for cell in row.cells) > 1)
         tops = [next(timed, 1) - 1]
@@ -92,24 +92,60 @@ def find_table(rows: Sequence[Row], chosen: Chosen, is_file: Callable[[str], boo
     return LogTable(header, body, columns, find_roles(columns, chosen, is_file))
 
 
+def _with_periods_split(rows: Sequence[Row]) -> list[Row] | None:
+    """If one column holds whole periods, the rows with a start and an end in its place."""
+    found = [
+        (at, index)
+        for at, row in enumerate(rows[:SAMPLE_ROWS])
+        for index, cell in enumerate(row.cells)
+        if split_period(cell)
+    ]
+    columns = {index for _, index in found}
+    # A report's own period may stand above its header.
+    tops = [at - 1 for at, index in found if at and rows[at - 1].cells[index] and sum(map(bool, rows[at].cells)) > 1]
+    if (
+        len(columns) != 1
+        or not tops
+        or len(found) < sum(any(map(shape_of, row.cells)) for row in rows[:SAMPLE_ROWS]) / 2
+    ):
+        return None
+    (index,) = columns
+    split = []
+    for at, row in enumerate(rows[tops[0] :]):
+        edges = (split_period(row.cells[index]) or (row.cells[index], "")) if at else ("start", "end")
+        split.append(Row(row.line, [*row.cells[:index], *edges, *row.cells[index + 1 :]]))
+    return split if is_header(split[0].cells, {}) else None
+
+
 def read_entries(
     table: LogTable, order: DateOrder | None, is_excel: bool, notes: list[str]
 ) -> tuple[list[LogEntry], list[tuple[str, Reason]]]:
     """The entries, and the places of the other rows with the reason for each."""
     reasons = [(row, _reason_to_skip(table, row)) for row in table.rows]
     rows = [row for row, reason in reasons if reason is None]
-    skipped = [(f"line {row.line}", reason) for row, reason in reasons if reason]
+    skipped = [(f"line {row.line}", reason) for row, reason in reasons if reason and not (rows and reason == "no_time")]
     if not rows:
         if all(reason != "informational" for _, reason in skipped):
             raise Unreadable("it has no entries.")
         return [], skipped
     entries = [_entry(table, row) for row in rows]
+    for index in range(1, len(entries)):
+        if names.is_a(DITTO, entries[index].cause):
+            entries[index] = replace(entries[index], cause=entries[index - 1].cause)
     if _counts_steps(table, rows, is_excel):
         notes.append("its starts and ends are row numbers, from 0, with the end excluded")
         entries = [replace(entry, steps=_steps(table, row)) for entry, row in zip(entries, rows, strict=True)]
     else:
         entries = _with_periods(table, rows, entries, order, is_excel, notes)
-    return _with_ends(entries, [" ".join(table.cells(row, "end")) for row in rows], notes), skipped
+    # `Total` with times of its own may be a kind of outage.
+    timed = dict(zip((row.line for row in rows), entries, strict=True))
+    totals = {row.line: timed[row.line] for row in rows if _is_total(table, row)}
+    parts = [entry for line, entry in timed.items() if line not in totals]
+    skipped += [(timed.pop(line).where, "remark") for line, total in totals.items() if covers_another(total, parts)]
+    ends = [" ".join(table.cells(row, "end")) for row in rows if row.line in timed]
+    timed = dict(zip(timed, with_ends(list(timed.values()), ends, notes), strict=True))
+    untimed = {row.line: _entry(table, row) for row, reason in reasons if reason == "no_time"}
+    return [*timed.values(), *between_neighbours(untimed, timed)], skipped
 
 
 def _mark(table: LogTable, row: Row) -> str | None:
@@ -119,12 +155,17 @@ def _mark(table: LogTable, row: Row) -> str | None:
         if column in table.roles["cause"] or (cell and column.title.has("fault") and column.rank("cause") is not None):
             # A fault of the kind `unknown` is a fault all the same.
             mark = None if mark == "unclear" else mark
-        elif not mark and not table.text(row, "cause") and (table.roles["cause"] or not cell):
+        elif not mark and not table.text(row, "cause"):
             # Neither its mark nor a cause says that it is a fault.
             mark = "unclear" if "fault" in column.marks else None
         if mark:
             return mark
     return "informational" if mark_of(table.text(row, "urgency")) == "informational" else None
+
+
+def _is_total(table: LogTable, row: Row) -> bool:
+    first = next(filter(None, row.cells), "")
+    return names.is_a(TOTAL, first) and table.text(row, "cause") in ("", first)
 
 
 def _reason_to_skip(table: LogTable, row: Row) -> Reason | None:
@@ -133,34 +174,36 @@ def _reason_to_skip(table: LogTable, row: Row) -> Reason | None:
     edges = table.cells(row, "date", "start", "end")
     counts = any(column.shape == "number" for column in table.roles["start"])
     timed = [cell for cell in edges if shape_of(cell) and (counts or shape_of(cell) != "number")]
-    if not filled or any(
-        names.is_a(TOTAL, cell)
-        for cell in filled[:1]
-        if not table.text(row, "cause") or cell == table.text(row, "cause")
-    ):
+    is_dated = any(shape_of(cell) in ("stamp", "date") for cell in timed)
+    timed += [cell for cell in table.cells(row, "duration") if is_dated and re.search(r"\d", cell)]
+    if not filled or (_is_total(table, row) and not (is_dated and len(timed) > 1)):
         return "remark"
     if _mark(table, row) == "informational":
         return "informational"
-    is_comment = filled[0].startswith(("#", "//"))
-    if len(timed) > 1 and not (is_comment and filled[0] in edges):
+    is_comment = filled[0].startswith(("#", "//")) and (filled[0] in edges or not timed)
+    if len(timed) > 1 and not is_comment:
         return None
     if (
         is_comment
         or filled[0].endswith((":", "："))
+        or (names.is_a(SIGNATURE, filled[0]) and not timed)
         or list(map(names.key, row.cells)) == list(map(names.key, table.header))
     ):
         return "remark"
     if is_header(row.cells, {}) and any(names.key(cell) in map(names.key, table.header) for cell in filled):
         raise Unreadable("a second table begins here, with other columns. Save each as a log of its own.", row.line)
     is_summary = names.is_a(names.SUMMARY, filled[0])
-    if any(shape_of(cell) in ("stamp", "date") for cell in timed) or (timed and not is_summary):
+    if is_dated or (timed and not is_summary):
         return None
     if is_summary and filled[0] != table.text(row, "cause"):
         return "remark"
     # What was meant as a time is refused with its line.
     if any(_LIKE_A_TIME.match(cell) for cell in edges) or sum(shape_of(cell) == "stamp" for cell in filled) > 1:
-        return "no_time" if is_summary else None
-    return "no_time" if table.text(row, "cause") and _mark(table, row) != "normal" else "remark"
+        return "text_alone" if is_summary else None
+    if _mark(table, row) == "normal" or not (table.text(row, "cause") or "unclear" in map(mark_of, edges)):
+        return "remark"
+    is_known = any(filled[0] in column.cells for column in table.roles["cause"])
+    return "text_alone" if filled == row.cells[:1] and not is_known else "no_time"
 
 
 def _entry(table: LogTable, row: Row) -> LogEntry:
@@ -256,31 +299,3 @@ def _with_periods(
         replace(entry, period=period, doubt="no_time_of_day" if is_vague else entry.doubt)
         for entry, period, is_vague in zip(entries, periods, vague, strict=True)
     ]
-
-
-def _with_ends(entries: list[LogEntry], ends: Sequence[str], notes: list[str]) -> list[LogEntry]:
-    """A file's latest fault may have no end yet. Any other row without one leaves the time to the next unknown."""
-
-    def start(entry: LogEntry) -> int:
-        return int(entry.period.wall[0].astype(int)) if entry.period else entry.steps[0]
-
-    starts, endless = defaultdict(list), defaultdict(list)
-    for index, entry in enumerate(entries):
-        starts[entry.file].append(start(entry))
-        if entry.period.wall[1] == FOR_EVER if entry.period else entry.steps[1] == LAST_STEP:
-            endless[entry.file].append(index)
-    for file, indexes in endless.items():
-        ordered = np.sort(starts[file])
-        for index in indexes:
-            entry = entries[index]
-            later = ordered[np.searchsorted(ordered, start(entry), "right") :]
-            if names.is_a(ONGOING, ends[index]) or (len(indexes) == 1 and not len(later) and is_nothing(ends[index])):
-                notes.append(f"{entry.where} has no end, and is taken to last to the end of the data")
-                continue
-            entries[index] = entry = replace(entry, doubt="no_end")
-            if len(later) and entry.period:
-                wall = np.array([entry.period.wall[0], np.datetime64(int(later[0]), "us") - TICK])
-                entries[index] = replace(entry, period=Clock(wall, entry.period.offsets))
-            elif len(later):
-                entries[index] = replace(entry, steps=(entry.steps[0], int(later[0])))
-    return entries

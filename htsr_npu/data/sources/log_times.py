@@ -94,16 +94,31 @@ def time_on(date: str, clock: str) -> str:
     return f"{MIDNIGHT.sub('', plain_time(date))} {plain_time(clock)}".strip()
 
 
+def split_period(cell: str) -> tuple[str, str] | None:
+    """The two times in `08:30-13:00`, or in `2026-03-14 08:30 ~ 2026-03-14 13:00`."""
+    for mark in re.finditer(r"[-–—~～至到]|\b(to|bis)\b", cell[:80]):
+        start, end = cell[: mark.start()].strip(), cell[mark.end() :].strip()
+        # In 2026-03-14T08:30-05:00, the dash starts a zone.
+        is_zone = mark[0] == "-" and cell == f"{start}-{end}" and shape_of(cell) == "stamp"
+        if {shape_of(start), shape_of(end)} <= {"stamp", "date", "clock"} and not is_zone:
+            return start, end
+    return None
+
+
 def is_next_day(cell: str) -> bool:
     return bool(_NEXT_DAY.search(unicodedata.normalize("NFKC", cell)))
 
 
 def read_duration(cell: str, title: str) -> np.timedelta64 | None:
-    """From `4:30`, `4.5 h`, or a number whose unit is in the title."""
+    """From `4:30`, `4.5 h`, `4h 30min`, or a number whose unit is in the title."""
     text = unicodedata.normalize("NFKC", cell).casefold().removesuffix("e0")
     if match := re.fullmatch(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d))?", text):
         days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
         return np.timedelta64(((days * 24 + hours) * 60 + minutes) * 60 + seconds, "s")
+    if len(text) < 40 and (match := re.fullmatch(r"(\d+ ?[^\d\s.,:]+),? ?(\d.*)", text)):
+        # In `4h 30m`, the m is no month.
+        first, rest = read_duration(match[1], ""), read_duration(re.sub(r"m\b", "min", match[2]), "")
+        return None if first is None or rest is None else first + rest
     # 1,500 could be thousands.
     if match := re.fullmatch(r"(\d+(?:\.\d+|,\d\d?)?) ?(\D*)", text):
         for unit, words in _UNITS.items():

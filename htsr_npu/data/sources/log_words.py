@@ -18,7 +18,8 @@ TITLE_WORDS = {
     "发生 發生 触发 产生 出现 发现 起 从",
     "cleared": "clear cleared resolved resolution restored recovered recovery reset fixed repaired closed off up out "
     "restart restarted resumed deactivated inactive returned gone geht gehen gegangen behoben behebung aus "
-    "last_seen back_in_service return_to_service wiederanlauf 恢复 恢復 消除 消失 解除 复位 复归 修复 开机 止 至 到",
+    "last_seen back_in_service return_to_service return_to_normal rtn wiederanlauf "
+    "恢复 恢復 消除 消失 解除 复位 复归 修复 开机 止 至 到",
     "stop": "stop stopped stopp 停机 停止",
     "on": "on",
     "fault": "fault faulty failure malf malfn malfunct malfunction anomaly anomalous anomalie defect breakdown error "
@@ -90,13 +91,14 @@ ROLE_TITLES = {
 # What a cell says about its row.
 _TROUBLE = "(?:faults?|anomaly|failure|error|defect|issues?|problems?|störung(?:en)?|fehler|befund)"
 MARKS = {
-    "normal": rf"ok okay good running in_ordnung i_o"
+    "normal": rf"ok okay good running in_ordnung i_o in_betrieb 运行中"
     rf" (?:no|keine?|ohne)_{_TROUBLE}(?:_found)? {_TROUBLE}s?_?(?:free|frei)"
     r" (?:normal|nominal|healthy|baseline)(?:_?(?:operation|running|period|state|condition|data|betrieb|zustand))?"
     r" (?:运行|设备|状态)?正常(?:运行|工况|状态|时段)? (?:无|非|未见)(?:故障|异常) 健康",
     "informational": "info(?:rmation(?:al)?)? note notice hinweis false_alarm fehlalarm 信息 提示 通知 误报",
     "fault": "faulty? failure failed anomaly anomalous abnormal alarm error warning stopp? trip breakdown defect"
-    " bad nok not_ok n_i_o nio störung stoerung gestört fehler ausfall anomalie warnung 故障 异常 报警 告警 警告 停机",
+    " down stopped corrective bad nok not_ok n_i_o nio störung stoerung gestört fehler ausfall anomalie warnung"
+    " 故障 异常 报警 告警 警告 停机",
     "unclear": "unknown unclear uncertain unsure maybe suspect(?:ed)? unconfirmed tbd maintenance inspection test"
     " (?:planned|scheduled|preventive)(?:_.*)? unbekannt unklar verdacht wartung inspektion geplant.*"
     " 未知 不明 不确定 疑似.* 待确认 待定 检修 维护 保养 巡检 计划.*",
@@ -109,6 +111,11 @@ _MARKS = dict(zip(MARKS, _any_of(*MARKS.values()), strict=True))
 (ONGOING,) = _any_of(
     "(?:still_)?(?:ongoing|open|active) now present (?:noch_)?(?:offen|aktiv) laufend andauernd"
     " 至今 持续中? 进行中 未(?:恢复|结束|消除)"
+)
+(DITTO,) = _any_of("ditto same_as_above dito dto wie_oben s_o 同上")
+(SIGNATURE,) = _any_of(
+    r"(?:printed|exported|generated|prepared|gedruckt|erstellt|exportiert)_(?:by|on|at|am|von|\d).* (?:page|seite)_\d.*"
+    r" (?:制表|填表|审核|导出|打印)(?:人|时间|日期)?_.* 第_?\d+_?页.*"
 )
 (TOTAL,) = _any_of("(?:grand_|sub_?)?totals? sum summe gesamt(?:summe)? insgesamt 合计 总计 小计 汇总")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from htsr_npu.data.sources.log_columns import is_header, parse_choices
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
-from htsr_npu.data.sources.log_files import Named, files_named, files_of_machine
+from htsr_npu.data.sources.log_files import Named, files_beside, files_named, files_of_machine
 from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, rows_of
 from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
 from htsr_npu.errors import UsageError
@@ -75,6 +75,7 @@ def read_logs(
     """One for each sheet that is read. `files` are the recordings, which a log may name as machines."""
     chosen, logs = parse_choices(given.columns), []
     options = ReadOptions(given.date_order or options.date_order, encoding=given.encoding or options.encoding)
+    fleet = [*files, *(each for each in files_beside(files) if each.name != path.name)]
     with reading(path):
         if path.suffix.lower() == ".json":
             own: list[str] = []
@@ -85,8 +86,8 @@ def read_logs(
             own = []
             try:
                 rows = rows_of(read_sheet(path, replace(options, sheet=sheet), own))
-                table = find_table(rows, chosen, lambda name: bool(files_of_machine(name, files)))
-                own += _notes_on_columns(table, set(chosen))
+                table = find_table(rows, chosen, lambda name: bool(files_of_machine(name, fleet)))
+                own += _notes_on_columns(table, set(chosen), len(files))
                 entries, skipped = read_entries(table, options.date_order, path.suffix.lower() in EXCEL, own)
             except Unreadable as problem:
                 text = f"sheet {sheet!r}: " * bool(sheet) + _for_logs(str(problem))
@@ -158,18 +159,19 @@ def _holds_periods(rows: Sequence[Sequence[str]]) -> bool:
     return any(count > 1 for count in timed) or any(is_header(row, {}) for row in rows)
 
 
-def _notes_on_columns(table: LogTable, chosen: set[str]) -> list[str]:
+def _notes_on_columns(table: LogTable, chosen: set[str], recordings: int) -> list[str]:
     used = {role: " and ".join(map(str, columns)) for role, columns in table.roles.items() if columns}
     notes = ["read " + ", ".join(f"the {role} from {titles}" for role, titles in used.items())]
     unused = [each for each in table.columns if not any(each in found for found in table.roles.values())]
-    if unused := [each for each in unused if each.name and any(each.cells)]:
+    if unused := [each for each in unused if any(each.cells)]:
         notes[0] += f"; not read: {some(unused, 10)}; --log-column ROLE=COLUMN changes that"
     for column in unused if "file" not in {*used, *chosen} else []:
         if column.rank("machine") is not None and len(machines := sorted(set(column.cells) - {""})) > 1:
-            notes.append(
-                f"{WARNING}{column} names {some(machines, 3)}, and every row is applied to every file. If they are "
-                "different machines, name each file after its machine. If not, pass --log-column file=."
-            )
+            remedy = "If they are machines, name each file after its machine. If not, pass --log-column file=."
+            if recordings > 1:
+                raise Unreadable(f"{column} names {some(machines, 3)}, and no file is named so. {remedy}")
+            # They may be the parts of one machine, or several machines in one file.
+            notes.append(f"{WARNING}{column} names {some(machines, 3)}, and every row is applied to the file. {remedy}")
     return notes
 
 

@@ -19,7 +19,9 @@ from htsr_npu.series.reader.states import SWITCHES, is_no_value
 
 MOST_SECTIONS = 1000
 _VALUE = r"^[-+.,(\"=]*\d|\d[:/.-]\d|\d{4}"
-_NUMBER = r"^[-+]?[\d.,]*\d"
+# Titles have digits too: `10min time`, `Time (ISO 8601)`, `2m wind`.
+_TIME_TITLE = r"^[^:]*(time|date|zeit|datum|时间|日期)[^:]*$"
+_NUMBER = r"^[-+]?[\d.,]*\d(e[-+]?\d+)?$"
 
 
 def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list[Table]:
@@ -77,6 +79,7 @@ def _cuts(sheet: Sheet, top: Top, notes: list[str]) -> list[int]:
         return []
     anchor, start, header = leading[0], len(top.rows), top.rows[top.header]
     is_value = matching(sheet.columns[anchor], _VALUE)
+    is_value = is_value & ~matching(sheet.columns[anchor], _TIME_TITLE)
     values = start + np.flatnonzero(is_value[start:])
     if not len(values) or len(values) == values[-1] + 1 - values[0]:
         return []
@@ -112,7 +115,7 @@ def _worded_rows(sheet: Sheet, rows: np.ndarray, top: Top, anchor: int) -> list[
     """Those of the rows that may be part of a header."""
     texts, which = distinct(sheet.columns[anchor].take(rows))
     title = top.rows[top.header or 0][anchor]
-    is_titled = np.array([bool(text) and text == title for text in texts])[which]
+    is_titled = np.array([bool(text) and (text == title or names_a_time(text)) for text in texts])[which]
     is_gap = np.array([bool(text) and is_no_value(text) for text in texts])[which]
     has_number = np.any([matching(each.take(rows), _NUMBER) for each in sheet.columns], axis=0)
     rows = rows[is_titled | ~(is_gap | has_number)]
@@ -127,10 +130,14 @@ def _is_header(row: list[str], top: Top, anchor: int) -> bool:
     if row[anchor] == header[anchor] != "" or (is_words(row) and any(map(names_a_time, titles))):
         return True
     # A remark has words where the time would be. Without times, only a header has them in every column.
-    in_place = any(cell and cell == title for cell, title in zip(row[1:], header[1:], strict=True))
-    if top.usual[anchor] in TIMED:
-        return in_place and _fills_every_column(row, top)
-    return top.usual.count("number") > 1 and (_fills_every_column(row, top) or bool(set(titles) & set(header)))
+    known = len(set(titles) & set(header))
+    if top.usual[anchor] not in TIMED:
+        return top.usual.count("number") > 1 and (_fills_every_column(row, top) or known > 0)
+    if not is_words(row):
+        # Channels may be named by numbers.
+        return names_a_time(row[anchor]) and len(titles) >= max(3, len(header) - top.usual.count("empty"))
+    is_full = _fills_every_column([*row[:anchor], row[anchor] or "time", *row[anchor + 1 :]], top)
+    return known > 1 or (is_full and (known > 0 or row[anchor] == header[anchor]))
 
 
 def _fills_every_column(row: list[str], top: Top) -> bool:

@@ -129,8 +129,9 @@ def _readings_of(unit: str) -> Iterator[tuple[float, str]]:
     """Each way to cut a unit into a factor and a base. `m` is a metre, and `mm` may be a thousandth of one."""
     yield 1.0, _base(unit)
     for prefix, factor in PREFIXES.items():
-        base = unit.removeprefix(prefix).strip()
-        if unit.startswith(prefix) and base and unit.casefold() not in _NOT_PREFIXED:
+        base, others = unit.removeprefix(prefix).strip(), _BINARY.keys() - {prefix}
+        # The G of GiB is no prefix by itself.
+        if unit.startswith(prefix) and base and unit.casefold() not in _NOT_PREFIXED and unit[:2] not in others:
             yield factor ** (int(base[1]) if re.match("m[23]", base) else 1), _base(base)
 
 
