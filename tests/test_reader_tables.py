@@ -313,3 +313,9 @@ def test_a_second_header_with_digits_or_with_no_title_for_its_time(tmp_path, fir
         "b": [2] * 8,
         second.split(",")[1]: [None] * 4 + [3] * 4,
     }
+
+
+@pytest.mark.parametrize("remark", ["Run time,120,130", "Total,12 kW,4 bar", "Calibrated,a,", "Date set,2025,"])
+def test_a_remark_among_the_readings_is_no_second_header(tmp_path, remark):
+    text = "time,a,b\n" + rows(times(4), [1] * 4, [2] * 4) + f"{remark}\n" + rows(times(8)[4:], [1] * 4, [2] * 4)
+    assert channels(read(tmp_path, text)) == {"a": [1] * 8, "b": [2] * 8}

@@ -134,8 +134,8 @@ def _is_header(row: list[str], top: Top, anchor: int) -> bool:
     if top.usual[anchor] not in TIMED:
         return top.usual.count("number") > 1 and (_fills_every_column(row, top) or known > 0)
     if not is_words(row):
-        # Channels may be named by numbers.
-        return names_a_time(row[anchor]) and len(titles) >= max(3, len(header) - top.usual.count("empty"))
+        # Channels may be named by numbers, but `Run time,120,130` is a total.
+        return names_a_time(row[anchor]) and known > 0
     is_full = _fills_every_column([*row[:anchor], row[anchor] or "time", *row[anchor + 1 :]], top)
     return known > 1 or (is_full and (known > 0 or row[anchor] == header[anchor]))
 
