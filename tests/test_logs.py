@@ -110,8 +110,9 @@ def test_a_row_with_times_is_no_summary(export, cause):
         f"start,end,cause,Status\n{DAY},leak,OK\n{NIGHT},wear,open\n",
         f"start,end,State,Reason\n{DAY},Down,leak\n{OTHER},Running,Production\n{NIGHT},Down,wear\n",
         f"cause,start,end\nleak,{DAY}\nwear,{NIGHT}\nPrinted by Li\n制表人：张三\nPage 1 of 1\n",
+        f"开始时间,结束时间,类型\n{DAY},leak\n{OTHER},运行\n{NIGHT},wear\n",
     ],
-    ids=range(45),
+    ids=range(46),
 )
 def test_forms_of_one_log(export, log):
     found = understood(export, log)
@@ -198,8 +199,13 @@ def test_a_bad_log_is_explained(export, log, columns, message):
             "no_time_of_day",
             [stretch("17 00:00", "17 23:30")],
         ),
+        (
+            f"start,end,cause,status\n{DAY},leak,closed\n{NIGHT},wear,open\n{OTHER},leak,Cancelled\n",
+            "unclear_status",
+            [stretch("17 10:00", "17 12:00")],
+        ),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_row_that_may_hide_a_fault_is_unknown_time(export, log, reason, unknown):
     found = understood(export, log)

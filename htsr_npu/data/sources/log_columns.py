@@ -305,6 +305,7 @@ def _status(columns: Sequence[Column], cause: Sequence[Column], end: Sequence[Co
             fits = column.marks != {"fault"} or "" in column.cells
         else:
             fits = bool(column.marks & {"normal", "informational"}) and (has_faults or rank is not None)
+            fits |= "unclear" in column.marks and rank is not None
         if not fits:
             continue
         if cause and rank == 1:

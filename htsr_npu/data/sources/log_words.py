@@ -91,7 +91,7 @@ ROLE_TITLES = {
 # What a cell says about its row.
 _TROUBLE = "(?:faults?|anomaly|failure|error|defect|issues?|problems?|störung(?:en)?|fehler|befund)"
 MARKS = {
-    "normal": rf"ok okay good running in_ordnung i_o in_betrieb 运行中"
+    "normal": rf"ok okay good running in_ordnung i_o in_betrieb 运行中?"
     rf" (?:no|keine?|ohne)_{_TROUBLE}(?:_found)? {_TROUBLE}s?_?(?:free|frei)"
     r" (?:normal|nominal|healthy|baseline)(?:_?(?:operation|running|period|state|condition|data|betrieb|zustand))?"
     r" (?:运行|设备|状态)?正常(?:运行|工况|状态|时段)? (?:无|非|未见)(?:故障|异常) 健康",
@@ -101,6 +101,7 @@ MARKS = {
     " 故障 异常 报警 告警 警告 停机",
     "unclear": "unknown unclear uncertain unsure maybe suspect(?:ed)? unconfirmed tbd maintenance inspection test"
     " (?:planned|scheduled|preventive)(?:_.*)? unbekannt unklar verdacht wartung inspektion geplant.*"
+    " cancell?ed void rejected withdrawn storniert abgelehnt 已?(?:取消|作废|撤销|驳回)"
     " 未知 不明 不确定 疑似.* 待确认 待定 检修 维护 保养 巡检 计划.*",
     "no": "0(?:_0)? false no n none falsch nein keine? 否 无",
     "yes": "1(?:_0)? true yes y x wahr ja 是 有",
