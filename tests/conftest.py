@@ -86,6 +86,22 @@ def learned(tmp_path_factory, tiny_model, verdict_task):
     return folder, result
 
 
+@pytest.fixture(scope="module")
+def servers():
+    """A model and a judge."""
+    from services import remote
+
+    with remote("sk-model-secret") as model, remote("sk-judge-secret") as judge:
+        yield model, judge
+
+
+@pytest.fixture
+def bench(tmp_path, servers):
+    from small_benchmark import Bench
+
+    return Bench(tmp_path, *servers)
+
+
 @pytest.fixture(scope="session")
 def easyr1(test_data):
     return test_data.parent / "sources" / "EasyR1"

@@ -12,19 +12,8 @@ from htsr_npu.data.verdicts import picture
 from htsr_npu.evaluation.endpoints import DASHSCOPE, judge_endpoints, model_endpoint
 from htsr_npu.evaluation.judge import read_opinion
 from htsr_npu.evaluation.service import Malformed, Reply
-from services import command, refusal, remote, text_of
-from small_benchmark import GOOD, JUNK, LEVELS, QUESTIONS, Bench, opinion
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with remote("sk-model-secret") as model, remote("sk-judge-secret") as judge:
-        yield model, judge
-
-
-@pytest.fixture
-def bench(tmp_path, servers):
-    return Bench(tmp_path, *servers)
+from services import command, refusal, text_of
+from small_benchmark import GOOD, JUNK, LEVELS, QUESTIONS, opinion
 
 
 def test_hes_by_the_formula_and_the_result_files(bench):

@@ -12,21 +12,10 @@ import pytest
 from werkzeug import Response
 
 from htsr_npu.evaluation.service import Endpoint, Service
-from services import ok, refusal, remote, text_of
-from small_benchmark import GOOD, QUESTIONS, Bench, opinion
+from services import ok, refusal, text_of
+from small_benchmark import GOOD, QUESTIONS, opinion
 
 PROXIES = [spell(f"{name}_proxy") for name in ("all", "http", "https", "no") for spell in (str.lower, str.upper)]
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with remote("sk-model-secret") as model, remote("sk-judge-secret") as judge:
-        yield model, judge
-
-
-@pytest.fixture
-def bench(tmp_path, servers):
-    return Bench(tmp_path, *servers)
 
 
 def choice(content, reason="stop", **others):

@@ -11,21 +11,10 @@ from htsr_npu.evaluation import predictions
 from htsr_npu.series.store import read_series, write_series
 from htsr_npu.task.card import Card
 from htsr_npu.task.claim import format_claim
-from services import command, interrupted, remote, text_of
-from small_benchmark import GOOD, JUNK, QUESTIONS, Bench
+from services import command, interrupted, text_of
+from small_benchmark import GOOD, JUNK, QUESTIONS
 
 FILES = ("predictions.jsonl", "eval_detailed.jsonl", "eval_results.json")
-
-
-@pytest.fixture(scope="module")
-def servers():
-    with remote("sk-model-secret") as model, remote("sk-judge-secret") as judge:
-        yield model, judge
-
-
-@pytest.fixture
-def bench(tmp_path, servers):
-    return Bench(tmp_path, *servers)
 
 
 def contents(folder):
