@@ -13,6 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from drill import still_alive
 from harness import HTSR, changed_weights, htsr, read_until, started
 from htsr_npu.devices.host_process import HostProcess
 from htsr_npu.errors import HtsrError
@@ -266,7 +267,7 @@ def test_a_stopped_merge_ends_at_once_and_leaves_nothing(number, run, out):
         command.send_signal(number)
         # The pipes close only once the child has gone too.
         assert "Traceback" not in command.communicate(timeout=3)[1]
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    assert not still_alive([child])
     assert bool(list(out.parent.iterdir())) == (number == signal.SIGKILL)
     merge_run(run.path, out)
     assert list(out.parent.iterdir()) == [out]

@@ -131,7 +131,7 @@ def test_runs_at_once_take_turns(site):
     before, command = snapshot(site), [*HTSR, "apply-patches", "--site", site]
     with started(command) as first, started(command) as second:
         said = sorted(process.communicate(timeout=60)[1] for process in (first, second))
-    assert said == ["Applied 0 patches.\n", "Applied 8 patches.\n"]
+    assert said == ["Applied 0 patches.\n", "Applied 9 patches.\n"]
     revert_patches(Site(site))
     assert snapshot(site) == before
 
@@ -186,7 +186,7 @@ def test_an_editable_install_is_found(site, tmp_path, link):
     else:
         origin = {"url": site.as_uri(), "dir_info": {"editable": True}}
         (packages / "verl-0.1.dist-info" / "direct_url.json").write_text(json.dumps(origin))
-    assert len(apply_patches(Site(packages))) == 8
+    assert len(apply_patches(Site(packages))) == 9
     assert '"ab"' in (site / TRACKING).read_text()
 
 
