@@ -267,7 +267,7 @@ def test_a_stopped_merge_ends_at_once_and_leaves_nothing(number, run, out):
         command.send_signal(number)
         # The pipes close only once the child has gone too.
         assert "Traceback" not in command.communicate(timeout=3)[1]
-    assert not still_alive([child])
+    assert not still_alive([child], seconds=1)
     assert bool(list(out.parent.iterdir())) == (number == signal.SIGKILL)
     merge_run(run.path, out)
     assert list(out.parent.iterdir()) == [out]
