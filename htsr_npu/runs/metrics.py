@@ -41,6 +41,8 @@ SAMPLER_CHANGED = "self_check/sampler_changed"
 SAMPLER_KL = "self_check/sampler_kl"
 # Not a metric: how the message of a failed check begins.
 SELF_CHECK_FAILED = "Self-check failed: "
+# Not a metric: how that message says that the fault is in the trainer's own weights.
+WEIGHTS_DAMAGED = "weights changed outside an update"
 # Not a metric: how the log says which check cannot be made, and why.
 NOT_CHECKED = "This run cannot check"
 # Not a metric: how the log says why prompts are not shared.

@@ -125,7 +125,7 @@ def _training_stages(report: Report, launch: grpo.Launch) -> None:
     first = RunFolder(launch.run.path / "first")
     steps, failure = _train(replace(launch, run=first))
     if metrics.SELF_CHECK_FAILED in failure:
-        report.add(SAMPLER_WEIGHTS if "sampler" in failure else FROZEN_WEIGHTS, False, failure)
+        report.add(FROZEN_WEIGHTS if metrics.WEIGHTS_DAMAGED in failure else SAMPLER_WEIGHTS, False, failure)
         return
     if not steps:
         report.add("generation", False, failure)

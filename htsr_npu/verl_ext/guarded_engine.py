@@ -11,7 +11,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from htsr_npu.errors import HtsrError
 from htsr_npu.models.checksums import checksum
-from htsr_npu.runs.metrics import SELF_CHECK_FAILED
+from htsr_npu.runs.metrics import SELF_CHECK_FAILED, WEIGHTS_DAMAGED
 
 
 class GuardedEngine(FSDPEngineWithLMHead):
@@ -81,7 +81,7 @@ class GuardedEngine(FSDPEngineWithLMHead):
                 "does not help, check the devices with `htsr-npu selftest`."
             )
         return (
-            f"{SELF_CHECK_FAILED}{len(names)} of the {role}'s {kind} weights changed outside an update, "
+            f"{SELF_CHECK_FAILED}{len(names)} of the {role}'s {kind} {WEIGHTS_DAMAGED}, "
             f"such as {names[0].removeprefix('base_model.model.')}.\n{remedy}"
         )
 
