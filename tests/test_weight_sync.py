@@ -4,13 +4,12 @@ import json
 
 import pytest
 
-from harness import LOOPBACK, ROOT, started
+from harness import EMULATED, LOOPBACK, ROOT, started
 from htsr_npu.devices import load_profile
 from htsr_npu.launcher.process import torchrun
 
 pytestmark = pytest.mark.launch
 
-EMULATED = ["bash", ROOT / "tests" / "emulated_npu" / "run.sh"]
 MACHINES = [
     pytest.param(("a3", 2), id="two emulated dies"),
     pytest.param(("a3", 3), id="three emulated dies", marks=pytest.mark.slow),
@@ -21,13 +20,7 @@ MACHINES = [
 @pytest.fixture(scope="module", params=MACHINES)
 def ranks(request, tmp_path_factory):
     (device, count), folder = request.param, tmp_path_factory.mktemp("sync")
-    command = [
-        *(EMULATED if device != "cpu" else []),
-        *LOOPBACK,
-        *torchrun(count),
-        ROOT / "tests/engine/sync.py",
-        folder,
-    ]
+    command = [*(LOOPBACK if device == "cpu" else EMULATED), *torchrun(count), ROOT / "tests/engine/sync.py", folder]
     with started(command, **load_profile(device).env, EMU_NPU_DIES=count) as process:
         _, log = process.communicate(timeout=400)
     assert process.returncode == 0, log[-6000:]
