@@ -1,4 +1,4 @@
-# The index of patches/. docs/patches.md is generated from it: python -m htsr_npu.patching.table
+# The index of patches/. docs/patches.md is generated from it: python -m htsr_npu.stack.patching.table
 #
 #   diffs         the diff for each range of the package's versions; rc, dev and local suffixes are ignored
 #   partners      other packages that must be installed, in these versions

@@ -10,14 +10,14 @@ from htsr_npu.data.questions import truth_of
 from htsr_npu.data.simulate import choose_machines, simulated_series
 from htsr_npu.rewards import compute_score
 from htsr_npu.series.detector import departures, detect
-from htsr_npu.series.scenario import Variety
+from htsr_npu.series.scenario import ScenarioOptions
 from htsr_npu.series.series import LabelledSeries, Span
 from htsr_npu.task.catalogue import Machine
 from htsr_npu.task.claim import format_claim
 
 
 def draw_series(machines: Sequence[Machine], count: int, seed: int) -> list[LabelledSeries]:
-    return [simulated_series(machines, Variety(), seed, index)[1] for index in range(count)]
+    return [simulated_series(machines, ScenarioOptions(), seed, index)[1] for index in range(count)]
 
 
 def detector_reward(series: Sequence[LabelledSeries]) -> float:

@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
-from htsr_npu.devices import load_profile
-from htsr_npu.evaluation.cases import Case, Exam
 from htsr_npu.evaluation.predictions import Row
+from htsr_npu.evaluation.question_sets import Case, QuestionSet
 from htsr_npu.models.loading import load_model, pixel_budget_settings
-from htsr_npu.models.sampler import Answer, Sampler
-from htsr_npu.models.tower import pictures_of
-from htsr_npu.models.tower_store import TowerStore
+from htsr_npu.stack.devices import load_profile
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
+from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
+from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
+from htsr_npu.verl_ext.rollout.sampler import Answer, Sampler
 
 BATCH = 50
 MAX_TOKENS = 96
@@ -32,15 +32,15 @@ class Answerer:
         assert self.sampler.tower, f"{folder} is not a vision-language model"
         self.sampler.tower.store = TowerStore(towers, folder, dtype, "cpu")
 
-    def rows(self, exam: Exam, blank: bool = False) -> Iterator[Row]:
+    def rows(self, question_set: QuestionSet, blank: bool = False) -> Iterator[Row]:
         """As `evaluate` writes them to predictions.jsonl."""
-        asked = zip(exam.cases, exam.pictures(exam.cases), strict=True)
+        asked = zip(question_set.cases, question_set.pictures(question_set.cases), strict=True)
         if not blank:
             return self.answer(asked)
         # With blank images, most questions are the same.
         distinct = {repr(case.example.messages): (case, list(map(_blank, shown))) for case, shown in asked}
         answered = dict(zip(distinct, self.answer(iter(distinct.values())), strict=True))
-        return (answered[repr(case.example.messages)] | case.row for case in exam.cases)
+        return (answered[repr(case.example.messages)] | case.row for case in question_set.cases)
 
     def answer(self, asked: Iterator[tuple[Case, list[bytes]]]) -> Iterator[Row]:
         while batch := list(islice(asked, BATCH)):
@@ -51,9 +51,9 @@ class Answerer:
                 text = self.processor.tokenizer.decode(answer.tokens, skip_special_tokens=True)
                 yield case.row | {"prediction": text.strip(), "cut_off": len(answer.tokens) == MAX_TOKENS}
 
-    def store_features(self, exam: Exam) -> None:
+    def store_features(self, question_set: QuestionSet) -> None:
         tower = self.sampler.tower
-        for case, shown in zip(exam.cases, exam.pictures(exam.cases), strict=True):
+        for case, shown in zip(question_set.cases, question_set.pictures(question_set.cases), strict=True):
             ids, pictures = self.encode(case, shown)
             if tower and tower.lacking([tower.key(pictures)]):
                 self.sampler.prefill(ids, pictures)

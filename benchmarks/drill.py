@@ -107,7 +107,7 @@ def still_alive(processes: Sequence[psutil.Process], seconds: float = 0) -> list
 
 
 def largest_difference(one: RunFolder, other: RunFolder, step: int) -> float:
-    from htsr_npu.models.merge import read_adapter
+    from htsr_npu.models.merge_weights import read_adapter
 
     ours, theirs = (read_adapter(run.shards(str(step))) for run in (one, other))
     return max(float((weight - theirs[name]).abs().max()) for name, weight in ours.items())
@@ -118,7 +118,7 @@ def history(run: RunFolder) -> list[tuple[int, float | None, float | None]]:
 
 
 def main() -> None:
-    from htsr_npu.data.verdicts import write_verdict_task
+    from htsr_npu.data.toy_task import write_verdict_task
     from htsr_npu.models.tiny import build_tiny_model
 
     parser = argparse.ArgumentParser(description=__doc__)

@@ -12,8 +12,8 @@ from peft import LoraConfig, get_peft_model
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import Qwen3VLForConditionalGeneration
 
-from htsr_npu.models.group_attention import Group, group_attention
-from htsr_npu.models.head import scoring
+from htsr_npu.verl_ext.group_engine.attention import GroupLayout, group_attention
+from htsr_npu.verl_ext.group_engine.head import scoring
 from shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
 
 PROMPT, ANSWERS, ANSWER_TOKENS = 1000, 8, 256
@@ -45,7 +45,7 @@ def main() -> None:
     def shared() -> torch.Tensor:
         scored = torch.empty(ANSWERS * ANSWER_TOKENS, dtype=torch.long, device=META)
         with scoring(model.lm_head, scored, scored, scored.float()):
-            groups = [Group(PROMPT - 1, [ANSWER_TOKENS] * ANSWERS, META)]
+            groups = [GroupLayout(PROMPT - 1, [ANSWER_TOKENS] * ANSWERS, META)]
             return model.lm_head(hidden(1, PROMPT - 1 + len(scored), groups=groups))
 
     def passes(forward: Callable[[], torch.Tensor]) -> dict[str, float]:

@@ -20,7 +20,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.utils.losses import ppo_loss
 
 from htsr_npu.models.tiny import build_tiny_model
-from htsr_npu.verl_ext.engine import GroupEngine
+from htsr_npu.verl_ext.group_engine.engine import GroupEngine
 from shapes import GRID, PATCH_VALUES, PICTURE_TOKENS, model_config
 
 # As in the launch scripts. It is our engine's token budget too.

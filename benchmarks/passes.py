@@ -9,9 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from htsr_npu.devices import detect, profile_for
-from htsr_npu.launcher.environment import PLUGIN, process_environment
-from htsr_npu.launcher.process import torchrun
+from htsr_npu._base.process import torchrun
+from htsr_npu.stack.devices import detect, profile_for
+from htsr_npu.stack.devices.environment import process_environment
+from htsr_npu.training.environment import PLUGIN
 from watch import LOOPBACK, TIMEOUT_SECONDS
 
 BOTH, OURS = ("verl", "htsr-npu"), ("htsr-npu",)

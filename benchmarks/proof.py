@@ -18,13 +18,13 @@ from typing import Any
 
 from answering import Answerer
 from htsr_npu.cli.progress import progress
-from htsr_npu.devices import load_profile
-from htsr_npu.evaluation.cases import Exam, dataset_exam
+from htsr_npu.config.switches import TOWER_CACHE
 from htsr_npu.evaluation.predictions import ResultsFolder, write_json
-from htsr_npu.evaluation.results import BLANK_FILE, Answers, compare, conclude
-from htsr_npu.launcher.merging import weights_of
+from htsr_npu.evaluation.question_sets import QuestionSet, dataset_questions
+from htsr_npu.evaluation.scoring import BLANK_FILE, Answers, compare, conclude
 from htsr_npu.models.hub import model_folder
-from htsr_npu.runs.switches import TOWER_CACHE
+from htsr_npu.models.merge_run import weights_of
+from htsr_npu.stack.devices import load_profile
 from proof_table import BASE, CONTINUED, SKAB, TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
 
 HTSR = (sys.executable, "-m", "htsr_npu")
@@ -67,18 +67,18 @@ class Proof:
         self.stage(name, lambda out: self.run(*HTSR, "data", "simulate", *TASK, *options, "--out", out))
         return self.out / name
 
-    def exams(self, skab: Path | None) -> dict[str, Exam]:
+    def exams(self, skab: Path | None) -> dict[str, QuestionSet]:
         # Seed 0 is for training, and the settings were chosen on seed 1.
         folders = {
             TRAINED: self.simulate(TRAINED, QUESTIONS * SERIES_PER_TEST_SERIES, 2, "L2"),
             UNTRAINED: self.simulate(UNTRAINED, SAMPLE * SERIES_PER_TEST_SERIES, 3, "L1", "L3", "L4"),
         }
-        exams = {name: dataset_exam(folder, "test") for name, folder in folders.items()}
+        exams = {name: dataset_questions(folder, "test") for name, folder in folders.items()}
         if skab:
             importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *ASKING, "--out")
             self.stage(SKAB, lambda out: self.run(*importing, out))
             # No model here learns from SKAB, and this split draws on the most recordings.
-            exams[SKAB] = dataset_exam(self.out / SKAB, "train").narrowed([], SAMPLE, 0)
+            exams[SKAB] = dataset_questions(self.out / SKAB, "train").narrowed([], SAMPLE, 0)
         return exams
 
     def supervised(self, name: str, model: Path, steps: int, seed: int) -> float:
@@ -92,7 +92,7 @@ class Proof:
         return self.stage(grpo_name(seed), lambda out: self.run(*command, *unvalidated, RUN_DIR=out, **given))
 
     def models(self) -> dict[str, Path]:
-        training = dataset_exam(self.simulate("data", 750, 0, "L2"), "train")
+        training = dataset_questions(self.simulate("data", 750, 0, "L2"), "train")
         # Beforehand, so that the times compared are those of training alone.
         self.stage("features", lambda _: Answerer(self.base, self.towers).store_features(training))
         step_seconds = self.supervised(WARM, self.base, WARM_STEPS, seed=1) / WARM_STEPS
@@ -101,21 +101,21 @@ class Proof:
         names = [WARM, *map(grpo_name, SEEDS), CONTINUED]
         return {BASE: self.base} | {name: weights_of(str(self.out / name)) for name in names}
 
-    def answers(self, name: str, model: Path, exam: Exam, results: Path) -> Answers:
+    def answers(self, name: str, model: Path, question_set: QuestionSet, results: Path) -> Answers:
         folder = ResultsFolder.of(results, name)
 
         def ask(_: Path) -> None:
             answerer = Answerer(model, self.towers)
             folder.path.mkdir(parents=True, exist_ok=True)
-            folder.write_lines(BLANK_FILE, answerer.rows(exam, blank=True))
-            folder.write_predictions(answerer.rows(exam))
+            folder.write_lines(BLANK_FILE, answerer.rows(question_set, blank=True))
+            folder.write_predictions(answerer.rows(question_set))
 
         self.stage(f"{results.name}-{name}", ask)
         blank = list(map(json.loads, (folder.path / BLANK_FILE).read_bytes().splitlines()))
-        return Answers(name, folder, exam, folder.read_predictions(), blank)
+        return Answers(name, folder, question_set, folder.read_predictions(), blank)
 
-    def score(self, models: dict[str, Path], exam: Exam, results: Path) -> dict[str, Any]:
-        evaluated = [self.answers(name, model, exam, results) for name, model in models.items()]
+    def score(self, models: dict[str, Path], question_set: QuestionSet, results: Path) -> dict[str, Any]:
+        evaluated = [self.answers(name, model, question_set, results) for name, model in models.items()]
         scores = {each.model: conclude(each, None, progress) for each in evaluated}
         return {"models": scores, "differences": compare(evaluated, results)}
 
@@ -131,7 +131,7 @@ def main(arguments: Sequence[str]) -> int:
     (out / "seconds").mkdir(parents=True, exist_ok=True)
     proof = Proof(out)
     exams, models = proof.exams(given.skab), proof.models()
-    scored = {name: proof.score(models, exam, out / "results" / name) for name, exam in exams.items()}
+    scored = {name: proof.score(models, question_set, out / "results" / name) for name, question_set in exams.items()}
     print(tables(scored, {path.name: float(path.read_text()) for path in (out / "seconds").iterdir()}))
     verdicts = claims(scored[TRAINED], SEEDS)
     print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")

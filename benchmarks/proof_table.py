@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from htsr_npu.evaluation.results import BLANK
-from htsr_npu.evaluation.yardsticks import BLIND, CLASSICAL
+from htsr_npu.evaluation.baselines import BLIND, CLASSICAL
+from htsr_npu.evaluation.scoring import BLANK
 from htsr_npu.task.claim import LEVELS
 
 BASE, WARM, CONTINUED = "base", "warm", "warm-continued"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import harness
-from htsr_npu.data.verdicts import write_verdict_task
+from htsr_npu.data.toy_task import write_verdict_task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -117,7 +117,7 @@ def vllm_environment(tmp_path_factory):
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.24.0+cpu\n")
     (info / "entry_points.txt").write_text("[vllm.general_plugins]\nreloadable = reloadable_weights:register\n")
-    shutil.copy(harness.ROOT / "tests" / "vllm_cpu" / "reloadable_weights.py", site)
+    shutil.copy(harness.ROOT / "tests" / "support" / "vllm_cpu" / "reloadable_weights.py", site)
     return {
         "HTSR_PYTHON": python,
         "PYTHONPATH": site,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htsr_npu.analysis.fitting import Fitted
+from htsr_npu.analysis.alignment import AlignedSeries
 
 MIN_COVERAGE = 0.9
 # A channel that is logged less often than the others is a whole line, if a window has this many of its readings.
@@ -20,7 +20,7 @@ class Coverage:
     least: float
 
     @classmethod
-    def of(cls, fitted: Fitted, window: int, least: float = MIN_COVERAGE) -> "Coverage":
+    def of(cls, fitted: AlignedSeries, window: int, least: float = MIN_COVERAGE) -> "Coverage":
         seen = {name: _seen(fitted, name, window) for name in fitted.series.channels}
         seen |= {name: np.broadcast_to(0.0, len(fitted.series)) for name in fitted.missing if name not in seen}
         return cls({name: each for name, each in seen.items() if name not in fitted.waived}, least)
@@ -32,16 +32,16 @@ class Coverage:
         return [name for name, share in self.within(start, end).items() if share < self.least]
 
 
-def _seen(fitted: Fitted, name: str, window: int) -> np.ndarray:
+def _seen(fitted: AlignedSeries, name: str, window: int) -> np.ndarray:
     if name in fitted.good_shares:
         return fitted.good_shares[name]
     present = ~np.isnan(fitted.series.channel(name))
     spacing = np.diff(np.flatnonzero(present))
-    pace = int(np.median(spacing)) if len(spacing) else 1
-    if not 1 < pace <= window / FEWEST_READINGS:
+    monitor = int(np.median(spacing)) if len(spacing) else 1
+    if not 1 < monitor <= window / FEWEST_READINGS:
         return present
     steps = np.arange(len(present))
-    return steps - np.maximum.accumulate(np.where(present, steps, -pace)) < pace
+    return steps - np.maximum.accumulate(np.where(present, steps, -monitor)) < monitor
 
 
 def stretches(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from htsr_npu.analysis.fitting import Fitted
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.data.explain import wordings
-from htsr_npu.errors import HtsrError
-from htsr_npu.evaluation.conversation import Manner
-from htsr_npu.evaluation.dialects import with_extra_body
-from htsr_npu.evaluation.service import CallFailed, Reply, Service, concurrently, with_pictures
+from htsr_npu.inference.chat import ChatSettings
+from htsr_npu.inference.request_options import with_extra_body
+from htsr_npu.inference.service import CallFailed, Reply, Service, concurrently, with_pictures
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.card import Card, PlotSettings
 from htsr_npu.task.claim import Claim, Level, parse_claim
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
-from htsr_npu.tools.toolbox import Subject
+from htsr_npu.tools.toolbox import ToolContext
 
 MAX_WINDOWS = 5000
 USUAL_WINDOW = 2000
@@ -26,7 +26,7 @@ USUAL_WINDOW = 2000
 EDGE_SLACK = 0.02
 NOT_ASKED = "the command was stopped before it was answered"
 
-_Job = tuple[tuple[int, int], list[dict[str, object]], Subject]
+_Job = tuple[tuple[int, int], list[dict[str, object]], ToolContext]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Window:
     problem: str | None = None
 
 
-def plan_windows(fitted: Fitted, size: int | None) -> list[tuple[int, int]]:
+def plan_windows(fitted: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
     """As long as the longest series in training, each overlapping the next by at least half."""
     length, (shortest, longest) = len(fitted.series), fitted.equipment.lengths or (0, USUAL_WINDOW)
     size = min(length, size or longest)
@@ -52,13 +52,13 @@ def plan_windows(fitted: Fitted, size: int | None) -> list[tuple[int, int]]:
     return [(start, start + size) for start in np.linspace(0, length - size, count).round().astype(int).tolist()]
 
 
-def level_for(fitted: Fitted) -> Level:
+def level_for(fitted: AlignedSeries) -> Level:
     return max(fitted.equipment.levels, default="L4" if fitted.equipment.causes else "L2")
 
 
-def ask_windows(
+def query_windows(
     service: Service,
-    fitted: Fitted,
+    fitted: AlignedSeries,
     card: Card,
     spans: list[tuple[int, int]],
     *,
@@ -66,12 +66,12 @@ def ask_windows(
     max_tokens: int,
     workers: int,
     advance: Callable[[int], None],
-    manner: Manner | None = None,
+    chat_settings: ChatSettings | None = None,
     extra_body: Mapping[str, Any] | None = None,
     so_far: dict[tuple[int, int], Window] | None = None,
 ) -> list[Window]:
     """`so_far` has a window for each span at every moment, for a caller that is interrupted."""
-    asking, windows = manner or Manner(), {} if so_far is None else so_far
+    asking, windows = chat_settings or ChatSettings(), {} if so_far is None else so_far
     settings = with_extra_body({"max_tokens": max_tokens, "temperature": 0}, dict(extra_body or {}))
     prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), level_for(fitted)
     recorded = [span for span in spans if not np.isnan(fitted.series.window(*span).values).all()]
@@ -88,7 +88,7 @@ def ask_windows(
             language=language,
             plots=len(plots),
         )
-        subject = Subject(lambda: series, card.plot)
+        subject = ToolContext(lambda: series, card.plot)
         return span, with_pictures(asking.opening(messages, language, subject), plots), subject
 
     def call(job: _Job) -> None:

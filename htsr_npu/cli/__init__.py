@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import unwinding_on_signals
 from htsr_npu.cli import (
     analyze,
     baseline,
@@ -21,8 +23,7 @@ from htsr_npu.cli import (
     serve,
     warm_start,
 )
-from htsr_npu.errors import HtsrError
-from htsr_npu.staging import unwinding_on_signals
+from htsr_npu.cli.progress import terminal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(data.app, name="data")
@@ -57,7 +58,7 @@ def options(
 
 def main() -> None:
     try:
-        with unwinding_on_signals():
+        with unwinding_on_signals(), terminal():
             app(prog_name="htsr-npu")
     except (HtsrError, OSError, UnicodeError) as error:
         print(f"error: {error}", file=sys.stderr)

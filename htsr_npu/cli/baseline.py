@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.cli.tables import print_table
-from htsr_npu.errors import HtsrError
 
 app = typer.Typer(no_args_is_help=True, help="Keep a run's numbers, and hold other runs to them.")
 
@@ -22,8 +22,8 @@ def record(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Store each step's loss, gradient norm, reward, speed and memory, and the answers if the run recorded them."""
+    from htsr_npu._base.staging import require_writable
     from htsr_npu.runs.baseline import read_baseline
-    from htsr_npu.staging import require_writable
 
     require_writable(out)
     if out.is_file() and not overwrite:

@@ -17,10 +17,10 @@ def bundle(
     model: Annotated[str | None, typer.Option(help="A model to take along: a folder or a hub name.")] = None,
 ) -> None:
     """Gather all that an install needs, for a machine with no network."""
+    from htsr_npu._base.staging import require_unused
     from htsr_npu.models.hub import model_folder
-    from htsr_npu.stacks.bundle import choose_target, write_bundle
-    from htsr_npu.stacks.offline import ADDED
-    from htsr_npu.staging import require_unused
+    from htsr_npu.stack.install.bundle import choose_target, write_bundle
+    from htsr_npu.stack.install.offline import ADDED
 
     target = choose_target(stack, arch, python)
     require_unused(out)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.errors import UsageError
 from htsr_npu.cli.launch import Overrides
-from htsr_npu.errors import UsageError
 
 
 class Kind(str, Enum):
@@ -34,8 +34,8 @@ def doctor(
     """Check the environment, the settings and the data, without starting anything. Exits 1 on an error."""
     from dataclasses import replace
 
-    from htsr_npu.devices import default_profile, detect
-    from htsr_npu.launcher.scripts import read_script
+    from htsr_npu.stack.devices import default_profile, detect
+    from htsr_npu.training.scripts import read_script
 
     if device or script:
         # The command line says which device is meant, whatever the variable does.

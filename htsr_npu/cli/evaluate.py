@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from htsr_npu.cli import asking
-from htsr_npu.cli import manner as manners
-from htsr_npu.cli import serving as options
-from htsr_npu.cli.data.making import Json, Levels
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu.cli import chat_options, endpoint_options
+from htsr_npu.cli import server_options as options
+from htsr_npu.cli.data.dataset_options import Json, Levels
 from htsr_npu.cli.progress import progress
-from htsr_npu.cli.reading import value_of
-from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu.cli.reader_options import value_of
 
 if TYPE_CHECKING:
-    from htsr_npu.evaluation.cases import Exam
+    from htsr_npu.evaluation.question_sets import QuestionSet
     from htsr_npu.task.card import Card
 
 BENCHMARK = "LongTS_Industrial"
@@ -60,15 +59,15 @@ def evaluate(
     max_length: options.MaxLength = None,
     max_pixels: options.MaxPixels = 512 * 512,
     as_json: Json = False,
-    thinking_depth: manners.Depth = None,
-    tool: manners.Tools = None,
-    documents: manners.Documents = None,
-    retrieval_url: manners.RetrievalUrl = None,
-    turns: manners.Turns = None,
+    thinking_depth: chat_options.Depth = None,
+    tool: chat_options.Tools = None,
+    documents: chat_options.Documents = None,
+    retrieval_url: chat_options.RetrievalUrl = None,
+    turns: chat_options.Turns = None,
     max_tool_iters: Annotated[int | None, typer.Option(min=0, max=19, help="As --turns, less the last.")] = None,
     output_name: Annotated[str | None, typer.Option(help="For one model: the name of its results' folder.")] = None,
-    card: asking.CardFolder = None,
-    extra_body: asking.ExtraBody = None,
+    card: endpoint_options.CardFolder = None,
+    extra_body: endpoint_options.ExtraBody = None,
     judge_extra_body: Annotated[
         str | None, typer.Option(envvar="JUDGE_EXTRA_BODY", help="A JSON object to add to each request to the judge.")
     ] = None,
@@ -78,16 +77,16 @@ def evaluate(
 ) -> None:
     """Score models beside blind policies and a detector. JUDGE_BASE_URL or JUDGE_API_KEY adds HES."""
     from htsr_npu.cli.scoreboard import print_scoreboard
-    from htsr_npu.evaluation import results as scoring
-    from htsr_npu.evaluation.asking import Sampling
+    from htsr_npu.evaluation import scoring
     from htsr_npu.evaluation.cache import key_of
-    from htsr_npu.evaluation.dialects import read_extra_body
-    from htsr_npu.evaluation.endpoints import judge_endpoints
-    from htsr_npu.evaluation.hes import Grader
-    from htsr_npu.evaluation.keeping import require_writable_results
+    from htsr_npu.evaluation.generation import SamplingOptions
+    from htsr_npu.evaluation.hes import HesScorer
     from htsr_npu.evaluation.predictions import ResultsFolder
-    from htsr_npu.launcher.merging import weights_of
-    from htsr_npu.launcher.serving import Serving
+    from htsr_npu.evaluation.storage import require_writable_results
+    from htsr_npu.inference.endpoints import judge_endpoints
+    from htsr_npu.inference.request_options import read_extra_body
+    from htsr_npu.inference.serving import ServerOptions
+    from htsr_npu.models.merge_run import weights_of
 
     names = list(dict.fromkeys([*(models or []), *(more_models or [])]))
     if eval_only and not names:
@@ -107,10 +106,10 @@ def evaluate(
     )
     if max_tool_iters is not None:
         tool, turns = tool or ["analyze_interval"], max_tool_iters + 1
-    asked = manners.Asked(thinking_depth, tool, documents, retrieval_url, turns)
+    asked = chat_options.ChatOptions(thinking_depth, tool, documents, retrieval_url, turns)
     judging = judge_endpoints(rpm, os.environ)
-    grader = replace(Grader.connect(*judging, workers), extra_body=for_the_judge) if judging else None
-    serving = Serving(
+    grader = replace(HesScorer.connect(*judging, workers), extra_body=for_the_judge) if judging else None
+    serving = ServerOptions(
         server=value_of(server), tensor_parallel=tensor_parallel, max_length=max_length, max_pixels=max_pixels
     )
     questions = _questions(data_dir, benchmark_dir, split)
@@ -120,27 +119,29 @@ def evaluate(
         if place.predictions.is_file() or not eval_only:
             require_writable_results(place)
     folders = {name: None if eval_only or options.is_remote() else weights_of(name, step) for name in names}
-    cards = {name: asking.card_of(name, model, card) for name, model in folders.items()}
-    manners_of = {name: asked.manner(each) for name, each in cards.items() if not eval_only}
+    cards = {name: endpoint_options.card_of(name, model, card) for name, model in folders.items()}
+    manners_of = {name: asked.chat_settings(each) for name, each in cards.items() if not eval_only}
 
-    def answers_of(name: str) -> scoring.Answers:
-        exam = _exam(questions, data_dir, cards[name], plain) if questions.is_file() else None
-        exam = exam and exam.narrowed([each.value for each in level or []], limit, seed)
+    def answers_of(name: str) -> scoring.ModelAnswers:
+        question_set = _exam(questions, data_dir, cards[name], plain) if questions.is_file() else None
+        question_set = question_set and question_set.narrowed([each.value for each in level or []], limit, seed)
         model, place = folders[name], places[name]
-        if eval_only or exam is None:
-            return scoring.stored_answers(name, exam, place, only_answered)
-        if grader and not all(case.row["answer_gt"] for case in exam.cases):
+        if eval_only or question_set is None:
+            return scoring.stored_answers(name, question_set, place, only_answered)
+        if grader and not all(case.row["answer_gt"] for case in question_set.cases):
             raise HtsrError(scoring.NO_REFERENCE)
         # Thinking models refuse a temperature.
-        usual = (2048, None if "thinking" in name.lower() else 0.3) if exam.is_benchmark else (512, 0)
+        usual = (2048, None if "thinking" in name.lower() else 0.3) if question_set.is_benchmark else (512, 0)
         heat = usual[1] if temperature is None else temperature
         # A server that was started here hides no failure in an empty reply.
-        sampling = Sampling(max_tokens or usual[0], heat, manners_of[name], extra, allow_empty or model is not None)
-        with options.candidate_for(name, model, serving, place.path / "server.log", rpm, workers) as candidate:
-            if weights and not candidate.weights:
-                candidate = replace(candidate, weights=key_of(candidate.connect().endpoint.url, name, weights))
-            with_blank = not exam.is_benchmark if blank is None else blank
-            return scoring.ask_model(name, candidate, exam, sampling, place, with_blank, progress)
+        sampling = SamplingOptions(
+            max_tokens or usual[0], heat, manners_of[name], extra, allow_empty or model is not None
+        )
+        with options.candidate_for(name, model, serving, place.path / "server.log", rpm, workers) as client:
+            if weights and not client.weights:
+                client = replace(client, weights=key_of(client.connect().endpoint.url, name, weights))
+            with_blank = not question_set.is_benchmark if blank is None else blank
+            return scoring.ask_model(name, client, question_set, sampling, place, with_blank, progress)
 
     evaluated, results, problems = [], {}, list[str]()
     try:
@@ -155,7 +156,7 @@ def evaluate(
     differences = scoring.differences_of(evaluated)
     with _noting_in(problems):
         scoring.write_comparison(evaluated, differences, results_dir)
-    asking.tell("warning", (f"{each.model}: {text}" for each in evaluated for text in each.warnings))
+    endpoint_options.tell("warning", (f"{each.model}: {text}" for each in evaluated for text in each.warnings))
     if as_json:
         print(json.dumps({"models": results, "differences": differences}))
     else:
@@ -163,7 +164,7 @@ def evaluate(
     if not problems:
         typer.echo(f"The results are in {results_dir}", err=True)
     if failed := [
-        f"  {each.model}: {count} x {asking.printable(why)}"
+        f"  {each.model}: {count} x {endpoint_options.printable(why)}"
         for each in evaluated
         for why, count in each.failures.most_common(3)
     ]:
@@ -187,13 +188,13 @@ def _questions(data: Path, benchmark: Path | None, split: str) -> Path:
     return dataset if benchmark is None and dataset.is_file() else (benchmark or data / BENCHMARK) / f"{split}.jsonl"
 
 
-def _exam(questions: Path, data: Path, card: "Card", plain: bool) -> "Exam":
-    from htsr_npu.evaluation.cases import benchmark_exam, dataset_exam
+def _exam(questions: Path, data: Path, card: "Card", plain: bool) -> "QuestionSet":
+    from htsr_npu.evaluation.question_sets import benchmark_questions, dataset_questions
     from htsr_npu.task.prompt import Prompt
 
     if questions.suffix == ".parquet":
         if plain:
             raise UsageError("--plain is for a benchmark. A dataset's prompts are fixed when it is made.")
-        return dataset_exam(data, questions.stem)
+        return dataset_questions(data, questions.stem)
     template = card.prompt_template
-    return benchmark_exam(questions, data, None if plain else Prompt(template) if template else Prompt.load())
+    return benchmark_questions(questions, data, None if plain else Prompt(template) if template else Prompt.load())

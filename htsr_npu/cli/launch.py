@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.resources import script_path
+from htsr_npu._base.resources import script_path
 
 Overrides = Annotated[list[str] | None, typer.Argument(help="Hydra overrides, which win over all other settings.")]
 
@@ -27,8 +27,8 @@ def run_script(
     dry_run: Annotated[bool, typer.Option(envvar="DRY_RUN")] = False,
     overrides: Overrides = None,
 ) -> None:
-    from htsr_npu.launcher import grpo
-    from htsr_npu.launcher.scripts import launch_of
+    from htsr_npu.training import grpo
+    from htsr_npu.training.scripts import launch_of
 
     plan = launch_of(script, profile, setting, ranks, overrides or [])
     if dry_run:

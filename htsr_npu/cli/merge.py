@@ -23,7 +23,7 @@ def merge(
     ] = False,
 ) -> None:
     """Fold a run's adapter into its base model. Needs no accelerator."""
-    from htsr_npu.launcher.merging import merge_run
+    from htsr_npu.models.merge_run import merge_run
 
     merge_run(run, out, step, dtype.value if dtype else None, base, allow_other_base)
     print(f"Wrote {out}")

@@ -21,7 +21,7 @@ def apply_patches(
     as_json: Annotated[bool, typer.Option("--json", help="Print each patch's state as JSON.")] = False,
 ) -> None:
     """Fix known faults in the installed verl, EasyR1, vLLM and vllm-ascend."""
-    from htsr_npu import patching
+    from htsr_npu.stack import patching
 
     where = patching.Site(site)
     try:
@@ -41,6 +41,6 @@ def apply_patches(
 
 def revert_patches(site: SiteOption = None) -> None:
     """Restore every patched file, byte for byte."""
-    from htsr_npu import patching
+    from htsr_npu.stack import patching
 
     print(f"Restored {len(patching.revert_patches(patching.Site(site), _say))} files.")

@@ -1,30 +1,49 @@
-"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Show a job's progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from htsr_npu._base.progress import Progress, ProgressCallback, counting, reporting_to, to_stderr
 
 SECONDS_BETWEEN_LINES = 10
 
+progress = counting
+
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[..., None]]:
-    """Gives a function to call after each item, with the total if that is known."""
+def terminal() -> Iterator[ProgressCallback]:
+    """Gives the callback that a command passes to its job. Other reports in the block reach it too."""
+    from rich import progress as bars
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    done, last_line = 0, time.monotonic()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title, total=None)
+    columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
+    display = bars.Progress(*columns, console=console, transient=True)
+    tasks: dict[str, bars.TaskID] = {}
+    last_line = time.monotonic()
 
-        def advance(total: int | None = None) -> None:
-            nonlocal done, last_line
-            done += 1
-            bar.update(task, completed=done, total=total)
-            if not console.is_terminal and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+    def show(report: Progress) -> None:
+        nonlocal last_line
+        if report.kind not in ("count", "counted"):
+            to_stderr(report)
+        elif not console.is_terminal:
+            if report.kind == "count" and report.done and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                console.print(f"{title}: {done}{f'/{total}' if total else ''}", highlight=False)
+                to_stderr(Progress("info", str(report)))
+        elif report.kind == "count":
+            if report.message not in tasks:
+                display.start()
+                tasks[report.message] = display.add_task(report.message, total=None)
+            display.update(tasks[report.message], completed=report.done, total=report.total)
+        elif report.message in tasks:
+            display.remove_task(tasks.pop(report.message))
+            if not tasks:
+                display.stop()
 
-        yield advance
+    try:
+        with reporting_to(show):
+            yield show
+    finally:
+        if tasks:
+            display.stop()

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from htsr_npu.cli.tables import print_table
+from htsr_npu.evaluation.baselines import BLIND
 from htsr_npu.evaluation.exact import METRICS
-from htsr_npu.evaluation.results import BLANK
+from htsr_npu.evaluation.scoring import BLANK
 from htsr_npu.evaluation.summary import HES_PARTS
-from htsr_npu.evaluation.yardsticks import BLIND
 
 
 def print_scoreboard(results: Mapping[str, dict[str, Any]], differences: Sequence[dict[str, Any]]) -> None:

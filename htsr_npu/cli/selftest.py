@@ -16,8 +16,8 @@ def selftest(
     as_json: Annotated[bool, typer.Option("--json", help="Also print the report.")] = False,
 ) -> None:
     """Train a tiny model on this machine's hardware, and check each stage. Takes minutes, and no download."""
+    from htsr_npu._base.staging import replace_text, require_writable
     from htsr_npu.selftest import run_selftest
-    from htsr_npu.staging import replace_text, require_writable
 
     if device:
         os.environ["HTSR_DEVICE"] = device.value

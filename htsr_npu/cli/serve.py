@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli import serving as options
-from htsr_npu.cli.reading import value_of
+from htsr_npu.cli import server_options as options
+from htsr_npu.cli.reader_options import value_of
 
 
 def serve(
@@ -24,11 +24,11 @@ def serve(
     log: Annotated[Path | None, typer.Option(help="The server's log. By default, a temporary file.")] = None,
 ) -> None:
     """Serve a model at an OpenAI-compatible endpoint, until Ctrl-C."""
-    from htsr_npu.launcher.merging import weights_of
-    from htsr_npu.launcher.serving import Serving, default_name, served
-    from htsr_npu.staging import require_writable
+    from htsr_npu._base.staging import require_writable
+    from htsr_npu.inference.serving import ServerOptions, default_name, served
+    from htsr_npu.models.merge_run import weights_of
 
-    serving = Serving(
+    serving = ServerOptions(
         name or default_name(model),
         host,
         port,

@@ -18,7 +18,7 @@ def warm_start(
     overrides: Overrides = None,
 ) -> None:
     """Teach a model the answer format with a short supervised run, so that GRPO has rewards to compare."""
-    from htsr_npu.launcher.warm_start import warm_model
+    from htsr_npu.training.sft import warm_model
 
     warm_model(data, out, model, steps, max_pixels, devices, overrides or [])
     print(f"Wrote {out}")

@@ -13,7 +13,7 @@ from htsr_npu.series.reader.options import WARNING
 
 
 @dataclass(frozen=True)
-class Cropping:
+class CropOptions:
     """None means what suits the recordings. With `whole`, a recording is one series."""
 
     window: int | None = None
@@ -24,7 +24,7 @@ class Cropping:
 Pieces = dict[str, list[Recording]]
 
 
-def split_files(members: list[Recording], cropping: Cropping, rng: np.random.Generator, notes: list[str]) -> Pieces:
+def split_files(members: list[Recording], cropping: CropOptions, rng: np.random.Generator, notes: list[str]) -> Pieces:
     """The recordings of one kind of machine. Three or more go to the splits whole; fewer are cut by time."""
     by_time = len(members) < len(SPLITS) and not cropping.whole
     size = None if cropping.whole else cropping.window or usual_window([each.whole for each in members], by_time)
@@ -56,7 +56,9 @@ def split_files(members: list[Recording], cropping: Cropping, rng: np.random.Gen
     return pieces
 
 
-def split_families(members: list[Recording], cropping: Cropping, rng: np.random.Generator, notes: list[str]) -> Pieces:
+def split_families(
+    members: list[Recording], cropping: CropOptions, rng: np.random.Generator, notes: list[str]
+) -> Pieces:
     """A benchmark's series, which stay whole unless a window is asked for."""
     families: dict[str | None, list[Recording]] = {}
     for each in members:
@@ -66,7 +68,11 @@ def split_families(members: list[Recording], cropping: Cropping, rng: np.random.
 
 
 def _by_group(
-    groups: Sequence[list[Recording]], size: int | None, cropping: Cropping, rng: np.random.Generator, notes: list[str]
+    groups: Sequence[list[Recording]],
+    size: int | None,
+    cropping: CropOptions,
+    rng: np.random.Generator,
+    notes: list[str],
 ) -> Pieces:
     kinds = [next(((span.cause,) for each in group for span in each.whole.spans), None) for group in groups]
     pieces: Pieces = {split: [] for split in SPLITS}

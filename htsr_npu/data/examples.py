@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.files import read_rows
 from htsr_npu.data.splits import SPLITS
-from htsr_npu.errors import HtsrError
 from htsr_npu.task.claim import Truth, parse_truth
 
 TEXT_SOURCES = ("gsm8k", "length", "combined", "exact_match")

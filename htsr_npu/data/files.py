@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 MAKE_DATA = "Make data with: htsr-npu data simulate --out data/sim --series 300"
 

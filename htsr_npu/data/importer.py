@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from htsr_npu.data.cropping import Cropping, Pieces, split_families, split_files
-from htsr_npu.data.fleet import band_name, describe, group_by_equipment, mixed_units, with_bands
-from htsr_npu.data.questions import Asking, ask, supports
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import require_unused
+from htsr_npu.data.cropping import CropOptions, Pieces, split_families, split_files
+from htsr_npu.data.equipment import band_name, describe, group_by_equipment, mixed_units, with_bands
+from htsr_npu.data.questions import QuestionOptions, make_questions, supports
 from htsr_npu.data.sources.accounts import summary
 from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
-from htsr_npu.data.sources.easyr1 import Pictured, read_easyr1
-from htsr_npu.data.sources.labels import Labelling
+from htsr_npu.data.sources.easyr1 import ImageQuestions, read_easyr1
+from htsr_npu.data.sources.labels import LabelOptions
 from htsr_npu.data.sources.longts import read_longts
 from htsr_npu.data.sources.paths import Sources, find_sources
-from htsr_npu.data.sources.recordings import Preparing, Recording, read_recordings, with_plain_channels
+from htsr_npu.data.sources.recordings import PrepareOptions, Recording, read_recordings, with_plain_channels
 from htsr_npu.data.splits import SPLITS, split_groups
 from htsr_npu.data.subject import Job, Subject
-from htsr_npu.data.writer import Contents, Output, write_dataset
-from htsr_npu.errors import HtsrError
+from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
 from htsr_npu.series.plot import lanes_in
 from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.series.series import LabelledSeries, Series
-from htsr_npu.staging import require_unused
 from htsr_npu.task.card import Equipment
 from htsr_npu.task.claim import MAX_EVENTS
 
@@ -37,7 +37,7 @@ MANY_CAUSES = 30
 class _Plan:
     """The dataset so far."""
 
-    asking: Asking
+    question_options: QuestionOptions
     rng: np.random.Generator
     jobs: dict[str, list[Job]] = field(default_factory=lambda: {split: [] for split in SPLITS})
     files: dict[str, dict[str, None]] = field(default_factory=lambda: {split: {} for split in SPLITS})
@@ -45,25 +45,28 @@ class _Plan:
     notes: list[str] = field(default_factory=list)
 
 
-def import_dataset(
+def write_imported_dataset(
     paths: Sequence[Path],
     out: Path,
-    labelling: Labelling,
+    labelling: LabelOptions,
     *,
-    preparing: Preparing | None = None,
-    cropping: Cropping | None = None,
+    preparing: PrepareOptions | None = None,
+    cropping: CropOptions | None = None,
     image_folder: Path | None = None,
     seed: int = 0,
-    asking: Asking | None = None,
-    output: Output | None = None,
+    question_options: QuestionOptions | None = None,
+    output: WriteOptions | None = None,
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest, whose `origin.notes` says what was left out or assumed.
 
     `origin.logs` counts what became of each log's rows.
     """
     require_unused(out)
-    preparing, cropping, output = preparing or Preparing(), cropping or Cropping(), output or Output()
-    plan, catalogue = _Plan(asking or Asking(), np.random.default_rng(seed)), Catalogue(labelling.catalogue)
+    preparing, cropping, output = preparing or PrepareOptions(), cropping or CropOptions(), output or WriteOptions()
+    plan, catalogue = (
+        _Plan(question_options or QuestionOptions(), np.random.default_rng(seed)),
+        Catalogue(labelling.catalogue),
+    )
     sources = find_sources(paths, labelling.logs)
     accounts: list[dict[str, Any]] = []
     recordings = whole_recordings(sources, labelling, preparing, catalogue, plan.notes, accounts)
@@ -107,14 +110,14 @@ def import_dataset(
         "notes": plan.notes,
     }
     sizes = {split: len(jobs) for split, jobs in plan.jobs.items()}
-    contents = Contents(plan.jobs, sizes, plan.equipment, origin, {CATALOGUE_FILE: catalogue.as_yaml()})
+    contents = DatasetContents(plan.jobs, sizes, plan.equipment, origin, {CATALOGUE_FILE: catalogue.as_yaml()})
     return write_dataset(out, contents, seed, output)
 
 
 def whole_recordings(
     sources: Sources,
-    labelling: Labelling,
-    preparing: Preparing,
+    labelling: LabelOptions,
+    preparing: PrepareOptions,
     catalogue: Catalogue,
     notes: list[str],
     accounts: list[dict[str, Any]] | None = None,
@@ -148,7 +151,8 @@ def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
         faulty = [each.whole for each in every if each.equipment == name and each.whole.spans]
         # A normal series is asked about as often as a faulty one can be, or the level would give the verdict away.
         shares = {
-            level: np.mean([supports(each, level) for each in faulty] or [level < "L3"]) for level in plan.asking.levels
+            level: np.mean([supports(each, level) for each in faulty] or [level < "L3"])
+            for level in plan.question_options.levels
         }
         if lacking := [level for level, share in shares.items() if not share]:
             needed = "a cause" if "L3" in lacking else "an urgency"
@@ -166,17 +170,22 @@ def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
                     if (supports(each.whole, level) if each.whole.spans else chance < share)
                 ]
                 if levels:
-                    asking, seed = replace(plan.asking, levels=levels), int(plan.rng.integers(1 << 62))
-                    plan.jobs[split].append(partial(_subject, each, plan.equipment[name].causes, asking, seed))
+                    question_options, seed = (
+                        replace(plan.question_options, levels=levels),
+                        int(plan.rng.integers(1 << 62)),
+                    )
+                    plan.jobs[split].append(
+                        partial(_subject, each, plan.equipment[name].causes, question_options, seed)
+                    )
                     plan.files[split][each.whole.source] = None
 
 
-def _subject(piece: Recording, causes: list[str], asking: Asking, seed: int) -> Subject:
-    questions = ask(piece.whole, asking, np.random.default_rng(seed))
+def _subject(piece: Recording, causes: list[str], question_options: QuestionOptions, seed: int) -> Subject:
+    questions = make_questions(piece.whole, question_options, np.random.default_rng(seed))
     return Subject(piece.whole, str(piece.equipment), causes, questions, [piece.picture] if piece.picture else [])
 
 
-def _add_pictured(plan: _Plan, found: list[Pictured]) -> None:
+def _add_pictured(plan: _Plan, found: list[ImageQuestions]) -> None:
     """They keep their files' splits. A split that has no file is taken from train."""
     events = (event for each in found for question in each.questions for event in question.truth.get("events", []))
     causes = sorted({event["cause"] for event in events if "cause" in event})
@@ -186,7 +195,7 @@ def _add_pictured(plan: _Plan, found: list[Pictured]) -> None:
     drawn = split_groups([each.questions[0].truth["verdict"] == "fault" or None for each in spare], plan.rng)
     splits = {each.key: "train" if split in named else split for each, split in zip(spare, drawn, strict=True)}
     for each in found:
-        if questions := [question for question in each.questions if question.level in plan.asking.levels]:
+        if questions := [question for question in each.questions if question.level in plan.question_options.levels]:
             split = splits.get(each.key) or str(each.split)
             no_readings = Series([], np.empty((questions[0].truth["length"], 0)))
             labelled = LabelledSeries(f"{EASYR1}-{each.key}", each.source, no_readings, [])

@@ -6,12 +6,12 @@ from typing import Any
 
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Labels
-from htsr_npu.data.sources.labels import Labelling
+from htsr_npu.data.sources.labels import LabelOptions
 from htsr_npu.series.reader import ReadOptions, read_export
 from htsr_npu.series.reader.options import WARNING
 
 
-def inspect_export(file: Path, options: ReadOptions, labelling: Labelling | None = None) -> dict[str, Any]:
+def inspect_export(file: Path, options: ReadOptions, labelling: LabelOptions | None = None) -> dict[str, Any]:
     """With a `labelling`, also the `faults` and the `unknown` time, from their first row to their last, and the `logs`.
 
     A file without times has row numbers in their place.

@@ -10,8 +10,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-from htsr_npu.devices.limits import usable_cores
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.stack.devices.limits import usable_cores
 
 MOST_WORKERS = 16
 # Starting a worker takes as long as drawing about this many plots.

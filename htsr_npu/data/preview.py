@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from htsr_npu._base.pages import write_page
 from htsr_npu.data.examples import Example, read_examples, splits_in
-from htsr_npu.pages import write_page
 from htsr_npu.series.plot import marks
 from htsr_npu.series.store import series_path
 from htsr_npu.task.card import Card

@@ -22,7 +22,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Asking:
+class QuestionOptions:
     """Each question is in one of `languages`. `chinese` names channels and causes in the prose of a Chinese answer."""
 
     levels: Sequence[Level] = LEVELS
@@ -31,13 +31,16 @@ class Asking:
     chinese: Mapping[str, str] = field(default_factory=dict)
 
 
-def ask(labelled: LabelledSeries, asking: Asking, rng: np.random.Generator) -> list[Question]:
+def make_questions(
+    labelled: LabelledSeries, question_options: QuestionOptions, rng: np.random.Generator
+) -> list[Question]:
     questions = []
-    for level in asking.levels:
-        language = asking.languages[int(rng.integers(len(asking.languages)))]
+    for level in question_options.levels:
+        language = question_options.languages[int(rng.integers(len(question_options.languages)))]
         text = str(rng.choice(wordings(language)["questions"][level]))
         claim = _claim(labelled, level)
-        answer = f"{explain(labelled, level, language, asking.chinese, asking.brief)} {format_claim(claim)}"
+        prose = explain(labelled, level, language, question_options.chinese, question_options.brief)
+        answer = f"{prose} {format_claim(claim)}"
         questions.append(Question(level, text, truth_of(labelled, level), answer, language))
     return questions
 

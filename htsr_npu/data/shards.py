@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.staging import typed_path
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import typed_path
 
 _SPLIT = re.compile(r"(train|val|test)(?:id(?:ation)?)?(?![a-z])")
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from htsr_npu.data.questions import Asking, ask
+from htsr_npu._base.errors import UsageError
+from htsr_npu._base.staging import file_name
+from htsr_npu.data.questions import QuestionOptions, make_questions
 from htsr_npu.data.splits import HELD_OUT_SHARE, SPLITS
 from htsr_npu.data.subject import Subject
-from htsr_npu.data.writer import Contents, Output, write_dataset
-from htsr_npu.errors import UsageError
-from htsr_npu.series.scenario import Variety
+from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
+from htsr_npu.series.scenario import ScenarioOptions
 from htsr_npu.series.series import LabelledSeries
 from htsr_npu.series.simulator import simulate
-from htsr_npu.staging import file_name
 from htsr_npu.task.card import Equipment
 from htsr_npu.task.catalogue import MACHINES, Machine, load_machine
 from htsr_npu.task.claim import canonical
@@ -46,7 +46,7 @@ def choose_machines(
 
 
 def simulated_series(
-    machines: Sequence[Machine], variety: Variety, seed: int, index: int
+    machines: Sequence[Machine], variety: ScenarioOptions, seed: int, index: int
 ) -> tuple[Machine, LabelledSeries]:
     """Machines, faults and normal running are taken in turn, so that a small split is balanced too."""
     block, place = divmod(index, 3)
@@ -57,37 +57,41 @@ def simulated_series(
     return machine, simulate(machine, name, cause, np.random.default_rng([seed, index]), variety)
 
 
-def simulate_dataset(
+def write_simulated_dataset(
     out: Path,
     count: int,
     seed: int,
     *,
     machines: Sequence[Machine] = (),
-    variety: Variety | None = None,
-    asking: Asking | None = None,
-    output: Output | None = None,
+    variety: ScenarioOptions | None = None,
+    question_options: QuestionOptions | None = None,
+    output: WriteOptions | None = None,
 ) -> dict[str, Any]:
     """Write `count` series, a third of them normal, and return the manifest."""
     if not len(SPLITS) <= count <= MAX_SERIES:
         raise UsageError(f"--series must be from {len(SPLITS)}, one for each split, to {MAX_SERIES:,}.")
-    machines, variety = machines or choose_machines(), variety or Variety()
-    subject = partial(_subject, machines, variety, asking or Asking(), seed)
+    machines, variety = machines or choose_machines(), variety or ScenarioOptions()
+    subject = partial(_subject, machines, variety, question_options or QuestionOptions(), seed)
     held_out = max(1, round(count * HELD_OUT_SHARE))
     edges = (0, count - 2 * held_out, count - held_out, count)
     ranges = {split: range(edges[i], edges[i + 1]) for i, split in enumerate(SPLITS)}
-    contents = Contents(
+    contents = DatasetContents(
         jobs={split: (partial(subject, index) for index in indices) for split, indices in ranges.items()},
         sizes={split: len(indices) for split, indices in ranges.items()},
         equipment={machine.name: _equipment(machine) for machine in machines},
         origin={"simulated": [machine.name for machine in machines], **asdict(variety)},
     )
-    return write_dataset(out, contents, seed, output or Output())
+    return write_dataset(out, contents, seed, output or WriteOptions())
 
 
-def _subject(machines: Sequence[Machine], variety: Variety, asking: Asking, seed: int, index: int) -> Subject:
+def _subject(
+    machines: Sequence[Machine], variety: ScenarioOptions, question_options: QuestionOptions, seed: int, index: int
+) -> Subject:
     machine, labelled = simulated_series(machines, variety, seed, index)
     chinese = {name: each.zh for part in (machine.sensors, machine.faults) for name, each in part.items() if each.zh}
-    questions = ask(labelled, replace(asking, chinese=chinese), np.random.default_rng([seed, index, 1]))
+    questions = make_questions(
+        labelled, replace(question_options, chinese=chinese), np.random.default_rng([seed, index, 1])
+    )
     return Subject(labelled, machine.name, list(machine.faults), questions)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 from PIL import Image
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.questions import Question
-from htsr_npu.errors import HtsrError
 from htsr_npu.series.plot import draw_all
 from htsr_npu.series.series import LabelledSeries
 from htsr_npu.series.store import series_path, write_series

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import require_unused, staged_folder
 from htsr_npu.data.sources.text import TextQuestion, read_text
 from htsr_npu.data.splits import HELD_OUT_SHARE, SPLITS
 from htsr_npu.data.subject import SCHEMA
 from htsr_npu.data.writer import FORMAT_VERSION
-from htsr_npu.errors import HtsrError
-from htsr_npu.staging import require_unused, staged_folder
 from htsr_npu.task.claim import CLOSE, OPEN
 
 TEXT_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("images"))

@@ -13,11 +13,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from htsr_npu._base.staging import staged_folder
 from htsr_npu.data.parallel import in_order, workers_for
 from htsr_npu.data.splits import SPLITS
 from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
 from htsr_npu.series.plot import warn_of_missing_letters
-from htsr_npu.staging import staged_folder
 from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
@@ -28,7 +28,7 @@ PREVIEWS_PER_SPLIT = 2
 
 
 @dataclass(frozen=True)
-class Output:
+class WriteOptions:
     """How a dataset is drawn and written. `workers` of 0 means as many as help. `on_series` gets the total."""
 
     prompt: Prompt = field(default_factory=Prompt.load)
@@ -38,7 +38,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Contents:
+class DatasetContents:
     """`jobs` makes the subjects of a split, `sizes` counts them, and `extras` are text files to put beside them."""
 
     jobs: Mapping[str, Iterable[Job]]
@@ -48,7 +48,7 @@ class Contents:
     extras: Mapping[str, str] = field(default_factory=dict)
 
 
-def write_dataset(out: Path, contents: Contents, seed: int, output: Output) -> dict[str, Any]:
+def write_dataset(out: Path, contents: DatasetContents, seed: int, output: WriteOptions) -> dict[str, Any]:
     """Write `out` and return its manifest. Memory does not grow with the number of series."""
     total, asked = sum(contents.sizes.values()), _Asked(contents.equipment)
     with staged_folder(out) as folder:

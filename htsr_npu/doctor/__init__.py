@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
-from htsr_npu.doctor import (
-    additions,
+from htsr_npu._base.finding import Finding
+from htsr_npu.doctor.checks import (
     capacity,
     data,
+    extensions,
     literals,
     lora,
     recipes,
@@ -15,10 +16,9 @@ from htsr_npu.doctor import (
     software,
     toolkit,
 )
-from htsr_npu.doctor.situation import Situation
-from htsr_npu.finding import Finding
+from htsr_npu.doctor.context import CheckContext
 
-__all__ = ["Finding", "Situation", "examine"]
+__all__ = ["CheckContext", "Finding", "run_checks"]
 
 ENVIRONMENT_CHECKS = (
     software.hardware,
@@ -37,7 +37,7 @@ RUN_CHECKS = (
     settings.ignored,
     settings.training,
     settings.ascend,
-    additions.options,
+    extensions.options,
     recipes.model,
     recipes.online_dpo,
     recipes.separate,
@@ -57,7 +57,7 @@ RUN_CHECKS = (
 )
 
 
-def examine(situation: Situation, waived: Collection[str] = (), environment_only: bool = False) -> list[Finding]:
+def run_checks(context: CheckContext, waived: Collection[str] = (), environment_only: bool = False) -> list[Finding]:
     checks = ENVIRONMENT_CHECKS + (() if environment_only else RUN_CHECKS)
-    findings = [finding for check in checks for finding in check(situation)]
+    findings = [finding for check in checks for finding in check(context)]
     return [finding.waived() if finding.id in waived else finding for finding in findings]

@@ -13,9 +13,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.patching.packages import Package
-from htsr_npu.verl_config import compose_config
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.config.compose import compose_config
+from htsr_npu.stack.patching.packages import Package
 
 # Sections whose keys verl passes on without looking at them, and our own.
 PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.htsr")

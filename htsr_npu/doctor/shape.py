@@ -10,7 +10,7 @@ import yaml
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     family: str
     layers: int
     width: int
@@ -26,7 +26,7 @@ class Shape:
     recurrent: bool = False
 
     @classmethod
-    def of(cls, model: str, folder: Path | None) -> "Shape | None":
+    def of(cls, model: str, folder: Path | None) -> "ModelShape | None":
         """None for a model that is not here, or whose config names its sizes otherwise."""
         try:
             known = yaml.safe_load(Path(__file__).with_name("known_models.yaml").read_bytes())

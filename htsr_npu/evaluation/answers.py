@@ -6,19 +6,19 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.evaluation.asking import Candidate, Sampling, ask_all, identify
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.evaluation.cache import Cache
-from htsr_npu.evaluation.cases import Exam
-from htsr_npu.evaluation.keeping import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, Evaluation
+from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, ask_all, identify
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
-from htsr_npu.evaluation.service import CallFailed, Reply
+from htsr_npu.evaluation.question_sets import QuestionSet
+from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, Evaluation
+from htsr_npu.inference.service import CallFailed, Reply
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass
-class Answers:
+class ModelAnswers:
     """`rows` follow the exam's cases, if there is one and nothing failed. `failures` counts each message.
 
     They were `asked` now, or else read from the folder. Where that held a finished evaluation, their results may
@@ -27,7 +27,7 @@ class Answers:
 
     model: str
     folder: ResultsFolder
-    exam: Exam | None
+    question_set: QuestionSet | None
     rows: list[Row] = field(default_factory=list)
     blank: list[Row] | None = None
     failures: Counter[str] = field(default_factory=Counter)
@@ -43,18 +43,18 @@ class Answers:
 
 def ask_model(
     model: str,
-    candidate: Candidate,
-    exam: Exam,
-    sampling: Sampling,
+    client: ModelClient,
+    question_set: QuestionSet,
+    sampling: SamplingOptions,
     folder: ResultsFolder,
     blank: bool,
     progress: Progress,
-) -> Answers:
+) -> ModelAnswers:
     # A missing or damaged file is found before any server starts.
-    exam.pictures(exam.cases)
-    contents = exam.contents
-    answers, cache = Answers(model, folder, exam, asked=True), Cache(folder.path / ANSWER_CACHE)
-    had_answers, weights = bool(cache.entries), identify(candidate, exam, sampling, cache)
+    question_set.pictures(question_set.cases)
+    contents = question_set.contents
+    answers, cache = ModelAnswers(model, folder, question_set, asked=True), Cache(folder.path / ANSWER_CACHE)
+    had_answers, weights = bool(cache.entries), identify(client, question_set, sampling, cache)
     is_another = had_answers and weights not in cache.entries
     cache.put(weights, model)
 
@@ -72,14 +72,14 @@ def ask_model(
             | {"prediction": reply.text, "model": model, "cut_off": reply.cut_off, "content": content}
             | ({"thinking": reply.thinking} if reply.thinking else {})
             | ({"turns": reply.turns} if reply.turns else {})
-            for case, content, reply in zip(exam.cases, contents, replies, strict=True)
+            for case, content, reply in zip(question_set.cases, contents, replies, strict=True)
             if isinstance(reply, Reply)
         ]
 
     with progress("Asking") as advance:
-        answers.rows = rows_of(ask_all(candidate, weights, exam, sampling, cache, advance))
+        answers.rows = rows_of(ask_all(client, weights, question_set, sampling, cache, advance))
     if is_another and answers.rows:
-        remedy = "" if candidate.weights else " If its weights are the same, name them with --weights."
+        remedy = "" if client.weights else " If its weights are the same, name them with --weights."
         answers.notes.append(f"This is not the model that answered before, so it is asked anew.{remedy}")
     # They are written again with the results, and a failure is reported then.
     with suppress(OSError):
@@ -87,53 +87,60 @@ def ask_model(
             folder.write_predictions(answers.rows)
     if blank and not answers.failures:
         with progress("Asking with blank images") as advance:
-            answers.blank = rows_of(ask_all(candidate, weights, exam, sampling, cache, advance, blank=True))
+            answers.blank = rows_of(ask_all(client, weights, question_set, sampling, cache, advance, blank=True))
     answers.warn(cache.unsaved)
     with suppress(OSError), (folder.path / LOG_FILE).open("a", encoding="utf-8", errors="replace") as log:
         print(
-            f"{datetime.now():%F %T} {len(answers.rows)} of {len(exam.cases)} questions of {exam.source} answered",
+            f"{datetime.now():%F %T} {len(answers.rows)} of {len(question_set.cases)} questions of "
+            f"{question_set.source} answered",
             file=log,
         )
         log.writelines(f"  {count} failed: {message}\n" for message, count in answers.failures.items())
     return answers
 
 
-def stored_answers(model: str, exam: Exam | None, folder: ResultsFolder, only_answered: bool) -> Answers:
+def stored_answers(
+    model: str, question_set: QuestionSet | None, folder: ResultsFolder, only_answered: bool
+) -> ModelAnswers:
     """Without an exam there is no ground truth, and so only HES."""
-    answers = Answers(model, folder, None, folder.read_predictions())
-    if exam is None:
+    answers = ModelAnswers(model, folder, None, folder.read_predictions())
+    if question_set is None:
         answers.notes.append("The questions were not found, so missing answers go unseen.")
     else:
-        _fit_to(exam, answers, only_answered)
+        _fit_to(question_set, answers, only_answered)
     _check_model(answers)
     if empty := sum(not (row["prediction"] or row.get("thinking") or row.get("cut_off")) for row in answers.rows):
         answers.warn(f"{empty} stored answers are empty, and count as wrong. They may be a server's failures.")
     return answers
 
 
-def _fit_to(exam: Exam, answers: Answers, only_answered: bool) -> None:
+def _fit_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: bool) -> None:
     path, given = answers.folder.predictions, {identity(row): row for row in answers.rows}
     found = [
         (case, content, given[identity(case.row)])
-        for case, content in zip(exam.cases, exam.contents, strict=True)
+        for case, content in zip(question_set.cases, question_set.contents, strict=True)
         if identity(case.row) in given
     ]
     if not found:
-        raise HtsrError(f"{path} answers no question of {exam.source}.")
+        raise HtsrError(f"{path} answers no question of {question_set.source}.")
     fitting = [(case, content, row) for case, content, row in found if False not in _agreement(content, row)]
     if not fitting:
         raise HtsrError(
-            f"The answers in {path} are about other series than those of {exam.source}, though the ids are the same. "
+            f"The answers in {path} are about other series than those of {question_set.source}, "
+            "though the ids are the same. "
             "Pass the --data-dir that they were asked with, or leave out --eval-only to ask anew."
         )
-    answers.exam, answers.rows = replace(exam, cases=[each[0] for each in fitting]), [each[2] for each in fitting]
+    answers.question_set, answers.rows = (
+        replace(question_set, cases=[each[0] for each in fitting]),
+        [each[2] for each in fitting],
+    )
     lacking = {
-        "no stored answer": len(exam.cases) - len(found),
+        "no stored answer": len(question_set.cases) - len(found),
         "an answer about another series": len(found) - len(fitting),
     }
     for reason, count in lacking.items():
         if count and only_answered:
-            answers.notes.append(f"{count} of {len(exam.cases)} questions have {reason}, and are left out.")
+            answers.notes.append(f"{count} of {len(question_set.cases)} questions have {reason}, and are left out.")
         elif count:
             answers.failures[f"{reason}; --only-answered scores the rest"] = count
     if (extra := len(given) - len({identity(case.row) for case, _, _ in found})) > 0:
@@ -144,7 +151,9 @@ def _fit_to(exam: Exam, answers: Answers, only_answered: bool) -> None:
             "If the data was made again since they were given, their scores mean nothing."
         )
     if differing := sum(row["answer_gt"] != case.row["answer_gt"].strip() for case, row in unchecked):
-        answers.warn(f"{differing} of them have another reference answer than {exam.source}, so it probably was.")
+        answers.warn(
+            f"{differing} of them have another reference answer than {question_set.source}, so it probably was."
+        )
     answers.blank = _stored_blanks(answers)
 
 
@@ -153,7 +162,7 @@ def _agreement(content: dict[str, str], row: Row) -> set[bool]:
     return {content[kind] == digest for kind, digest in row.get("content", {}).items() if kind in content}
 
 
-def _stored_blanks(answers: Answers) -> list[Row] | None:
+def _stored_blanks(answers: ModelAnswers) -> list[Row] | None:
     """Only those that are known to have been given with these answers."""
     finished, path = Evaluation.finished_in(answers.folder), answers.folder.path / BLANK_FILE
     if finished and BLANK in finished.kinds and finished.includes(Evaluation.of({}, answers.rows)):
@@ -163,7 +172,7 @@ def _stored_blanks(answers: Answers) -> list[Row] | None:
     return None
 
 
-def _check_model(answers: Answers) -> None:
+def _check_model(answers: ModelAnswers) -> None:
     """A model may be named by its folder of results. That folder may have any name, and so proves nothing."""
     results, path = answers.folder.path.parent, answers.folder.predictions
     authors = sorted({str(row["model"]) for row in answers.rows if row.get("model")})

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from htsr_npu.json_lines import whole_characters
+from htsr_npu._base.json_lines import whole_characters
 
 Value = TypeVar("Value")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 
 from htsr_npu.evaluation.cache import Cache, key_of
-from htsr_npu.evaluation.dialects import Settings, with_extra_body
-from htsr_npu.evaluation.endpoints import LOCAL
-from htsr_npu.evaluation.judge import INSTRUCTIONS, NO_ANSWER, SETTINGS, TOKEN_LIMITS, Opinion, read_opinion, request
-from htsr_npu.evaluation.service import CallFailed, Endpoint, Reply, Service, concurrently
-from htsr_npu.models.embedding import LocalEmbedder
+from htsr_npu.evaluation.embedding import LocalEmbedder
+from htsr_npu.evaluation.judge import (
+    INSTRUCTIONS,
+    NO_ANSWER,
+    SETTINGS,
+    TOKEN_LIMITS,
+    JudgeRating,
+    read_opinion,
+    request,
+)
+from htsr_npu.inference.endpoints import LOCAL
+from htsr_npu.inference.request_options import Settings, with_extra_body
+from htsr_npu.inference.service import CallFailed, Endpoint, Reply, Service, concurrently
 from htsr_npu.models.hub import model_folder
 from htsr_npu.task.claim import CLOSE, OPEN
 
@@ -25,7 +33,7 @@ Pair = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Grader:
+class HesScorer:
     """`token_limits` are those that the judge has not yet outgrown."""
 
     judge: Service
@@ -37,7 +45,7 @@ class Grader:
     token_limits: list[int] = field(default_factory=lambda: list(TOKEN_LIMITS))
 
     @classmethod
-    def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "Grader":
+    def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "HesScorer":
         if embeddings.url != LOCAL:
             return cls(Service(judging), embeddings, Service(embeddings).embed, LONGEST_INPUT, workers)
         local = LocalEmbedder(model_folder(embeddings.model))
@@ -68,19 +76,19 @@ class Grader:
 
     def _opinions(
         self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
-    ) -> list[Opinion | CallFailed]:
+    ) -> list[JudgeRating | CallFailed]:
         endpoint = self.judge.endpoint
         requests = [
             request(row, steps) if row["prediction"] else None for row, steps in zip(rows, lengths, strict=True)
         ]
         settings = with_extra_body(SETTINGS, self.extra_body)
         keys = [key_of(endpoint.url, endpoint.model, each, settings) if each else None for each in requests]
-        opinions: dict[str, Opinion | CallFailed] = {
-            key: known for key in keys if key and (known := cache.get(key, Opinion))
+        opinions: dict[str, JudgeRating | CallFailed] = {
+            key: known for key in keys if key and (known := cache.get(key, JudgeRating))
         }
         new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in opinions}
 
-        def call(key: str) -> Opinion:
+        def call(key: str) -> JudgeRating:
             cache.put(key, (opinion := self._opinion(new[key])).model_dump())
             return opinion
 
@@ -89,10 +97,10 @@ class Grader:
             advance(len(new))
         return [opinions[key] if key else NO_ANSWER for key in keys]
 
-    def _opinion(self, messages: Sequence[Any]) -> Opinion:
+    def _opinion(self, messages: Sequence[Any]) -> JudgeRating:
         """An opinion in a reply that was cut off may be a draft, and does not count."""
 
-        def read(reply: Reply) -> Opinion | None:
+        def read(reply: Reply) -> JudgeRating | None:
             return None if reply.cut_off else read_opinion(reply)
 
         limits = list(self.token_limits)
@@ -140,7 +148,7 @@ class Grader:
         return [float(means[a] @ means[b] / np.linalg.norm(means[a]) / np.linalg.norm(means[b])) for a, b in pairs]
 
 
-def score(opinion: Opinion, ss: float) -> dict[str, Any]:
+def score(opinion: JudgeRating, ss: float) -> dict[str, Any]:
     da, aq = DIRECTION_SCORES[opinion.direction], (opinion.quality - 1) / 4
     return {"ss": ss, "da": da, "aq": aq, "hes": da * (0.4 * ss + 0.6 * aq), **opinion.model_dump()}
 

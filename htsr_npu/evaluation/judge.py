@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from htsr_npu.evaluation.service import Malformed, Reply
+from htsr_npu.inference.service import Malformed, Reply
 from htsr_npu.task.claim import canonical
 
 SETTINGS = {"temperature": 0, "max_tokens": 400}
@@ -36,13 +36,13 @@ Reply with one JSON object: {"direction": "aligned" | "partial" | "wrong", "qual
 """
 
 
-class Opinion(BaseModel):
+class JudgeRating(BaseModel):
     direction: Annotated[Literal["aligned", "partial", "wrong"], BeforeValidator(canonical)]
     quality: int = Field(ge=1, le=5)
     reason: str = ""
 
 
-NO_ANSWER = Opinion(direction="wrong", quality=1, reason="The answer is empty.")
+NO_ANSWER = JudgeRating(direction="wrong", quality=1, reason="The answer is empty.")
 
 
 def request(row: Mapping[str, Any], steps: int | None) -> list[dict[str, str]]:
@@ -52,10 +52,10 @@ def request(row: Mapping[str, Any], steps: int | None) -> list[dict[str, str]]:
     return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}]
 
 
-def read_opinion(reply: Reply) -> Opinion:
+def read_opinion(reply: Reply) -> JudgeRating:
     """The last opinion in the reply, whatever prose or fences are around it."""
     decoder, text = json.JSONDecoder(), reply.text
     for start in reversed([index for index, character in enumerate(text) if character == "{"]):
         with suppress(ValueError, RecursionError):
-            return Opinion.model_validate(decoder.raw_decode(text, start)[0])
+            return JudgeRating.model_validate(decoder.raw_decode(text, start)[0])
     raise Malformed(f"the judge gave no direction and quality: {text[:100]!r}")

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.evaluation.replies import CUT_OFF, FINISHED, without_thinking
-from htsr_npu.json_lines import read_json_lines
-from htsr_npu.staging import replace_text
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.json_lines import read_json_lines
+from htsr_npu._base.staging import replace_text
+from htsr_npu.inference.replies import CUT_OFF, FINISHED, without_thinking
 
 Row = dict[str, Any]
 

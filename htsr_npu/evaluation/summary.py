@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from htsr_npu.evaluation.bootstrap import estimate
-from htsr_npu.evaluation.cases import Case
 from htsr_npu.evaluation.exact import Tally
 from htsr_npu.evaluation.hes import DIRECTION_SCORES
 from htsr_npu.evaluation.predictions import Row
+from htsr_npu.evaluation.question_sets import Case
 
 HES_PARTS = ("hes", "ss", "da", "aq")
 LENGTH_EDGES = (1500, 4000, 7500)

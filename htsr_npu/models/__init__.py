@@ -1,1 +1,1 @@
-"""Fetch, load, sample from and merge models. `hub` needs no torch; the other modules do."""
+"""Fetch, load and merge models. Only `adapter`, `loading`, `merge_weights` and `tiny` import torch."""

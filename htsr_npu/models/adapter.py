@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 # Of a float32.
 DROPPED_BITS = {torch.bfloat16: 16, torch.float16: 13}
@@ -35,10 +35,10 @@ def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) 
 
 def store_rounded(weight: torch.Tensor, exact: torch.Tensor) -> None:
     """Write `exact` into `weight`, rounded as `Rounder` does."""
-    weight.copy_(Rounder(weight.dtype)(exact))
+    weight.copy_(StochasticRounder(weight.dtype)(exact))
 
 
-class Rounder:
+class StochasticRounder:
     """Rounds to a 16-bit type so that each value goes up or down by a seeded draw, and is right on average.
 
     Rounding to the nearest would give most weights their old value back, since GRPO moves them by far less than the

@@ -1,11 +1,13 @@
 """Look into a model's files without loading the model, or torch."""
 
+import hashlib
 import json
 import math
+import os
 from pathlib import Path
 from typing import Any
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 INDEX = "model.safetensors.index.json"
 # Those that transformers reads, where a model has them.
@@ -16,6 +18,7 @@ SETTINGS_FILES = (
 )
 # The format's own limit.
 MAX_HEADER_BYTES = 100_000_000
+SAMPLED_BLOCKS, SAMPLED_BYTES = 256, 1 << 14
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -76,3 +79,15 @@ def shapes_in(path: Path) -> Shapes:
 
 def _damaged(path: Path, how: str) -> HtsrError:
     return HtsrError(f"{path} is damaged: {how}. Copy or download it again.")
+
+
+def model_fingerprint(folder: Path) -> str:
+    """Of blocks spread through the weights: reading a large model whole would take minutes on each node."""
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = path.stat().st_size
+        digest.update(f"{path.name} {size}".encode())
+        with path.open("rb") as file:
+            for offset in range(0, size, max(SAMPLED_BYTES, size // SAMPLED_BLOCKS)):
+                digest.update(os.pread(file.fileno(), SAMPLED_BYTES, offset))
+    return digest.hexdigest()

@@ -7,10 +7,10 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from htsr_npu.devices.host_process import HostProcess
-from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.staging import typed_path
 from htsr_npu.models.files import weight_files
-from htsr_npu.staging import typed_path
+from htsr_npu.stack.devices.host_process import HostProcess
 
 HUGGING_FACE = "https://huggingface.co"
 REACH_SECONDS = 6

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 
 def load_model(folder: Path | str, dtype: torch.dtype, remote_code: bool = False) -> Any:

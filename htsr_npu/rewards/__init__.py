@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.htsr import PARTS, score_answer
 from htsr_npu.rewards.surplus import beside_the_claim
 from htsr_npu.rewards.text import TEXT_REWARDS, within_budget

@@ -59,14 +59,14 @@ _NEARBY = 30
 
 
 @dataclass(frozen=True)
-class Final:
+class FinalNumber:
     """`rest` is the text without the answer."""
 
     value: Fraction
     rest: str
 
 
-def final_number(text: str) -> Final | None:
+def final_number(text: str) -> FinalNumber | None:
     """After the last `####`, `\\boxed{` or `<answer>`; without any, the last number.
 
     A mark with several numbers is a hedge, and an expression such as 3*4 is not worked out: neither has a value.
@@ -84,7 +84,7 @@ def final_number(text: str) -> Final | None:
         values = {_value(found, marked=True) for found in numbers}
         if len(values) == 1 and (value := values.pop()) is not None:
             after = tail[mark.end() :].replace(stated, "", 1).replace("</answer>", "", 1).removeprefix("}")
-            return Final(value, head + tail[: mark.start()] + _if_wordy(stated, numbers[0][0]) + after)
+            return FinalNumber(value, head + tail[: mark.start()] + _if_wordy(stated, numbers[0][0]) + after)
         # As a Markdown heading, #### marks no answer.
         if numbers or mark[0] != "####":
             return None
@@ -93,7 +93,7 @@ def final_number(text: str) -> Final | None:
         return None
     bare = _DECORATION.sub("", tail)
     before, _, after = (_if_wordy(tail, bare) or bare).rpartition(last[0])
-    return Final(value, head + before + after)
+    return FinalNumber(value, head + before + after)
 
 
 def _end_of_word(text: str, at: int) -> int:

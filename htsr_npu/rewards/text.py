@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.numbers import DRESSING_BYTES, final_number
 from htsr_npu.rewards.phrases import normalised
 from htsr_npu.rewards.surplus import outside_the_tags

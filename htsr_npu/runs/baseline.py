@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import replace_text
 from htsr_npu.runs import metrics
 from htsr_npu.runs.folder import Device, RunFolder
-from htsr_npu.staging import replace_text
 
 LOSS = "actor/loss"
 # Older verl logs only the policy's part of the loss.
@@ -26,7 +26,7 @@ _CONSOLE_STEP = re.compile(r"\bstep:(\d{1,9}) - ")
 _CONSOLE_VALUE = re.compile(r"([^\s:]+):(?:np\.\w+\()?(-?(?:nan|inf|\d+(?:\.\d*)?(?:e[-+]?\d+)?))")
 
 
-class Group(BaseModel):
+class RecordedGroup(BaseModel):
     """The answers to one question. `prompt` is a digest of its tokens."""
 
     prompt: str
@@ -34,8 +34,8 @@ class Group(BaseModel):
     log_probs: list[list[float]] | None = None
 
 
-class Answers(BaseModel):
-    groups: list[Group]
+class RecordedAnswers(BaseModel):
+    groups: list[RecordedGroup]
 
 
 class Baseline(BaseModel):
@@ -46,7 +46,7 @@ class Baseline(BaseModel):
     dtype: str | None = None
     versions: dict[str, str] = {}
     steps: dict[int, dict[str, FiniteFloat | None]] = Field(min_length=1)
-    answers: dict[int, list[Group]] = {}
+    answers: dict[int, list[RecordedGroup]] = {}
 
     def write(self, out: Path) -> None:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -83,9 +83,9 @@ def read_baseline(source: Path) -> Baseline:
             raise HtsrError(f"{source} is damaged, from a newer htsr-npu, or no baseline: {problem}") from None
 
 
-def write_answers(run: RunFolder, step: int, groups: list[Group]) -> None:
+def write_answers(run: RunFolder, step: int, groups: list[RecordedGroup]) -> None:
     run.answers.mkdir(exist_ok=True)
-    replace_text(run.answers / f"{step}.json", Answers(groups=groups).model_dump_json())
+    replace_text(run.answers / f"{step}.json", RecordedAnswers(groups=groups).model_dump_json())
 
 
 def _of_run(run: RunFolder) -> Baseline:
@@ -93,7 +93,7 @@ def _of_run(run: RunFolder) -> Baseline:
     steps = _steps(metrics.read_metrics(run.metrics), run.metrics)
     files = {step: path for step in steps if (path := run.answers / f"{step}.json").is_file()}
     try:
-        answers = {step: Answers.model_validate_json(path.read_bytes()).groups for step, path in files.items()}
+        answers = {step: RecordedAnswers.model_validate_json(path.read_bytes()).groups for step, path in files.items()}
     except ValidationError:
         raise HtsrError(f"A file in {run.answers} is damaged. Remove the folder to go on without answers.") from None
     about = record.model_dump(include={"device", "dtype", "versions"}) if record else {}

@@ -21,8 +21,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.staging import replace_text
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import replace_text
 
 TRACKER = "latest_checkpointed_iteration.txt"
 SEAL = "checkpoint.json"
@@ -34,7 +34,7 @@ SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
 WEIGHTS, ADAPTER_SETTINGS = "model_world_size_*_rank_*.pt", "lora_train_meta.json"
 
 
-class Seal(BaseModel):
+class CheckpointManifest(BaseModel):
     """Written last. `files` has each file's size, and `metrics` what was known of the step before its validation."""
 
     format_version: int = Field(default=1, le=1)
@@ -83,14 +83,14 @@ class Checkpoints:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
-        seal = Seal(files=sizes, optimiser=optimiser, metrics=metrics)
+        seal = CheckpointManifest(files=sizes, optimiser=optimiser, metrics=metrics)
         replace_text(folder / UNSEALED, json.dumps(seal.model_dump()))
         (folder / UNSEALED).replace(folder / SEAL)
 
-    def seal_of(self, step: int) -> Seal | None:
+    def seal_of(self, step: int) -> CheckpointManifest | None:
         path = self.folder(step) / SEAL
         try:
-            return Seal.model_validate_json(path.read_bytes()) if path.is_file() else None
+            return CheckpointManifest.model_validate_json(path.read_bytes()) if path.is_file() else None
         except ValidationError:
             raise HtsrError(f"{SEAL} is damaged or from a newer htsr-npu") from None
 

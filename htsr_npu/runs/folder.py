@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from htsr_npu.errors import HtsrError, UsageError
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.staging import replace_text
 from htsr_npu.runs.checkpoints import ADAPTER_SETTINGS, Checkpoints
 from htsr_npu.runs.metrics import read_metrics, validation_rewards
-from htsr_npu.staging import replace_text
 
 
 class DataFile(BaseModel):

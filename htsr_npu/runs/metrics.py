@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from htsr_npu.errors import HtsrError
+from htsr_npu.runs.events import EventKind, recorded_failure
 
 REWARD = "critic/score/mean"
 GRADIENT_NORM = "actor/grad_norm"
@@ -39,14 +39,6 @@ SAMPLER_CHANGED = "self_check/sampler_changed"
 # The KL divergence a token between the sampler and the trainer. At every step that updates the policy, but never in a
 # replay and, with a separate rollout, only at the first step whose answers are from the newest weights.
 SAMPLER_KL = "self_check/sampler_kl"
-# Not a metric: how the message of a failed check begins.
-SELF_CHECK_FAILED = "Self-check failed: "
-# Not a metric: how that message says that the fault is in the trainer's own weights.
-WEIGHTS_DAMAGED = "weights changed outside an update"
-# Not a metric: how the log says which check cannot be made, and why.
-NOT_CHECKED = "This run cannot check"
-# Not a metric: how the log says why prompts are not shared.
-NOT_SHARED = "Each answer computes its prompt anew, as in verl's own engine, because"
 
 # Others, such as the spread of one answer, may be undefined in a sound run.
 MUST_BE_FINITE = (REWARD, GRADIENT_NORM, "actor/loss", "critic/vf_loss", "critic/grad_norm", "train/loss")
@@ -105,4 +97,4 @@ def is_finite(value: Any) -> bool:
 
 def require_finite(step: int, data: Mapping[str, Any]) -> None:
     if names := [name for name in MUST_BE_FINITE if name in data and not is_finite(data[name])]:
-        raise HtsrError(f"At step {step}, these are not finite: {', '.join(names)}.")
+        raise recorded_failure(EventKind.NOT_FINITE, f"At step {step}, these are not finite: {', '.join(names)}.")

@@ -9,15 +9,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from htsr_npu.errors import HtsrError, UsageError
-from htsr_npu.pages import write_page
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.pages import write_page
+from htsr_npu._base.staging import require_writable
 from htsr_npu.runs import charts, metrics
 from htsr_npu.runs.charts import Chart, Curve
 from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, read_samples
 from htsr_npu.series.plot import marks
-from htsr_npu.staging import require_writable
 from htsr_npu.task.claim import Claim, parse_claim, parse_truth
 
 COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce", "#b8860b", "#0e7490", "#be185d", "#475569")

@@ -6,23 +6,25 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from htsr_npu.data.verdicts import write_verdict_task
-from htsr_npu.devices import detect, profile_for, require_hardware
-from htsr_npu.errors import HtsrError
-from htsr_npu.launcher import grpo
-from htsr_npu.launcher.environment import process_environment, run_variables
-from htsr_npu.launcher.overrides import text
-from htsr_npu.launcher.process import Stopped, torchrun
-from htsr_npu.launcher.progress import say
-from htsr_npu.launcher.record import installed_versions
-from htsr_npu.launcher.scripts import read_script
-from htsr_npu.launcher.supervise import supervise
-from htsr_npu.patching import Site, survey
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.process import Stopped, torchrun
+from htsr_npu._base.progress import inform
+from htsr_npu.config.overrides import text
+from htsr_npu.config.switches import GROUP_ENGINE, group_engine_is_on
+from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.runs import metrics
+from htsr_npu.runs.events import EventKind
 from htsr_npu.runs.folder import RunFolder
-from htsr_npu.runs.switches import GROUP_ENGINE, group_engine_is_on
-from htsr_npu.selftest.report import Report, redact
 from htsr_npu.selftest.serving import serve_and_ask
+from htsr_npu.selftest.summary import SelftestSummary, redact
+from htsr_npu.stack.devices import detect, profile_for, require_hardware
+from htsr_npu.stack.devices.environment import process_environment
+from htsr_npu.stack.patching import Site, survey
+from htsr_npu.stack.required_packages import installed_versions
+from htsr_npu.training import grpo
+from htsr_npu.training.environment import run_variables
+from htsr_npu.training.scripts import read_script
+from htsr_npu.training.supervisor.supervise import supervise
 
 DEVICE_STAGES = ("arithmetic", "collective", "forward-backward")
 FROZEN_WEIGHTS, SAMPLER_WEIGHTS = "frozen-weights", "sampler-weights"
@@ -30,6 +32,11 @@ TRAINING_STAGES = (
     *("generation", "group-engine", FROZEN_WEIGHTS, SAMPLER_WEIGHTS),
     *("weight-sync", "grpo", "save", "resume"),
 )
+STAGE_OF_FAILURE = {
+    EventKind.WEIGHTS_DAMAGED.value: FROZEN_WEIGHTS,
+    EventKind.SAMPLER_STALE.value: SAMPLER_WEIGHTS,
+    EventKind.SAMPLER_DRIFT.value: SAMPLER_WEIGHTS,
+}
 SERVE = "serve"
 STEPS, RESUME_FROM = 4, 2
 PROCESS_SECONDS = 1200
@@ -39,13 +46,13 @@ SMALLEST_MOVE, LARGEST_GAP_SHARE = 0.01, 0.1
 LARGEST_FIRST_GAP = 0.01
 
 
-def run_selftest(ranks: int | None = None) -> Report:
+def run_selftest(ranks: int | None = None) -> SelftestSummary:
     hardware = detect()
     profile = profile_for(hardware)
     ranks = ranks or min(2, len(hardware.chips))
     require_hardware(profile, ranks)
     site = Site()
-    report = Report(
+    report = SelftestSummary(
         {
             "device": {"profile": profile.name, "hardware": str(hardware), "ranks": ranks, "cpu": platform.machine()},
             "versions": installed_versions(),
@@ -94,17 +101,17 @@ def _sizes(ranks: int) -> list[str]:
     ]
 
 
-def _not_run(report: Report, reason: str) -> None:
+def _not_run(report: SelftestSummary, reason: str) -> None:
     done = {stage.name for stage in report.stages}
     for name in (*DEVICE_STAGES, *TRAINING_STAGES):
         if name not in done:
             report.add(name, None, reason)
 
 
-def _device_stages(report: Report, launch: grpo.Launch, renumbered: bool) -> bool:
+def _device_stages(report: SelftestSummary, launch: grpo.Launch, renumbered: bool) -> bool:
     """These also make the model. Return whether they all ran."""
     profile, run = launch.profile, launch.run
-    probe = ["-m", "htsr_npu.models.probe", profile.kind, profile.backend, profile.dtype, str(run.path)]
+    probe = ["-m", "htsr_npu.selftest.probe", profile.kind, profile.backend, profile.dtype, str(run.path)]
     remaining = list(DEVICE_STAGES)
 
     def record(_: int, stage: dict[str, Any]) -> None:
@@ -121,11 +128,11 @@ def _device_stages(report: Report, launch: grpo.Launch, renumbered: bool) -> boo
     return True
 
 
-def _training_stages(report: Report, launch: grpo.Launch) -> None:
+def _training_stages(report: SelftestSummary, launch: grpo.Launch) -> None:
     first = RunFolder(launch.run.path / "first")
-    steps, failure = _train(replace(launch, run=first))
-    if metrics.SELF_CHECK_FAILED in failure:
-        report.add(FROZEN_WEIGHTS if metrics.WEIGHTS_DAMAGED in failure else SAMPLER_WEIGHTS, False, failure)
+    steps, failure, kind = _train(replace(launch, run=first))
+    if kind in STAGE_OF_FAILURE:
+        report.add(STAGE_OF_FAILURE[kind], False, failure)
         return
     if not steps:
         report.add("generation", False, failure)
@@ -157,7 +164,7 @@ def _training_stages(report: Report, launch: grpo.Launch) -> None:
 
     checkpoint = text(first.checkpoints / f"global_step_{RESUME_FROM}")
     resume = [*launch.trailing, "trainer.resume_mode=resume_path", f"trainer.resume_from_path={checkpoint}"]
-    resumed, failure = _train(replace(launch, run=RunFolder(launch.run.path / "resumed"), trailing=resume))
+    resumed, failure, _ = _train(replace(launch, run=RunFolder(launch.run.path / "resumed"), trailing=resume))
     if failure or list(resumed) != list(range(RESUME_FROM + 1, STEPS + 1)):
         report.add("resume", False, failure or f"went on with steps {list(resumed)}")
         return
@@ -187,7 +194,7 @@ def _sampler_weights(steps: list[dict[str, float]]) -> tuple[bool | None, str]:
     return changed > 0, f"it holds the {held:.0%} of the matrices that can be compared; a sync changed {changed:.0%}"
 
 
-def _serve(report: Report, run: RunFolder, server: str, site: Site) -> None:
+def _serve(report: SelftestSummary, run: RunFolder, server: str, site: Site) -> None:
     trained = RunFolder(run.path / "first")
     model, what = (trained.path, "the merged run") if trained.saved_steps() else (run.path / "model", "the model")
     if absent := [name for name in ("torch", "transformers", "fastapi", "uvicorn") if site.find(name) is None]:
@@ -204,21 +211,21 @@ def _serve(report: Report, run: RunFolder, server: str, site: Site) -> None:
             report.add(SERVE, False, _cause(error))
 
 
-def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str]:
-    """Each step's metrics, and why the run failed if it did."""
-    failure = ""
-    say(f"{'':<8} starting verl, which takes a minute or two")
+def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str, str]:
+    """Each step's metrics and, if the run failed, the cause and the kind of the event that recorded it."""
+    failure = kind = ""
+    inform(f"{'':<8} starting verl, which takes a minute or two")
     try:
         grpo.train(launch, quiet=True, seconds=PROCESS_SECONDS)
     except Stopped:
         raise
     except HtsrError as error:
-        failure = _cause(error)
+        failure, kind = _cause(error), getattr(error, "kind", None) or ""
     entries = metrics.read_metrics(launch.run.metrics)
     steps = {
         step: {name: float("nan") if value is None else value for name, value in data.items()} for step, data in entries
     }
-    return steps, failure
+    return steps, failure, kind
 
 
 def _cause(error: HtsrError) -> str:

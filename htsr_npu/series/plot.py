@@ -24,7 +24,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.series.series import Readings, Series
 from htsr_npu.series.trace import pauses, trace
 from htsr_npu.task.card import PlotSettings

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from htsr_npu.errors import UsageError
+from htsr_npu._base.errors import UsageError
 from htsr_npu.series.reader.blocks import MAX_CELLS
 from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.series import Series, Times

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htsr_npu.series.series import Routine, Span
+from htsr_npu.series.series import BenignEvent, Span
 from htsr_npu.task.catalogue import SEVERITIES, Machine, Severity
 from htsr_npu.task.claim import Trend
 
@@ -19,7 +19,7 @@ SPACING = 0.03
 
 
 @dataclass(frozen=True)
-class Variety:
+class ScenarioOptions:
     """What series are drawn from. No `lengths` means any. Faulty and normal series are as likely to have a routine."""
 
     lengths: Sequence[int] = ()
@@ -33,10 +33,10 @@ class Variety:
 class Scenario:
     length: int
     spans: list[Span]
-    routines: list[Routine]
+    routines: list[BenignEvent]
 
 
-def plan(machine: Machine, cause: str | None, variety: Variety, rng: np.random.Generator) -> Scenario:
+def plan(machine: Machine, cause: str | None, variety: ScenarioOptions, rng: np.random.Generator) -> Scenario:
     """`cause` is among the faults. Faults and a shutdown never overlap, and a lasting fault comes last."""
     any_length = round(np.exp(rng.uniform(np.log(SHORTEST), np.log(LONGEST))), -2)
     length = int(rng.choice(variety.lengths) if variety.lengths else any_length)
@@ -62,14 +62,14 @@ def plan(machine: Machine, cause: str | None, variety: Variety, rng: np.random.G
     for what, first, last in sorted(placed, key=lambda each: each[1]):
         start, end = round(first * length), round(last * length)
         if what is None:
-            routines.append(Routine("shutdown", start, end))
+            routines.append(BenignEvent("shutdown", start, end))
             continue
         fault, severity = machine.faults[what], variety.severities[int(rng.integers(len(variety.severities)))]
         chain = sorted(fault.effects, key=lambda channel: fault.effects[channel].delay)
         spans.append(Span(start, end, what, chain, fault.urgency[severity], severity, fault.action))
     if rng.random() < variety.load_changes:
         step = round(rng.uniform(0.1, 0.9) * length)
-        routines.append(Routine("load_change", step, step + length // 100))
+        routines.append(BenignEvent("load_change", step, step + length // 100))
     return Scenario(length, spans, routines)
 
 

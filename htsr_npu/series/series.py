@@ -56,7 +56,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Routine:
+class BenignEvent:
     """Something that stands out in a plot and is no fault."""
 
     kind: Literal["shutdown", "load_change"]
@@ -73,7 +73,7 @@ class LabelledSeries:
     series: Series
     spans: list[Span]
     trends: dict[str, Trend] | None = None
-    routines: list[Routine] = field(default_factory=list)
+    routines: list[BenignEvent] = field(default_factory=list)
 
     @property
     def urgency(self) -> Urgency | None:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.signal import lfilter
 
-from htsr_npu.series.scenario import Scenario, Variety, plan
-from htsr_npu.series.series import LabelledSeries, Readings, Routine, Series, Span
+from htsr_npu.series.scenario import Scenario, ScenarioOptions, plan
+from htsr_npu.series.series import BenignEvent, LabelledSeries, Readings, Series, Span
 from htsr_npu.task.catalogue import Effect, Machine, Sensor
 
 SEVERITY_SCALE = {"mild": 1.0, "moderate": 1.6, "severe": 2.5}
@@ -16,9 +16,9 @@ NOISE_INSIDE_THE_BAND = 3.5
 
 
 def simulate(
-    machine: Machine, name: str, cause: str | None, rng: np.random.Generator, variety: Variety | None = None
+    machine: Machine, name: str, cause: str | None, rng: np.random.Generator, variety: ScenarioOptions | None = None
 ) -> LabelledSeries:
-    scenario = plan(machine, cause, variety or Variety(), rng)
+    scenario = plan(machine, cause, variety or ScenarioOptions(), rng)
     trends = {key: trend for span in scenario.spans for key, trend in machine.faults[str(span.cause)].signature.items()}
     return LabelledSeries(name, name, play(machine, scenario, rng), scenario.spans, trends, scenario.routines)
 
@@ -61,7 +61,7 @@ def _running(sensor: Sensor, load: Readings, scenario: Scenario, rng: np.random.
     return level
 
 
-def _shut_down(sensor: Sensor, stop: Routine, level: Readings) -> None:
+def _shut_down(sensor: Sensor, stop: BenignEvent, level: Readings) -> None:
     if sensor.stopped is not None:
         low, high = sensor.normal
         steps = stop.end - stop.start

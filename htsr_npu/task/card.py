@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.staging import replace_text
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import replace_text
 from htsr_npu.task.claim import Level
 from htsr_npu.task.entries import Language
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
-from htsr_npu.errors import UsageError
+from htsr_npu._base.errors import UsageError
 from htsr_npu.task.claim import Trend, Urgency, canonical
 from htsr_npu.task.entries import Band, Entry, Text, read_entry, without_tags
 

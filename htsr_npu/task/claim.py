@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 OPEN, CLOSE = "<answer>", "</answer>"
 MAX_CLAIM_CHARACTERS = 20_000

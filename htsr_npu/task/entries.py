@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 MAX_BYTES = 8 << 20
 _TAG = re.compile(r"<(/?[A-Za-z|｜(][^<>\s]*)>")

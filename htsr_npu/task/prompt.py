@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.task.claim import Level
 from htsr_npu.task.entries import Language, without_tags
 

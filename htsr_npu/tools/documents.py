@@ -12,8 +12,8 @@ import bm25s
 from bm25s.stopwords import STOPWORDS_EN
 from charset_normalizer import from_bytes
 
-from htsr_npu.errors import HtsrError
-from htsr_npu.json_lines import read_json_lines
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.json_lines import read_json_lines
 
 SUFFIXES = (".txt", ".md", ".rst", ".jsonl")
 MAX_BYTES = 200 << 20

@@ -7,13 +7,13 @@ import numpy as np
 from htsr_npu.series.plot import draw_all
 from htsr_npu.series.series import Readings, Series
 from htsr_npu.task.card import PlotSettings
-from htsr_npu.tools.tool import Result, ToolError
+from htsr_npu.tools.tool import ToolError, ToolResult
 
 
-def zoom(series: Series, plot: PlotSettings, start: int, end: int) -> Result:
+def zoom(series: Series, plot: PlotSettings, start: int, end: int) -> ToolResult:
     """Plot only the steps from start up to end, to read exact edges."""
     start, end = _clamped(series, start, end)
-    return Result(f"Steps {start} to {end}.", draw_all(series.window(start, end), plot, first_step=start))
+    return ToolResult(f"Steps {start} to {end}.", draw_all(series.window(start, end), plot, first_step=start))
 
 
 def analyze_interval(series: Series, start: int, end: int, reason: str = "") -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import httpx
 from pydantic import Field
 
-from htsr_npu.network import is_loopback
-from htsr_npu.task.options import Options
+from htsr_npu._base.network import is_loopback
+from htsr_npu.config.options import RecipeOptions
 from htsr_npu.tools.documents import TEXT_KEYS, Index, Passage
 from htsr_npu.tools.tool import ToolError
 
@@ -17,7 +17,7 @@ MAX_QUERY_CHARACTERS = 1000
 Search = Callable[[str, int], list[Passage]]
 
 
-def retrieval_tool(options: Options) -> Callable[[str], str] | None:
+def retrieval_tool(options: RecipeOptions) -> Callable[[str], str] | None:
     """None if there is nothing to search."""
     if options.retrieval_url:
         search = _remote(str(options.retrieval_url), options.tool_seconds)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, ValidationError, create_model
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 
 # Parameters that come from the question, and not from the model.
 CONTEXT = ("series", "plot")
@@ -20,7 +20,7 @@ class ToolError(HtsrError):
 
 
 @dataclass(frozen=True)
-class Result:
+class ToolResult:
     """`pictures` are PNG files."""
 
     text: str
@@ -51,7 +51,7 @@ class Tool:
             each.pop("title", None)
         self.schema = {"name": self.name, "description": inspect.getdoc(function) or "", "parameters": schema}
 
-    def __call__(self, arguments: Any, context: Mapping[str, Any]) -> Result:
+    def __call__(self, arguments: Any, context: Mapping[str, Any]) -> ToolResult:
         try:
             given = dict(self._arguments.model_validate(arguments))
         except ValidationError as error:
@@ -60,6 +60,6 @@ class Tool:
         value = self.function(**given, **{name: context[name] for name in self.needs})
         if inspect.iscoroutine(value):
             value = asyncio.run(value)
-        if isinstance(value, Result):
+        if isinstance(value, ToolResult):
             return value
-        return Result(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+        return ToolResult(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))

@@ -16,15 +16,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.user_code import load_file
+from htsr_npu.config.options import RecipeOptions
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.card import Card, PlotSettings
-from htsr_npu.task.options import Options
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER, with_instruction
 from htsr_npu.tools.intervals import analyze_interval, zoom
-from htsr_npu.tools.tool import Result, Tool, ToolError
-from htsr_npu.user_code import load_file
+from htsr_npu.tools.tool import Tool, ToolError, ToolResult
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 FORM = f'{OPEN}{{"name": ..., "arguments": {{...}}}}{CLOSE}'
@@ -34,14 +34,14 @@ LAST_TURN = "No more calls. Give the final answer."
 
 
 @dataclass(frozen=True)
-class Subject:
+class ToolContext:
     """What a question is about. `readings` is None where it has no series."""
 
     readings: Callable[[], Series] | None = None
     plot: PlotSettings | None = None
 
     @classmethod
-    def in_dataset(cls, folder: Path | str, series_id: str | None) -> "Subject":
+    def in_dataset(cls, folder: Path | str, series_id: str | None) -> "ToolContext":
         path = series_path(Path(folder), series_id or "")
         return cls(partial(read_series, path), _plot_of(Path(folder))) if path.is_file() else cls()
 
@@ -52,7 +52,7 @@ def _plot_of(dataset: Path) -> PlotSettings | None:
 
 
 class Toolbox:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: RecipeOptions) -> None:
         self.turns, self._seconds = options.turns, options.tool_seconds
         functions: list[Callable[..., Any]] = [
             each for each in (zoom, analyze_interval) if each.__name__ in options.tools
@@ -66,30 +66,30 @@ class Toolbox:
         if repeated := [name for name in names if names.count(name) > 1]:
             raise HtsrError(f"Two tools are named {repeated[0]}. Rename one.")
 
-    def for_(self, subject: Subject) -> dict[str, Tool]:
+    def for_(self, subject: ToolContext) -> dict[str, Tool]:
         return {tool.name: tool for tool in self.tools if subject.readings or "series" not in tool.needs}
 
-    def offer(self, messages: Sequence[dict[str, Any]], subject: Subject) -> list[dict[str, Any]]:
+    def offer(self, messages: Sequence[dict[str, Any]], subject: ToolContext) -> list[dict[str, Any]]:
         schemas = "\n".join(json.dumps(tool.schema, ensure_ascii=False) for tool in self.for_(subject).values())
         invitation = f"Before you answer, you may call tools in up to {self.turns - 1} turns. Write {FORM} and stop."
         return with_instruction(messages, f"<tools>\n{schemas}\n</tools>\n{invitation}") if schemas else list(messages)
 
-    def respond(self, turn: str, number: int, subject: Subject) -> Result | None:
+    def respond(self, turn: str, number: int, subject: ToolContext) -> ToolResult | None:
         """The message that follows the model's turn of this number, from 1. None if that turn is its answer."""
         calls = turn.split(OPEN)[1:]
         if not calls or number >= self.turns or not self.for_(subject):
             return None
         results = [self._run(call, subject) for call in calls[:CALLS_A_TURN]]
-        results += [Result(f"Error: only {CALLS_A_TURN} calls a turn are run.")] * (len(calls) > CALLS_A_TURN)
+        results += [ToolResult(f"Error: only {CALLS_A_TURN} calls a turn are run.")] * (len(calls) > CALLS_A_TURN)
         parts = [
             f"<tool_response>\n{IMAGE_PLACEHOLDER * len(each.pictures)}{_as_text(each.text)}\n</tool_response>"
             for each in results
         ]
         parts += [LAST_TURN] * (number + 1 == self.turns)
-        return Result("\n".join(parts), [picture for each in results for picture in each.pictures])
+        return ToolResult("\n".join(parts), [picture for each in results for picture in each.pictures])
 
-    def _run(self, call: str, subject: Subject) -> Result:
-        outcome: Future[Result] = Future()
+    def _run(self, call: str, subject: ToolContext) -> ToolResult:
+        outcome: Future[ToolResult] = Future()
 
         def work() -> None:
             try:
@@ -98,24 +98,24 @@ class Toolbox:
                 outcome.set_result(tool(arguments, {"series": series, "plot": subject.plot or PlotSettings()}))
             except Exception as error:  # A user's tool may raise anything.
                 kind = "" if isinstance(error, ToolError) else f"{type(error).__name__}: "
-                outcome.set_result(Result(f"Error: {kind}{error}"))
+                outcome.set_result(ToolResult(f"Error: {kind}{error}"))
 
         # A daemon, so that a tool that never returns cannot keep the process alive.
         threading.Thread(target=work, daemon=True).start()
         try:
             return outcome.result(self._seconds)
         except Late:
-            return Result(f"Error: there was no result in {self._seconds:g} s.")
+            return ToolResult(f"Error: there was no result in {self._seconds:g} s.")
 
 
-def toolbox_for(options: Options) -> Toolbox:
+def toolbox_for(options: RecipeOptions) -> Toolbox:
     """One for each process, since it may hold an index."""
     return _toolbox(options.model_dump_json())
 
 
 @cache
 def _toolbox(options: str) -> Toolbox:
-    return Toolbox(Options.model_validate_json(options))
+    return Toolbox(RecipeOptions.model_validate_json(options))
 
 
 def _parsed(call: str, tools: dict[str, Tool]) -> tuple[Tool, Any]:

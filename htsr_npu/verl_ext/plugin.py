@@ -14,17 +14,17 @@ from typing import Any
 from wrapt import when_imported
 
 # The platform comes first: verl's other modules look it up as they are imported.
-import htsr_npu.verl_ext.cpu_platform
-import htsr_npu.verl_ext.compat
+import htsr_npu.verl_ext.cpu.platform
+import htsr_npu.verl_ext.replacements
 import htsr_npu.verl_ext.rendezvous
-import htsr_npu.verl_ext.rollout
-import htsr_npu.verl_ext.agent_loop
-import htsr_npu.verl_ext.tool_loop
-import htsr_npu.verl_ext.reward_manager
-import htsr_npu.verl_ext.gloo_transport
+import htsr_npu.verl_ext.rollout.transformers_rollout
+import htsr_npu.verl_ext.group_engine.agent_loop
+import htsr_npu.verl_ext.task.tool_loop
+import htsr_npu.verl_ext.task.reward_manager
+import htsr_npu.verl_ext.cpu.gloo_transport
 
-ENGINE_MODULES = ("htsr_npu.verl_ext.engine", "htsr_npu.verl_ext.critic")
-TRAINER_MODULES = ("htsr_npu.verl_ext.trainer", "htsr_npu.verl_ext.online_dpo")
+ENGINE_MODULES = ("htsr_npu.verl_ext.group_engine.engine", "htsr_npu.verl_ext.trainer.critic")
+TRAINER_MODULES = ("htsr_npu.verl_ext.trainer.adapter", "htsr_npu.verl_ext.trainer.online_dpo")
 
 
 def _importing_first(modules: tuple[str, ...], look_up: Callable[..., type]) -> Callable[..., type]:

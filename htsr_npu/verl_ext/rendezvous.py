@@ -7,8 +7,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from htsr_npu.models.store import bound_store
-from htsr_npu.runs.switches import BOUND_RENDEZVOUS
+from htsr_npu.config.switches import BOUND_RENDEZVOUS
+from htsr_npu.stack.torch_store import bound_store
 
 
 def _meet(url: str, timeout: timedelta, **_: Any) -> Iterator[tuple[dist.TCPStore, int, int]]:

@@ -2,11 +2,12 @@
 # The settings that every device shares, and `launch`. In '${...}', Hydra fills in another key's value.
 
 source "$(dirname "${BASH_SOURCE[0]}")/launch.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/defaults.env"
 
-: "${SEED:=1}" "${MAX_PIXELS:=262144}"
+: "${SEED:=1}" "${MAX_PIXELS:=$DEFAULT_MAX_PIXELS}"
 
 DATA=(
-  data.custom_cls.path=pkg://htsr_npu.verl_ext.dataset
+  data.custom_cls.path=pkg://htsr_npu.verl_ext.task.dataset
   data.custom_cls.name=PromptDataset
   # Our own settings, for the dataset, which sees only this section.
   ++data.htsr='${oc.select:htsr,null}'
@@ -16,13 +17,13 @@ DATA=(
   data.filter_overlong_prompts=False
   data.truncation=error
   data.image_patch_size=16
-  ++data.mm_processor_kwargs.min_pixels=4096
+  ++data.mm_processor_kwargs.min_pixels="$DEFAULT_MIN_PIXELS"
   ++data.mm_processor_kwargs.max_pixels="$MAX_PIXELS"
 )
 
 MODEL=(
-  actor_rollout_ref.model.lora_rank=16
-  actor_rollout_ref.model.lora_alpha=32
+  actor_rollout_ref.model.lora_rank="$DEFAULT_LORA_RANK"
+  actor_rollout_ref.model.lora_alpha="$DEFAULT_LORA_ALPHA"
   actor_rollout_ref.model.target_modules=all-linear
   # vLLM ignores adapters on the vision tower, and verl's freeze_vision_tower does nothing.
   "actor_rollout_ref.model.exclude_modules='.*(visual|vision_model|connector).*'"

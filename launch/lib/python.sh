@@ -21,7 +21,7 @@ find_python() {
 install_stack() {
   local python
   python=$(supported_python)
-  "$python" -c 'import sys; sys.path.insert(0, sys.argv.pop(1)); from htsr_npu.stacks.install import main; main()' \
+  "$python" -c 'import sys; sys.path.insert(0, sys.argv.pop(1)); from htsr_npu.stack.install.installer import main; main()' \
     "$REPOSITORY" "$@"
 }
 

@@ -45,4 +45,4 @@ installer=$(mktemp -d)
 trap 'rm -rf "$installer"' EXIT
 "$python" -m zipfile --extract "$bundle/wheels/$(field product)" "$installer"
 "$python" -c 'import sys; sys.path.insert(0, sys.argv.pop(1))
-from htsr_npu.stacks.offline import main; main(sys.argv.pop(1))' "$installer" "$bundle" "$@"
+from htsr_npu.stack.install.offline import main; main(sys.argv.pop(1))' "$installer" "$bundle" "$@"

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli.data.making import Json
+from htsr_npu._base.finding import Finding
+from htsr_npu.cli.data.dataset_options import Json
 from htsr_npu.cli.progress import progress
 from htsr_npu.cli.tables import print_table
-from htsr_npu.finding import Finding
 
 
 def audit(
@@ -17,7 +17,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Check whether a model could score on a dataset without looking. Exits 1 if it could."""
-    from htsr_npu.audit import report
+    from htsr_npu.data.audit import findings as report
 
     with progress("Reading questions") as advance:
         result = report.audit(folder, advance)

@@ -5,36 +5,36 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli import reading
-from htsr_npu.cli.data import labelling
-from htsr_npu.cli.data.making import Json, print_json, shown
+from htsr_npu.cli import reader_options
+from htsr_npu.cli.data import label_options
+from htsr_npu.cli.data.dataset_options import Json, print_json, shown
 from htsr_npu.cli.progress import progress
 from htsr_npu.cli.tables import print_table
 
 
 def inspect(
     file: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or parquet export.")],
-    channel: reading.Channels = None,
-    date_order: reading.DateOrderOption = None,
-    decimal: reading.DecimalOption = None,
-    sheet: reading.Sheet = None,
-    missing: reading.Missing = None,
-    encoding: reading.Encoding = None,
-    time_column: reading.TimeColumn = None,
-    time_format: reading.TimeFormat = None,
-    column: reading.Column = None,
-    header_line: reading.HeaderLine = None,
-    label_column: labelling.LabelColumn = None,
-    labels: labelling.Labels = None,
-    catalogue: labelling.Catalogue = None,
-    cause: labelling.Causes = None,
-    normal: labelling.Normal = None,
-    preset: labelling.Preset = None,
-    log_column: labelling.LogColumns = None,
-    log_sheet: labelling.LogSheets = None,
-    log_date_order: labelling.LogDateOrder = None,
-    log_encoding: labelling.LogEncoding = None,
-    log_overrides: labelling.LogOverrides = False,
+    channel: reader_options.Channels = None,
+    date_order: reader_options.DateOrderOption = None,
+    decimal: reader_options.DecimalOption = None,
+    sheet: reader_options.Sheet = None,
+    missing: reader_options.Missing = None,
+    encoding: reader_options.Encoding = None,
+    time_column: reader_options.TimeColumn = None,
+    time_format: reader_options.TimeFormat = None,
+    column: reader_options.Column = None,
+    header_line: reader_options.HeaderLine = None,
+    label_column: label_options.LabelColumn = None,
+    labels: label_options.Labels = None,
+    catalogue: label_options.Catalogue = None,
+    cause: label_options.Causes = None,
+    normal: label_options.Normal = None,
+    preset: label_options.Preset = None,
+    log_column: label_options.LogColumns = None,
+    log_sheet: label_options.LogSheets = None,
+    log_date_order: label_options.LogDateOrder = None,
+    log_encoding: label_options.LogEncoding = None,
+    log_overrides: label_options.LogOverrides = False,
     as_json: Json = False,
 ) -> None:
     """Show how an export is read: its rows, times and channels, its faults, and what was dropped or assumed."""
@@ -43,8 +43,8 @@ def inspect(
     from htsr_npu.series.reader.options import WARNING
 
     where = (label_column, labels, catalogue, cause, normal, preset)
-    chosen = labelling.chosen(*where, log_column, log_sheet, log_date_order, log_encoding, log_overrides)
-    options = reading.read_options(
+    chosen = label_options.chosen(*where, log_column, log_sheet, log_date_order, log_encoding, log_overrides)
+    options = reader_options.read_options(
         date_order, decimal, sheet, channel, missing, encoding, time_column, time_format, column, header_line
     )
     with progress("Reading"):

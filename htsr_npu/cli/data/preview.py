@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli.data.making import Seed
+from htsr_npu.cli.data.dataset_options import Seed
 
 
 def preview(
@@ -18,8 +18,8 @@ def preview(
     seed: Seed = 0,
 ) -> None:
     """Write a page of plots with their labels and questions."""
+    from htsr_npu._base.staging import require_writable
     from htsr_npu.data.preview import write_preview
-    from htsr_npu.staging import require_writable
 
     out = out or folder / "preview.html"
     # A mistyped dataset must not be made as the page's folder.

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu.cli.data import making
+from htsr_npu.cli.data import dataset_options
 from htsr_npu.cli.progress import progress
-from htsr_npu.cli.reading import value_of
+from htsr_npu.cli.reader_options import value_of
 
 
 class Severity(str, Enum):
@@ -17,9 +17,9 @@ class Severity(str, Enum):
 
 
 def simulate(
-    out: making.Out,
+    out: dataset_options.Out,
     series: Annotated[int, typer.Option(help="How many series. Each gets a question at each level.")] = 300,
-    seed: making.Seed = 0,
+    seed: dataset_options.Seed = 0,
     machine: Annotated[
         list[str] | None, typer.Option(help="coal_mill, pump, transformer, wind_turbine, or your own YAML file.")
     ] = None,
@@ -32,29 +32,31 @@ def simulate(
     max_events: Annotated[int, typer.Option(min=1, max=3, help="The most faults in a series.")] = 3,
     shutdowns: Annotated[float, typer.Option(min=0, max=1, help="The share of series with a planned stop.")] = 0.15,
     load_changes: Annotated[float, typer.Option(min=0, max=1, help="The share with a change of load.")] = 0.3,
-    level: making.Levels = None,
-    language: making.Languages = None,
-    brief: making.Brief = False,
-    prompt_template: making.Template = None,
-    plot_size: making.PlotSize = None,
-    patch_size: making.PatchSize = 32,
-    workers: making.Workers = 0,
-    as_json: making.Json = False,
+    level: dataset_options.Levels = None,
+    language: dataset_options.Languages = None,
+    brief: dataset_options.Brief = False,
+    prompt_template: dataset_options.Template = None,
+    plot_size: dataset_options.PlotSize = None,
+    patch_size: dataset_options.PatchSize = 32,
+    workers: dataset_options.Workers = 0,
+    as_json: dataset_options.Json = False,
 ) -> None:
     """Simulate machines, running normally or with faults. An option that chooses may be repeated; none means all."""
-    from htsr_npu.data.simulate import choose_machines, simulate_dataset
-    from htsr_npu.series.scenario import Variety
+    from htsr_npu.data.simulate import choose_machines, write_simulated_dataset
+    from htsr_npu.series.scenario import ScenarioOptions
 
     machines = choose_machines(machine or (), channel or (), fault or ())
-    variety = Variety(length or (), list(map(value_of, severity or Severity)), max_events, shutdowns, load_changes)
+    variety = ScenarioOptions(
+        length or (), list(map(value_of, severity or Severity)), max_events, shutdowns, load_changes
+    )
     with progress("Drawing series") as advance:
-        manifest = simulate_dataset(
+        manifest = write_simulated_dataset(
             out,
             series,
             seed,
             machines=machines,
             variety=variety,
-            asking=making.asking(level, language, brief),
-            output=making.output(prompt_template, plot_size, patch_size, workers, advance),
+            question_options=dataset_options.question_options(level, language, brief),
+            output=dataset_options.output(prompt_template, plot_size, patch_size, workers, advance),
         )
-    making.report(out, manifest, as_json)
+    dataset_options.report(out, manifest, as_json)

@@ -10,7 +10,7 @@ from htsr_npu.series.reader.options import WARNING, some
 Outcome = Literal["fault", "normal"] | Reason
 
 
-class Account:
+class RowOutcomes:
     """Each entry starts as one that found no readings, so that none can go uncounted."""
 
     def __init__(self, log: Log) -> None:

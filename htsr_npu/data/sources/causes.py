@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.series.series import Span
 from htsr_npu.task.claim import Urgency, canonical
 from htsr_npu.task.entries import LANGUAGES, Band, Entry, Text, read_entry, without_tags
@@ -45,7 +45,7 @@ def cause_key(text: str) -> str:
     return "_".join(_MEANINGFUL.findall(unicodedata.normalize("NFKC", text).casefold().replace("−", "-")))
 
 
-class Cause(Entry):
+class CauseEntry(Entry):
     spellings: list[str] = []
     urgency: Urgency | None = None
     action: Text | None = None
@@ -55,7 +55,7 @@ class Cause(Entry):
 
 class CatalogueFile(Entry):
     format_version: int = 1
-    causes: dict[str, Cause] = {}
+    causes: dict[str, CauseEntry] = {}
     urgencies: dict[str, Urgency] = {}
     bands: dict[str, Band] = {}
 
@@ -98,7 +98,7 @@ class Catalogue:
                 each for each in chain([wanted], (f"{wanted}_{n}" for n in count(2))) if each not in self.causes
             )
             self._names[cause_key(span.cause)], self._spellings[name] = name, span.cause
-        cause = self.causes.setdefault(name, Cause(spellings=[span.cause]))
+        cause = self.causes.setdefault(name, CauseEntry(spellings=[span.cause]))
         if len(self.causes) > MAX_CAUSES:
             raise HtsrError(f"The labels name over {MAX_CAUSES} causes. Give the log a column of kinds of fault.")
         if span.action and not cause.action:
@@ -120,7 +120,7 @@ def _name_for(cause: str) -> str:
     return without_tags(canonical(re.sub(r"(?<![^\W_])-(?=\d)", "−", unicodedata.normalize("NFC", cause))))
 
 
-def _plain(cause: Cause) -> dict[str, Any]:
+def _plain(cause: CauseEntry) -> dict[str, Any]:
     entry = cause.model_dump()
     if cause.action and len(set(cause.action.values())) == 1:
         entry["action"] = cause.action[LANGUAGES[0]]

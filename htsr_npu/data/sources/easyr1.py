@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.files import columns_of, read_rows
 from htsr_npu.data.questions import Question
-from htsr_npu.errors import HtsrError
 from htsr_npu.task.claim import CLOSE, OPEN, format_claim, parse_claim, parse_truth
 from htsr_npu.task.entries import Language, without_tags
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
@@ -21,7 +21,7 @@ SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "va
 
 
 @dataclass(frozen=True)
-class Pictured:
+class ImageQuestions:
     """The questions about one set of pictures. `split` is the one that its file is named after."""
 
     key: str
@@ -35,8 +35,8 @@ def is_easyr1(path: Path) -> bool:
     return path.suffix.lower() == ".parquet" and bool(set(PICTURE_COLUMNS) & set(columns_of(path)))
 
 
-def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) -> list[Pictured]:
-    found: dict[str, Pictured] = {}
+def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) -> list[ImageQuestions]:
+    found: dict[str, ImageQuestions] = {}
     strays = 0
     for path in files:
         split = next(
@@ -52,7 +52,7 @@ def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) 
                 raise HtsrError(f"{path}, row {number}: {problem}.") from None
             content = (each if isinstance(each, bytes) else each.read_bytes() for each in pictures)
             key = hashlib.sha256(b"".join(content)).hexdigest()[:16]
-            pictured = found.setdefault(key, Pictured(key, f"{path.name}, row {number}", split, pictures))
+            pictured = found.setdefault(key, ImageQuestions(key, f"{path.name}, row {number}", split, pictures))
             pictured.questions.append(question)
             strays += pictured.split != split
     if strays:

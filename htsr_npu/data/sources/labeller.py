@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from htsr_npu.data.sources.accounts import Account, Outcome
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.sources.accounts import Outcome, RowOutcomes
 from htsr_npu.data.sources.causes import Catalogue
-from htsr_npu.data.sources.labels import Labelling, column_spans
+from htsr_npu.data.sources.labels import LabelOptions, column_spans
 from htsr_npu.data.sources.log_entries import LogEntry
 from htsr_npu.data.sources.logs import about, read_logs
-from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import Export, ReadOptions, names, read_export, reading
 from htsr_npu.series.reader.options import WARNING, Unreadable, some
 from htsr_npu.series.series import Span
@@ -46,12 +46,17 @@ class Labeller:
     """Labels each of `files` in turn, and then accounts for the logs' rows."""
 
     def __init__(
-        self, files: Sequence[Path], labelling: Labelling, options: ReadOptions, catalogue: Catalogue, notes: list[str]
+        self,
+        files: Sequence[Path],
+        labelling: LabelOptions,
+        options: ReadOptions,
+        catalogue: Catalogue,
+        notes: list[str],
     ) -> None:
         self.labelling, self.options, self.catalogue = labelling, options, catalogue
         paths = {path.resolve(): path for path in labelling.logs}.values()
         logs = [log for path in paths for log in read_logs(path, options, notes, labelling.log_options, files)]
-        self._logs = [(Account(log), log.named(files)) for log in logs]
+        self._logs = [(RowOutcomes(log), log.named(files)) for log in logs]
         self._lacks_column = bool(labelling.column and files)
 
     def label(self, file: Path, export: Export, notes: list[str]) -> Labels | None:

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from htsr_npu._base.errors import UsageError
 from htsr_npu.data.sources.causes import MAX_CAUSES, cause_key
 from htsr_npu.data.sources.logs import LogOptions
-from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import Export, LabelColumn, names
 from htsr_npu.series.reader.numbers import undress
 from htsr_npu.series.reader.options import Unreadable
@@ -43,7 +43,7 @@ FEWEST_ROWS_OF_A_CLASS = 5
 
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelOptions:
     """The keys of `causes`, and `normal`, are patterns for the end of a file's path. `logs` list time ranges.
 
     A column and a log add up, unless `log_overrides`.
@@ -57,7 +57,7 @@ class Labelling:
     log_options: LogOptions = field(default_factory=LogOptions)
     log_overrides: bool = False
 
-    def with_preset(self, name: str) -> "Labelling":
+    def with_preset(self, name: str) -> "LabelOptions":
         presets = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_text(encoding="utf-8"))
         if name.lower() not in presets:
             raise UsageError(f"There is no preset {name!r}. Choose one of {', '.join(presets)}.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from htsr_npu._base.errors import UsageError
 from htsr_npu.data.sources.log_times import MIDNIGHT, Shape, shape_of
 from htsr_npu.data.sources.log_words import (
     FLAG,
@@ -17,7 +18,6 @@ from htsr_npu.data.sources.log_words import (
     read_title,
     title_key,
 )
-from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.options import Unreadable, some
 
@@ -30,7 +30,7 @@ Chosen = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class LogColumn:
     index: int
     name: str
     cells: Sequence[str]
@@ -125,16 +125,18 @@ def is_header(row: Sequence[str], chosen: Chosen) -> bool:
     return bool(starts and ends and len(starts | ends) > 1)
 
 
-def find_roles(columns: Sequence[Column], chosen: Chosen, is_file: Callable[[str], bool]) -> dict[str, list[Column]]:
+def find_roles(
+    columns: Sequence[LogColumn], chosen: Chosen, is_file: Callable[[str], bool]
+) -> dict[str, list[LogColumn]]:
     """`is_file` says whether a machine's name is that of a file."""
     roles = {role: [_named(columns, role, name) for name in titles] for role, titles in chosen.items()}
 
-    def free() -> list[Column]:
+    def free() -> list[LogColumn]:
         return [each for each in columns if not any(each in taken for taken in roles.values())]
 
     _find_times(columns, roles, free)
     for role in ("file", "urgency", "action", "channels"):
-        roles.setdefault(role, _best(free(), partial(Column.rank, role=role))[:1])
+        roles.setdefault(role, _best(free(), partial(LogColumn.rank, role=role))[:1])
     if "file" not in chosen and not any(any(each.cells) for each in roles["file"]):
         machines = [each for each in free() if each.rank("machine") is not None]
         roles["file"] = [each for each in machines if any(map(is_file, set(each.cells)))][:1]
@@ -146,7 +148,7 @@ def find_roles(columns: Sequence[Column], chosen: Chosen, is_file: Callable[[str
     return {role: roles.get(role, []) for role in ROLES}
 
 
-def _named(columns: Sequence[Column], role: str, name: str) -> Column:
+def _named(columns: Sequence[LogColumn], role: str, name: str) -> LogColumn:
     found = [each for each in columns if each.name == name]
     found = found or [each for each in columns if names.key(each.name) == names.key(name) != ""]
     found = found or [each for each in columns if str(each.index + 1) == name]
@@ -156,16 +158,16 @@ def _named(columns: Sequence[Column], role: str, name: str) -> Column:
     return found[0]
 
 
-def _listed(columns: Sequence[Column]) -> str:
+def _listed(columns: Sequence[LogColumn]) -> str:
     return some([f"{each.index + 1} {each.name[:40]!r}" for each in columns if each.name or any(each.cells)], 30)
 
 
-def _best(columns: Sequence[Column], rank: Callable[[Column], int | None]) -> list[Column]:
+def _best(columns: Sequence[LogColumn], rank: Callable[[LogColumn], int | None]) -> list[LogColumn]:
     ranks = {each: value for each in columns if (value := rank(each)) is not None}
     return [each for each, value in ranks.items() if value == min(ranks.values())]
 
 
-def _cause_rank(column: Column) -> int | None:
+def _cause_rank(column: LogColumn) -> int | None:
     """Names come before codes, and before descriptions that are a story of their own in each row."""
     if (rank := column.rank("cause")) is None:
         return None
@@ -192,7 +194,9 @@ def _edge_rank(title: Title, edge: str) -> int | None:
     return ANY_TIME_OF_THE_FAULT if title.has("fault", "event") else ANY_TIME if title.has("time", "stop") else None
 
 
-def _find_times(columns: Sequence[Column], roles: dict[str, list[Column]], free: Callable[[], list[Column]]) -> None:
+def _find_times(
+    columns: Sequence[LogColumn], roles: dict[str, list[LogColumn]], free: Callable[[], list[LogColumn]]
+) -> None:
     chosen = set(roles)
     roles.setdefault("duration", _best(free(), lambda each: _edge_rank(each.title, "duration"))[:1])
     if roles["duration"] and "duration" not in chosen and roles["duration"][0].shape in ("stamp", "date"):
@@ -231,7 +235,7 @@ def _find_times(columns: Sequence[Column], roles: dict[str, list[Column]], free:
             raise _undecided(edge, [*roles[edge], *clocks], " Give it twice for a date and a time of day.")
 
 
-def _may_be_a_clock(column: Column) -> bool:
+def _may_be_a_clock(column: LogColumn) -> bool:
     title = column.title
     if title.rest:
         return column.shape == "clock" and not title.has("duration", *_EDGE_WORDS)
@@ -241,7 +245,7 @@ def _may_be_a_clock(column: Column) -> bool:
     )
 
 
-def _edge(columns: Sequence[Column], edge: str) -> list[Column]:
+def _edge(columns: Sequence[LogColumn], edge: str) -> list[LogColumn]:
     found = _best([each for each in columns if each.shape], lambda each: _edge_rank(each.title, edge))
     # A log's only fault may have no end yet.
     unfilled = [each for each in columns if not any(re.search(r"\d", cell) for cell in each.cells)]
@@ -257,7 +261,9 @@ def _edge(columns: Sequence[Column], edge: str) -> list[Column]:
     return found
 
 
-def _other_half(found: Sequence[Column], columns: Sequence[Column], edge: str, is_shared: bool) -> list[Column]:
+def _other_half(
+    found: Sequence[LogColumn], columns: Sequence[LogColumn], edge: str, is_shared: bool
+) -> list[LogColumn]:
     """The time of day for a date, or the date for a time of day: named alike, or next to it and called `Time`."""
     if len(found) != 1 or found[0].shape not in ("date", "clock"):
         return []
@@ -280,16 +286,16 @@ def _other_half(found: Sequence[Column], columns: Sequence[Column], edge: str, i
     return (alike or ([] if is_shared else beside))[:1]
 
 
-def _undecided(role: str, columns: Sequence[Column], hint: str = "") -> Unreadable:
+def _undecided(role: str, columns: Sequence[LogColumn], hint: str = "") -> Unreadable:
     return Unreadable(f"choose the {role} with --log-column {role}=COLUMN, from {_listed(columns)}.{hint}")
 
 
-def _doubt(column: Column) -> tuple[bool, ...]:
+def _doubt(column: LogColumn) -> tuple[bool, ...]:
     lacks_others = not column.marks & {"normal", "informational"}
     return lacks_others, "fault" not in column.marks, column.rank("status") != 0
 
 
-def _are_over(status: Column, cause: Column, end: Sequence[Column]) -> bool:
+def _are_over(status: LogColumn, cause: LogColumn, end: Sequence[LogColumn]) -> bool:
     """Whether `OK` says that a fault has ended: each row names a fault, and the other states are open or cleared."""
     others = {cell for cell in status.cells if status.mark(cell) != "normal"}
     names_faults = cause.rank("cause") in (0, 1) or any(each.title.has("cleared") for each in end)
@@ -297,7 +303,7 @@ def _are_over(status: Column, cause: Column, end: Sequence[Column]) -> bool:
     return names_faults and is_progress and bool(others or any(each.title.has("cleared") for each in end))
 
 
-def _status(columns: Sequence[Column], cause: Sequence[Column], end: Sequence[Column]) -> list[Column]:
+def _status(columns: Sequence[LogColumn], cause: Sequence[LogColumn], end: Sequence[LogColumn]) -> list[LogColumn]:
     """The column that tells faults from other rows. `Status: OK` may instead mean that a fault is over."""
     for column in sorted(columns, key=_doubt):
         rank, has_faults = column.rank("status"), "fault" in column.marks

@@ -12,14 +12,14 @@ from htsr_npu.series.reader.names import key
 
 
 @dataclass(frozen=True)
-class Named:
+class FileMatch:
     """`files` are those that a name stands for or, if it is not `sure`, those that it could stand for."""
 
     files: Sequence[Path]
     sure: bool = True
 
 
-def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> dict[str, Named]:
+def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> dict[str, FileMatch]:
     """A name is first taken as written, then in any letter case, then without its folders and suffix."""
     exact: dict[str, list[Path]] = {}
     folded: dict[str, list[Path]] = {}
@@ -30,14 +30,14 @@ def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> d
             folded.setdefault(tail.casefold(), []).append(file)
         bare.setdefault(key(file.stem), []).append(file)
     others = _neighbours(files, log)
-    found: dict[str, Named] = {}
+    found: dict[str, FileMatch] = {}
     for name in written:
         if (text := _posix(name)) in exact:
-            found[name] = Named(exact[text], len(exact[text]) == 1)
+            found[name] = FileMatch(exact[text], len(exact[text]) == 1)
         elif text and (text in others or _exists(text, files, log)):
-            found[name] = Named([])
+            found[name] = FileMatch([])
         elif text.casefold() in folded:
-            found[name] = Named(folded[text.casefold()], len(folded[text.casefold()]) == 1)
+            found[name] = FileMatch(folded[text.casefold()], len(folded[text.casefold()]) == 1)
     # A file may have been copied out of its folder, but two folders' files of one name are not one file.
     taken = {file for each in found.values() for file in each.files}
     loose = {name: PurePosixPath(_posix(name)) for name in written if name not in found}
@@ -47,7 +47,7 @@ def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> d
         has_twin = bool(fitting and path.parent.name) and (
             fitting[0] in taken or any(each.name == path.name and each != path for each in loose.values())
         )
-        found[name] = Named(fitting or files, len(fitting) == 1 and not has_twin)
+        found[name] = FileMatch(fitting or files, len(fitting) == 1 and not has_twin)
     return found
 
 

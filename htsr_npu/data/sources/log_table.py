@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from htsr_npu.data.sources.log_columns import Chosen, Column, find_roles, is_header
+from htsr_npu.data.sources.log_columns import Chosen, LogColumn, find_roles, is_header
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
 from htsr_npu.data.sources.log_order import LAST_STEP, between_neighbours, covers_another, with_ends
 from htsr_npu.data.sources.log_times import (
@@ -35,7 +35,7 @@ _LIKE_A_TIME = re.compile(r"\d{1,4}[-/.年]\d\d?[-/.月]\d|\d\d?[:：]\d\d")
 
 
 @dataclass(frozen=True)
-class Row:
+class LogRow:
     line: int
     cells: list[str]
 
@@ -45,30 +45,30 @@ class LogTable:
     """`rows` are those below the header."""
 
     header: list[str]
-    rows: list[Row]
-    columns: list[Column]
-    roles: dict[str, list[Column]]
+    rows: list[LogRow]
+    columns: list[LogColumn]
+    roles: dict[str, list[LogColumn]]
 
-    def cells(self, row: Row, *roles: str) -> list[str]:
+    def cells(self, row: LogRow, *roles: str) -> list[str]:
         return [row.cells[column.index] for role in roles for column in self.roles[role]]
 
-    def text(self, row: Row, role: str) -> str:
+    def text(self, row: LogRow, role: str) -> str:
         """Empty where the cell only stands for nothing."""
         return next((cell for cell in self.cells(row, role) if not is_nothing(cell) or cell.isdecimal()), "")
 
 
-def rows_of(sheet: Sheet) -> list[Row]:
+def rows_of(sheet: Sheet) -> list[LogRow]:
     if len(sheet.lines) > MAX_ENTRIES:
         raise Unreadable(f"it has over {MAX_ENTRIES:,} rows. A log has one row for each fault.")
     numbered = [(0, sheet.names)] if sheet.names else []
     numbered += zip(sheet.lines.tolist(), sheet.rows(MAX_ENTRIES), strict=True)
     return [
-        Row(line, [" ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", cell)).split()) for cell in cells])
+        LogRow(line, [" ".join(unicodedata.normalize("NFC", _UNSEEN.sub("", cell)).split()) for cell in cells])
         for line, cells in numbered
     ]
 
 
-def find_table(rows: Sequence[Row], chosen: Chosen, is_file: Callable[[str], bool]) -> LogTable:
+def find_table(rows: Sequence[LogRow], chosen: Chosen, is_file: Callable[[str], bool]) -> LogTable:
     """The header is above the first row with two times. Titles and an export's details may come before it."""
     sample = rows[:SAMPLE_ROWS]
     tops = [index for index, row in enumerate(sample) if is_header(row.cells, chosen)]
@@ -88,11 +88,11 @@ def find_table(rows: Sequence[Row], chosen: Chosen, is_file: Callable[[str], boo
     # Totals and remarks say nothing about what a column holds.
     filled = [(row.cells, [cell for cell in row.cells if cell] or [""]) for row in body]
     typical = [cells for cells, own in filled if own[1:] and any(map(shape_of, own)) and not names.is_a(TOTAL, own[0])]
-    columns = [Column(index, name, [cells[index] for cells in typical]) for index, name in enumerate(header)]
+    columns = [LogColumn(index, name, [cells[index] for cells in typical]) for index, name in enumerate(header)]
     return LogTable(header, body, columns, find_roles(columns, chosen, is_file))
 
 
-def _with_periods_split(rows: Sequence[Row]) -> list[Row] | None:
+def _with_periods_split(rows: Sequence[LogRow]) -> list[LogRow] | None:
     """If one column holds whole periods, the rows with a start and an end in its place."""
     found = [
         (at, index)
@@ -113,7 +113,7 @@ def _with_periods_split(rows: Sequence[Row]) -> list[Row] | None:
     split = []
     for at, row in enumerate(rows[tops[0] :]):
         edges = (split_period(row.cells[index]) or (row.cells[index], "")) if at else ("start", "end")
-        split.append(Row(row.line, [*row.cells[:index], *edges, *row.cells[index + 1 :]]))
+        split.append(LogRow(row.line, [*row.cells[:index], *edges, *row.cells[index + 1 :]]))
     return split if is_header(split[0].cells, {}) else None
 
 
@@ -148,7 +148,7 @@ def read_entries(
     return [*timed.values(), *between_neighbours(untimed, timed)], skipped
 
 
-def _mark(table: LogTable, row: Row) -> str | None:
+def _mark(table: LogTable, row: LogRow) -> str | None:
     for column in table.roles["status"]:
         cell = row.cells[column.index]
         mark = column.mark(cell)
@@ -163,12 +163,12 @@ def _mark(table: LogTable, row: Row) -> str | None:
     return "informational" if mark_of(table.text(row, "urgency")) == "informational" else None
 
 
-def _is_total(table: LogTable, row: Row) -> bool:
+def _is_total(table: LogTable, row: LogRow) -> bool:
     first = next(filter(None, row.cells), "")
     return names.is_a(TOTAL, first) and table.text(row, "cause") in ("", first)
 
 
-def _reason_to_skip(table: LogTable, row: Row) -> Reason | None:
+def _reason_to_skip(table: LogTable, row: LogRow) -> Reason | None:
     """A row with a start and an end is an entry, whatever its words are."""
     filled = [cell for cell in row.cells if cell]
     edges = table.cells(row, "date", "start", "end")
@@ -206,7 +206,7 @@ def _reason_to_skip(table: LogTable, row: Row) -> Reason | None:
     return "text_alone" if filled == row.cells[:1] and not is_known else "no_time"
 
 
-def _entry(table: LogTable, row: Row) -> LogEntry:
+def _entry(table: LogTable, row: LogRow) -> LogEntry:
     mark, cause = _mark(table, row), table.text(row, "cause")
     channels = [
         name.strip() for name in re.split(r"[,;，；、]|(?<!<)\|(?!>)", table.text(row, "channels")) if name.strip()
@@ -224,7 +224,7 @@ def _entry(table: LogTable, row: Row) -> LogEntry:
     )
 
 
-def _counts_steps(table: LogTable, rows: Sequence[Row], is_excel: bool) -> bool:
+def _counts_steps(table: LogTable, rows: Sequence[LogRow], is_excel: bool) -> bool:
     """Whole numbers are row numbers, unless they are a spreadsheet's days or times such as 0830."""
     columns = table.roles["start"] + table.roles["end"]
     if any(column.shape not in ("number", None) for column in columns) or columns[0].shape is None:
@@ -241,7 +241,7 @@ def _counts_steps(table: LogTable, rows: Sequence[Row], is_excel: bool) -> bool:
     return not (are_days and (is_excel or columns[0].title.has("time")))
 
 
-def _steps(table: LogTable, row: Row) -> tuple[int, int]:
+def _steps(table: LogTable, row: LogRow) -> tuple[int, int]:
     start, end = ("".join(table.cells(row, edge)[:1]) for edge in ("start", "end"))
     for edge, cell in (("start", start), ("end", end)):
         if not cell.isdecimal() and (edge == "start" or re.search(r"\d", cell) or not table.roles["end"]):
@@ -251,7 +251,7 @@ def _steps(table: LogTable, row: Row) -> tuple[int, int]:
     return int(start), int(end) if end.isdecimal() else LAST_STEP
 
 
-def _halves(table: LogTable, row: Row, edge: str) -> tuple[str, str]:
+def _halves(table: LogTable, row: LogRow, edge: str) -> tuple[str, str]:
     """The date, or the whole time, or whatever else was written; and a time of day that stands alone."""
     cells = [cell for cell in table.cells(row, edge) if re.search(r"\d", cell)]
     if len(table.roles[edge]) > 1 or table.roles["date"]:
@@ -263,7 +263,7 @@ def _halves(table: LogTable, row: Row, edge: str) -> tuple[str, str]:
 
 def _with_periods(
     table: LogTable,
-    rows: Sequence[Row],
+    rows: Sequence[LogRow],
     entries: Sequence[LogEntry],
     order: DateOrder | None,
     is_excel: bool,

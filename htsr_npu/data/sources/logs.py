@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from htsr_npu._base.errors import UsageError
 from htsr_npu.data.sources.log_columns import is_header, parse_choices
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
-from htsr_npu.data.sources.log_files import Named, files_beside, files_named, files_of_machine
+from htsr_npu.data.sources.log_files import FileMatch, files_beside, files_named, files_of_machine
 from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, rows_of
 from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
-from htsr_npu.errors import UsageError
 from htsr_npu.series.reader import ReadOptions, names, reading
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.options import WARNING, DateOrder, Lines, Unreadable, some
@@ -53,14 +53,14 @@ class Log:
     def name(self) -> str:
         return f"{self.path.name}, sheet {self.sheet!r}" if self.sheet else self.path.name
 
-    def named(self, files: Sequence[Path]) -> dict[str, Named]:
+    def named(self, files: Sequence[Path]) -> dict[str, FileMatch]:
         """Which of these files each name in the log stands for."""
         if self.files is None:
-            return {"": Named(files)}
+            return {"": FileMatch(files)}
         found = files_named(self.files, files, self.path)
         if self.names_machines:
             unsure = [name for name, each in found.items() if not each.sure]
-            found |= {name: Named(own) for name in unsure if (own := files_of_machine(name, files))}
+            found |= {name: FileMatch(own) for name in unsure if (own := files_of_machine(name, files))}
         return found
 
     def entries_for(self, path: Path) -> list[LogEntry] | None:

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.recordings import Recording
-from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import read_export
 from htsr_npu.series.series import LabelledSeries, Series, Span
 from htsr_npu.task.claim import Level
@@ -17,14 +17,14 @@ from htsr_npu.task.claim import Level
 MAX_LENGTH = 100_000_000
 
 
-class Event(BaseModel):
+class LongTsEvent(BaseModel):
     type: str
     range: tuple[int, int]
     severity: str | None = None
     affected_channels: list[str] | None = None
 
 
-class About(BaseModel):
+class RecordMetadata(BaseModel):
     total_length: int = Field(gt=0, le=MAX_LENGTH)
     difficulty: str = "unknown"
 
@@ -39,19 +39,19 @@ class Record(BaseModel):
     id: str
     domain: str
     timeseries_path: str
-    metadata: About
-    ground_truth_events: list[Event]
+    metadata: RecordMetadata
+    ground_truth_events: list[LongTsEvent]
     qa_pairs: list[QuestionPair] = []
 
 
-class ChannelAbout(BaseModel):
+class ChannelMetadata(BaseModel):
     name: str
     unit: str | None = None
     normal_range: tuple[float, float] | None = None
 
 
-class SeriesAbout(BaseModel):
-    channels: list[ChannelAbout] = []
+class SeriesMetadata(BaseModel):
+    channels: list[ChannelMetadata] = []
 
 
 class _Source(BaseModel):
@@ -117,7 +117,7 @@ def read_longts(index: Path, catalogue: Catalogue, notes: list[str]) -> list[Rec
 def series_of(path: Path, record: Record, has_readings: bool) -> Series:
     described = path.with_name(f"{path.stem}_metadata.json")
     try:
-        channels = SeriesAbout.model_validate_json(described.read_bytes()).channels if described.is_file() else []
+        channels = SeriesMetadata.model_validate_json(described.read_bytes()).channels if described.is_file() else []
     except ValidationError as error:
         raise HtsrError(f"{described} cannot be read: {error.errors()[0]['msg']}.") from None
     if has_readings:

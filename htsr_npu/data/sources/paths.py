@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.easyr1 import is_easyr1
-from htsr_npu.errors import HtsrError
 
 # In a folder. A file that is named outright may have any suffix.
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet")

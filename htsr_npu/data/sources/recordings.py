@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import file_name
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Steps, joined
-from htsr_npu.data.sources.labels import Labelling, matches
+from htsr_npu.data.sources.labels import LabelOptions, matches
 from htsr_npu.data.sources.logs import about, read_normal_period
-from htsr_npu.errors import HtsrError
 from htsr_npu.series.reader import ReadOptions, read_export, reading
 from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import LabelledSeries
-from htsr_npu.staging import file_name
 from htsr_npu.task.catalogue import MAX_SENSORS
 from htsr_npu.task.entries import without_tags
 
@@ -38,7 +38,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Preparing:
+class PrepareOptions:
     """`step` resamples. `normal_period` is two times, between which the machine is known to have run well."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -48,8 +48,8 @@ class Preparing:
 
 def read_recordings(
     files: Sequence[Path],
-    labelling: Labelling,
-    preparing: Preparing,
+    labelling: LabelOptions,
+    preparing: PrepareOptions,
     catalogue: Catalogue,
     notes: list[str],
     accounts: list[dict[str, Any]] | None = None,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.json_lines import read_json_lines
 from htsr_npu.data.sources.paths import SUFFIXES
-from htsr_npu.errors import HtsrError
-from htsr_npu.json_lines import read_json_lines
 
 QUESTION_KEYS = ("prompt", "question", "problem")
 REFERENCE_KEYS = ("golden_answers", "reference", "answer", "ground_truth")

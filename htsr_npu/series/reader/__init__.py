@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from htsr_npu.errors import HtsrError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.channels import long_channels, wide_channels
 from htsr_npu.series.reader.clocks import with_times

@@ -16,7 +16,7 @@ from htsr_npu.series.reader.options import WARNING, Lines, Role, Unreadable, on_
 from htsr_npu.series.reader.sheets import Sheet, matching
 from htsr_npu.series.reader.states import is_no_value
 
-__all__ = ["Column", "Kind", "Table", "Top", "find_table", "kind_of", "survey", "table_under"]
+__all__ = ["Column", "HeaderRows", "Kind", "Table", "find_table", "kind_of", "survey", "table_under"]
 
 # Fewer rows of numbers than this, above a header, are settings.
 FEWEST_ROWS = 3
@@ -58,7 +58,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Top:
+class HeaderRows:
     """The `rows` above a sheet's data, which of them is the header, and what the columns below hold."""
 
     rows: list[list[str]]
@@ -72,7 +72,7 @@ def find_table(sheet: Sheet, notes: list[str]) -> Table:
     return table_under(survey(sheet), sheet, notes)
 
 
-def survey(sheet: Sheet, header_line: int | None = None) -> Top:
+def survey(sheet: Sheet, header_line: int | None = None) -> HeaderRows:
     skipped = 0
     if header_line is not None:
         if header_line not in sheet.lines[:-1]:
@@ -87,10 +87,10 @@ def survey(sheet: Sheet, header_line: int | None = None) -> Top:
     # A date may be written only once a day.
     usual = ["date" if pair == ("date", "empty") else pair[1] for pair in zip(kinds[start], usual, strict=True)]
     above = sheet.rows(skipped + start)
-    return Top(above, skipped - 1 if skipped else find_header(above, sheet.lines, usual), usual)
+    return HeaderRows(above, skipped - 1 if skipped else find_header(above, sheet.lines, usual), usual)
 
 
-def table_under(top: Top, sheet: Sheet, notes: list[str]) -> Table:
+def table_under(top: HeaderRows, sheet: Sheet, notes: list[str]) -> Table:
     body, titles, units = sheet.take(slice(len(top.rows), None)), [""] * len(top.usual), None
     taken: list[int] = []
     if top.header is None:

@@ -15,7 +15,7 @@ from htsr_npu.series.reader.names import is_unit
 from htsr_npu.series.reader.options import ARE_GAPS, Decimal, Lines, Unreadable, some
 from htsr_npu.series.reader.sheets import as_text, distinct, matching
 from htsr_npu.series.reader.states import is_no_value, numbered_states, switch_values
-from htsr_npu.series.reader.units import Written, drop_strays, in_one_unit
+from htsr_npu.series.reader.units import NumbersWithUnits, drop_strays, in_one_unit
 from htsr_npu.series.series import Readings
 
 SAMPLE = 500
@@ -119,12 +119,12 @@ def as_readings(
         codes, spelled = pd.factorize(np.array(["", *numbers.units], dtype=object))
         which = np.zeros(len(values), dtype=int)
         which[numbers.odd] = codes[1:][numbers.which]
-        written = Written(name, values, list(spelled), which, numbers.lines)
+        written = NumbersWithUnits(name, values, list(spelled), which, numbers.lines)
         words = sum(count for text, count in numbers.gaps().items() if not is_no_value(text))
         drop_strays(written, stated, words + int(np.count_nonzero(~np.isnan(values))))
         unit = in_one_unit(written, stated, notes)
     if units and unit == stated:
-        unit = in_one_unit(Written(name, values, *units, numbers.lines), stated, notes)
+        unit = in_one_unit(NumbersWithUnits(name, values, *units, numbers.lines), stated, notes)
     gaps = numbers.gaps()
     if gaps and (np.isnan(values) | (values == 0) | (values == 1)).all():
         states = switch_values(gaps)

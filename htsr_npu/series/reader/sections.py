@@ -12,7 +12,7 @@ from htsr_npu.series.reader import names
 from htsr_npu.series.reader.blocks import require_cells
 from htsr_npu.series.reader.header import find_titles, find_units, is_words, names_a_time
 from htsr_npu.series.reader.kinds import TIMED, kind_of
-from htsr_npu.series.reader.layout import Column, Table, Top, find_table, survey, table_under
+from htsr_npu.series.reader.layout import Column, HeaderRows, Table, find_table, survey, table_under
 from htsr_npu.series.reader.options import WARNING, Unreadable, on_lines
 from htsr_npu.series.reader.sheets import Sheet, distinct, matching
 from htsr_npu.series.reader.states import SWITCHES, is_no_value
@@ -72,7 +72,7 @@ def _stacked(parts: dict[int, Column], sizes: list[int]) -> Column:
     return replace(column, cells=pa.chunked_array([chunk for own in chunks for chunk in own], pa.string()))
 
 
-def _cuts(sheet: Sheet, top: Top, notes: list[str]) -> list[int]:
+def _cuts(sheet: Sheet, top: HeaderRows, notes: list[str]) -> list[int]:
     """The rows at which other tables begin. Only rows that have no value in one leading column are looked at."""
     leading = [index for kinds in (TIMED, ("number",)) for index, kind in enumerate(top.usual) if kind in kinds]
     if top.header is None or not leading:
@@ -111,7 +111,7 @@ def _cuts(sheet: Sheet, top: Top, notes: list[str]) -> list[int]:
     return cuts
 
 
-def _worded_rows(sheet: Sheet, rows: np.ndarray, top: Top, anchor: int) -> list[tuple[int, list[str]]]:
+def _worded_rows(sheet: Sheet, rows: np.ndarray, top: HeaderRows, anchor: int) -> list[tuple[int, list[str]]]:
     """Those of the rows that may be part of a header."""
     texts, which = distinct(sheet.columns[anchor].take(rows))
     title = top.rows[top.header or 0][anchor]
@@ -123,7 +123,7 @@ def _worded_rows(sheet: Sheet, rows: np.ndarray, top: Top, anchor: int) -> list[
     return list(zip(rows.tolist(), cells, strict=True))
 
 
-def _is_header(row: list[str], top: Top, anchor: int) -> bool:
+def _is_header(row: list[str], top: HeaderRows, anchor: int) -> bool:
     header, titles = top.rows[top.header or 0], [cell for cell in row if cell]
     if len(titles) < 2 or any(kind_of(cell) in TIMED for cell in titles):
         return False
@@ -140,7 +140,7 @@ def _is_header(row: list[str], top: Top, anchor: int) -> bool:
     return known > 1 or (is_full and (known > 0 or row[anchor] == header[anchor]))
 
 
-def _fills_every_column(row: list[str], top: Top) -> bool:
+def _fills_every_column(row: list[str], top: HeaderRows) -> bool:
     cells = [cell for cell, kind in zip(row, top.usual, strict=True) if kind != "empty"]
     are_names = not any(is_no_value(cell) or names.key(cell) in SWITCHES for cell in cells)
     return are_names and len(set(cells)) == len(cells) > 1 and is_words(cells)

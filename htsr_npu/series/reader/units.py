@@ -35,7 +35,7 @@ RARE = 0.1
 
 
 @dataclass(frozen=True)
-class Written:
+class NumbersWithUnits:
     """A channel's numbers, and which of `units` follows each. An empty unit stands for a bare number."""
 
     name: str
@@ -82,7 +82,7 @@ def ratio(unit: str, target: str) -> float | None:
     )
 
 
-def drop_strays(written: Written, stated: str | None, filled: int) -> None:
+def drop_strays(written: NumbersWithUnits, stated: str | None, filled: int) -> None:
     """In place. Words after a number are a unit if they are known as one, or if most of the `filled` cells agree."""
     counts = written.counts()
     trusted = [unit for unit in counts if is_unit(unit) or unit in MULTIPLIERS or unit in ("€", "$")]
@@ -95,7 +95,7 @@ def drop_strays(written: Written, stated: str | None, filled: int) -> None:
     written.values[np.array([unit in strays for unit in written.units])[written.which]] = np.nan
 
 
-def in_one_unit(written: Written, stated: str | None, notes: list[str]) -> str | None:
+def in_one_unit(written: NumbersWithUnits, stated: str | None, notes: list[str]) -> str | None:
     """Converts in place, and returns the unit. `stated` is the one in the header, which bare numbers are in."""
     if not (counts := written.counts()):
         return stated
@@ -135,7 +135,7 @@ def _readings_of(unit: str) -> Iterator[tuple[float, str]]:
             yield factor ** (int(base[1]) if re.match("m[23]", base) else 1), _base(base)
 
 
-def _multiplies(written: Written, notes: list[str]) -> bool:
+def _multiplies(written: NumbersWithUnits, notes: list[str]) -> bool:
     """Whether the one letter in use scales its numbers. Many are units too, and the bare numbers tell which."""
     ((letter, count),) = written.counts().items()
     bare, own, step = written.size_in(""), written.size_in(letter), math.log10(MULTIPLIERS[letter])
@@ -154,7 +154,7 @@ def _multiplies(written: Written, notes: list[str]) -> bool:
     return letter in "KM" and not is_alike
 
 
-def _target(written: Written, counts: dict[str, int]) -> str:
+def _target(written: NumbersWithUnits, counts: dict[str, int]) -> str:
     """Of the units that are not rare, the one with no prefix, or else the commonest."""
     usual = next(iter(counts))
     for unit in counts:

@@ -1,0 +1,1 @@
+"""What every layer may use: errors, progress reports, whole-or-nothing writes, child processes and pages."""

@@ -1,0 +1,121 @@
+"""One list of events from the claims about overlapping windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from htsr_npu.analysis.windows import EDGE_SLACK, Window
+from htsr_npu.task.claim import URGENCIES, Event, Urgency
+
+
+@dataclass(frozen=True)
+class MergedEvent:
+    """Over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so.
+
+    `other_causes` are what the rest of them claim for that time. Each of those is an event too.
+    """
+
+    start: int
+    end: int
+    cause: str | None
+    other_causes: list[str]
+    channels: list[str]
+    urgency: Urgency | None
+    claimed_by: int
+    windows: int
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    start: int
+    end: int
+    event: Event
+    window: Window
+
+
+@dataclass
+class _Group:
+    start: int
+    end: int
+    sightings: list[_Sighting]
+
+    @property
+    def cause(self) -> str | None:
+        return self.sightings[0].event.cause
+
+
+def join_events(windows: Sequence[Window]) -> list[MergedEvent]:
+    """Claims of different windows are one event if they meet and name one cause. Those of one answer never are."""
+    groups: list[_Group] = []
+    recent: list[_Group] = []
+    for window in sorted(windows, key=lambda each: each.start):
+        slack = EDGE_SLACK * (window.end - window.start)
+        recent = [group for group in recent if group.end + slack >= window.start]
+        sightings = _sightings(window)
+        pairs = [
+            (fit, new, old)
+            for new, each in enumerate(sightings)
+            for old, group in enumerate(recent)
+            if (fit := _fit(each, group, slack)) is not None
+        ]
+        partners: dict[int, int] = {}
+        for _, new, old in sorted(pairs, reverse=True):
+            if new not in partners and old not in partners.values():
+                partners[new] = old
+        for new, each in enumerate(sightings):
+            if new in partners:
+                group = recent[partners[new]]
+                group.start, group.end = min(group.start, each.start), max(group.end, each.end)
+                group.sightings.append(each)
+            else:
+                groups.append(_Group(each.start, each.end, [each]))
+                recent.append(groups[-1])
+    answered = [each for each in windows if each.claim]
+    edges = np.array([(each.start, each.end) for each in answered])
+    return [_joined(group, answered, edges) for group in sorted(groups, key=lambda group: (group.start, group.end))]
+
+
+def _sightings(window: Window) -> list[_Sighting]:
+    """A model that was not taught to say when finds its fault in the whole window."""
+    if not window.claim or window.claim.verdict != "fault":
+        return []
+    events = window.claim.events or [Event(start=0, end=window.end - window.start)]
+    return [
+        _Sighting(window.start + int(event.start), min(window.end, window.start + math.ceil(event.end)), event, window)
+        for event in {event.model_dump_json(): event for event in events}.values()
+    ]
+
+
+def _fit(sighting: _Sighting, group: _Group, slack: float) -> float | None:
+    """Their IoU within the window, which is negative if they only come near. None if they are not one event."""
+    start = max(group.start, sighting.window.start)
+    overlap = min(sighting.end, group.end) - max(sighting.start, start)
+    # Claims that only come near are one if a window's edge parted them.
+    at_an_edge = min(sighting.start - sighting.window.start, group.sightings[-1].window.end - group.end) <= slack
+    if sighting.event.cause != group.cause or not (overlap > 0 or (at_an_edge and overlap >= -slack)):
+        return None
+    return overlap / (max(sighting.end, group.end) - min(sighting.start, start))
+
+
+def _joined(group: _Group, windows: Sequence[Window], edges: np.ndarray) -> MergedEvent:
+    start, end, sightings = group.start, group.end, group.sightings
+    shared = np.minimum(end, edges[:, 1]) - np.maximum(start, edges[:, 0])
+    seeing = np.flatnonzero(2 * shared >= np.minimum(end - start, edges[:, 1] - edges[:, 0])).tolist()
+    claiming = {each.window.start for each in sightings}
+    others = [windows[index] for index in seeing if windows[index].start not in claiming]
+    rivals = [
+        each.event.cause for window in others for each in _sightings(window) if each.start < end and each.end > start
+    ]
+    urgencies = [each.window.claim.urgency for each in sightings if each.window.claim and each.window.claim.urgency]
+    return MergedEvent(
+        start,
+        end,
+        group.cause,
+        [name for name in dict.fromkeys(rivals) if name and name != group.cause],
+        list(dict.fromkeys(name for each in sightings for name in each.event.channels or [])),
+        max(urgencies, key=URGENCIES.index, default=None),
+        len(claiming),
+        len(claiming) + len(others),
+    )

@@ -1,0 +1,127 @@
+"""Recordings grouped by the kind of machine that they come from, with the normal bands of each kind."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.sources.recordings import Recording
+from htsr_npu.series.reader import names
+from htsr_npu.series.series import Series
+from htsr_npu.task.card import Equipment
+from htsr_npu.task.claim import canonical
+
+BAND_PERCENTILES = (0.5, 99.5)
+Bands = Mapping[str, tuple[float, float]]
+
+
+def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Recording]]:
+    """Files with the same channels, in the same units, are of one kind."""
+    groups: dict[str | frozenset[str], list[Recording]] = defaultdict(list)
+    for each in recordings:
+        groups[each.equipment or frozenset(map(canonical, each.whole.series.channels))].append(each)
+    named: dict[str, list[Recording]] = {}
+    for kind, alike in groups.items():
+        for members in [alike] if isinstance(kind, str) else _by_units(alike):
+            name = PurePosixPath(members[0].whole.source).stem if len(members) == 1 else "recordings"
+            name = kind if isinstance(kind, str) else name
+            named[f"{name}_{len(named)}" if name in named else name] = members
+    return named
+
+
+def mixed_units(recordings: Sequence[Recording]) -> dict[str, dict[str, str]]:
+    """For each channel that comes in several units, a file with each of them."""
+    found: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+    for each in recordings:
+        for name, unit in each.whole.series.units.items():
+            found[canonical(name)].setdefault(names.unit_key(unit), (unit, each.whole.source))
+    return {name: dict(units.values()) for name, units in found.items() if len(units) > 1}
+
+
+def band_name(channel: str, unit: str | None, mixed: Collection[str]) -> str:
+    """As the catalogue has it. `mixed` are the channels that come in several units."""
+    return f"{channel} ({unit})" if unit and canonical(channel) in mixed else channel
+
+
+def with_bands(members: list[Recording], given: Bands, mixed: Collection[str] = ()) -> list[Recording]:
+    """With the channels in one order and spelling, and bands: those `given`, or else from the normal period."""
+    if members[0].equipment is None:
+        aligned = [_aligned(each.whole.series, members[0].whole.series) for each in members]
+        units = {name: unit for series in reversed(aligned) for name, unit in series.units.items()}
+        members = [_with_series(each, replace(own, units=units)) for each, own in zip(members, aligned, strict=True)]
+    channels, units = members[0].whole.series.channels, members[0].whole.series.units
+    good = [_known_good(each) for each in members if each.known_good[0] < each.known_good[1]]
+    bands = bands_of(channels, np.concatenate(good)) if good else {}
+    for name in channels:
+        unit = units.get(name)
+        plain = [band for written, band in given.items() if canonical(written) == canonical(name)]
+        in_unit = [band for written, band in given.items() if unit and _is_in_unit(written, name, unit)]
+        if plain and not in_unit and unit and canonical(name) in mixed:
+            raise HtsrError(
+                f"The catalogue has one band for {name}, which comes in several units. "
+                f"Give one for each, such as `{band_name(name, unit, mixed)}`."
+            )
+        if in_unit or plain:
+            bands[name] = (in_unit or plain)[0]
+    return [_with_series(each, replace(each.whole.series, bands=each.whole.series.bands | bands)) for each in members]
+
+
+def bands_of(channels: Sequence[str], known_good: np.ndarray) -> dict[str, tuple[float, float]]:
+    bands = {}
+    for name, values in zip(channels, known_good.T, strict=True):
+        if not np.isnan(values).all():
+            low, high = (float(f"{edge:.6g}") for edge in np.nanpercentile(values, BAND_PERCENTILES))
+            if low < high:
+                bands[name] = (low, high)
+    return bands
+
+
+def describe(members: Sequence[Recording]) -> Equipment:
+    series = members[0].whole.series
+    causes = sorted({span.cause for each in members for span in each.whole.spans if span.cause})
+    return Equipment(
+        channels=series.channels,
+        causes=causes,
+        units=series.units,
+        bands=series.bands,
+        step_seconds=series.step_seconds,
+    )
+
+
+def _is_in_unit(written: str, channel: str, unit: str) -> bool:
+    name, _, rest = written.removesuffix(")").rpartition(" (")
+    return canonical(name) == canonical(channel) and names.unit_key(rest) == names.unit_key(unit)
+
+
+def _by_units(alike: list[Recording]) -> list[list[Recording]]:
+    """A file that gives no unit goes with the others, unless they disagree."""
+    mixed, groups = mixed_units(alike), defaultdict(list)
+    for each in alike:
+        units = {(canonical(name), names.unit_key(unit)) for name, unit in each.whole.series.units.items()}
+        groups[frozenset(pair for pair in units if pair[0] in mixed)].append(each)
+    return list(groups.values())
+
+
+def _with_series(recording: Recording, series: Series) -> Recording:
+    return replace(recording, whole=replace(recording.whole, series=series))
+
+
+def _aligned(series: Series, first: Series) -> Series:
+    if series.channels == first.channels:
+        return series
+    keys = list(map(canonical, series.channels))
+    order = [keys.index(canonical(name)) for name in first.channels]
+    pairs = zip(first.channels, (series.channels[index] for index in order), strict=True)
+    units = {name: series.units[own] for name, own in pairs if own in series.units}
+    return replace(series, channels=first.channels, values=series.values[:, order], units=units)
+
+
+def _known_good(recording: Recording) -> np.ndarray:
+    is_good = np.zeros(len(recording.whole.series), dtype=bool)
+    is_good[slice(*recording.known_good)] = True
+    for start, end in [*((span.start, span.end) for span in recording.whole.spans), *recording.unknown]:
+        is_good[start:end] = False
+    return recording.whole.series.values[is_good]

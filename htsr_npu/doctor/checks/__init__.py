@@ -1,0 +1,1 @@
+"""Doctor's checks, by subject. Each takes a `CheckContext` and yields findings."""

@@ -1,0 +1,117 @@
+"""Recipes that cannot work together, on this device or with this model."""
+
+import importlib.util
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.finding import Findings, error
+from htsr_npu.config.switches import GROUP_ENGINE
+from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
+from htsr_npu.models.files import read_settings
+
+# verl adapts sequence parallelism and packing to the recurrent layers of these alone.
+ADAPTED_RECURRENT = "qwen3_5"
+
+
+def model(run: CheckContext) -> Findings:
+    if run.shape and run.shape.recurrent and not run.shape.family.startswith(ADAPTED_RECURRENT):
+        yield from _recurrent(run)
+    if (folder := run.model_folder) is None:
+        return
+    try:
+        configs = [read_settings(folder / name) for name in ("config.json", "tokenizer_config.json")]
+    except (HtsrError, OSError):
+        # Another check reports a damaged model.
+        return
+    if any("auto_map" in each for each in configs) and not run.get(f"{MODEL}.trust_remote_code"):
+        yield error(
+            "remote-code",
+            f"{folder} comes with code of its own, which verl would run.",
+            f"If you trust it, set {MODEL}.trust_remote_code=True",
+        )
+    has_template = configs[1].get("chat_template") or any(folder.glob("chat_template.*"))
+    if not has_template and not run.get(f"{MODEL}.custom_chat_template"):
+        yield error(
+            "chat-template",
+            "The model has no chat template, so there is no way to put a question to it.",
+            f"Use an instruction-tuned model, or put a chat_template.jinja into {folder}",
+        )
+
+
+def _recurrent(run: CheckContext) -> Findings:
+    if run.sequence_parallel > 1:
+        yield error(
+            "recurrent-sequence-parallel",
+            "verl splits a sequence between ranks without passing this model's recurrent state on.",
+            f"Set {ACTOR}.fsdp_config.ulysses_sequence_parallel_size=1, with a token budget for a whole sequence.",
+        )
+    ours = run.variable(GROUP_ENGINE) != "0" and run.get(f"{ACTOR}.strategy") == "fsdp2"
+    if run.get(f"{MODEL}.use_remove_padding", True) and not ours and not run.uses_megatron:
+        yield error(
+            "recurrent-packing",
+            "In verl's own engine, this model's recurrent state runs on from one packed answer into the next.",
+            f"Set {MODEL}.use_remove_padding=False",
+        )
+
+
+def online_dpo(run: CheckContext) -> Findings:
+    chosen = run.get("trainer.v1.trainer_mode") == "online_dpo"
+    if not chosen and run.get("htsr.dpo_beta") is None:
+        return
+    if run.is_separate:
+        yield error("dpo-separate", "DPO's margins need fresh answers, and a separate rollout's are old.", "Drop one.")
+    elif run.has_critic:
+        yield error("dpo-critic", "PPO and online DPO each decide the advantages.", "Drop one.")
+    elif not chosen:
+        yield error("dpo-unused", "htsr.dpo_beta is set, and this trainer is not DPO's.", "Use RECIPE=online_dpo")
+    else:
+        needed = {
+            f"{ACTOR}.ppo_epochs": 1,
+            f"{ACTOR}.ppo_mini_batch_size": run.get("data.train_batch_size"),
+            f"{ACTOR}.loss_agg_mode": "seq-mean-token-sum",
+            f"{ACTOR}.policy_loss.loss_mode": "vanilla",
+            f"{ACTOR}.use_kl_loss": True,
+            "algorithm.rollout_correction.bypass_mode": False,
+        }
+        for key, value in needed.items():
+            if run.get(key, value) != value:
+                yield error("dpo-gradient", f"With this {key}, the gradient is not DPO's.", f"Set {key}={value}")
+
+
+def separate(run: CheckContext) -> Findings:
+    if not run.is_separate:
+        return
+    batch, mini_batch = run.get("data.train_batch_size", 1), run.get(f"{ACTOR}.ppo_mini_batch_size", 1)
+    if batch != mini_batch * run.get("trainer.v1.separate_async.parameter_sync_step", 1):
+        yield error(
+            "separate-batch",
+            "A batch has to be the mini-batches between two syncs of the weights.",
+            f"Set trainer.v1.separate_async.parameter_sync_step={max(1, batch // max(1, mini_batch))}",
+        )
+    if not run.rollout_world:
+        yield error("separate-devices", "The rollout has no devices.", "Set ROLLOUT_DEVICES or ROLLOUT_NODES.")
+    if run.profile.ranks_share_device or not (chips := len(run.hardware.chips)):
+        return
+    if run.world + run.rollout_world > chips * run.nodes:
+        yield error(
+            "separate-devices",
+            f"The trainer takes {run.world} devices and the rollout {run.rollout_world}, of {chips * run.nodes}.",
+            "Set DEVICES_PER_NODE to a node's devices, and ROLLOUT_DEVICES below that.",
+        )
+    if run.get(f"{ROLLOUT}.checkpoint_engine.backend") == "nccl":
+        yield from _installed(run.profile.transport_modules, "separate")
+
+
+def megatron(run: CheckContext) -> Findings:
+    if not run.uses_megatron or run.profile.ranks_share_device:
+        return
+    if run.has_critic:
+        yield error("megatron-critic", "The ppo recipe's value head is built for FSDP2.", "Drop ppo or megatron.")
+    if run.lora_rank:
+        yield error("megatron-lora", "Megatron ignores lora_rank, and trains all weights.", f"Set {MODEL}.lora_rank=0")
+    if run.hardware.chips:
+        yield from _installed(run.profile.megatron_modules, "megatron")
+
+
+def _installed(modules: list[str], recipe: str) -> Findings:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        yield error(f"{recipe}-packages", f"{recipe} needs {', '.join(missing)}.", "docs/recipes.md has the steps.")

@@ -1,0 +1,165 @@
+"""Settings that verl rejects late, accepts and ignores, or that are wrong for the device."""
+
+import re
+
+from htsr_npu._base.finding import Findings, error, ok, warning
+from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
+
+# Sections that verl 0.9 still accepts, and no longer copies to where it reads them.
+MOVED = {
+    "custom_reward_function": "reward.custom_reward_function",
+    "reward_model": "reward.reward_model",
+    "sandbox_fusion": "reward.sandbox_fusion",
+}
+TOWER_LAYER = {"idefics3": "model.vision_model.encoder.layers.0.mlp.fc1"}
+QWEN_TOWER_LAYER = "model.visual.blocks.0.attn.qkv"
+
+
+def keys(run: CheckContext) -> Findings:
+    composition = run.composition
+    for key, remedy in composition.unknown.items():
+        yield error("unknown-key", f"{key} is not in verl's config.", remedy)
+    if composition.problem:
+        yield error("config", composition.problem, "Correct that override. Quote a value that has spaces or commas.")
+    elif not composition.whole:
+        yield warning("config", "Without verl 0.9.1, only the overrides themselves were checked.", "Install the stack.")
+    elif not composition.unknown:
+        yield ok("config", f"{len(run.overrides)} overrides compose against verl's config")
+    for name, value in run.get("ray_kwargs.ray_init.runtime_env.env_vars", {}).items():
+        if not isinstance(value, str):
+            yield error(
+                "ray-variable",
+                f"Ray takes only strings, and {name} is {value!r}.",
+                f"Quote it: \"...{name}='{value}'\"",
+            )
+
+
+def ignored(run: CheckContext) -> Findings:
+    for key in (override.lstrip("+").partition("=")[0] for override in run.overrides):
+        section, _, rest = key.partition(".")
+        if section in MOVED:
+            yield error("moved-reward-key", f"verl accepts {key} and ignores it.", f"Use {MOVED[section]}.{rest}")
+    if run.get(f"{ACTOR}.freeze_vision_tower"):
+        yield warning(
+            "freeze-vision-tower",
+            "verl accepts freeze_vision_tower and ignores it.",
+            f"With LoRA, {MODEL}.exclude_modules freezes the tower.",
+        )
+    if run.get(f"{ACTOR}.use_prefix_grouper"):
+        yield warning("prefix-grouper", "verl accepts use_prefix_grouper, and nothing calls that code.", "Remove it.")
+    clip, low, high = (run.get(f"{ACTOR}.clip_ratio{end}", 0.2) for end in ("", "_low", "_high"))
+    if clip != 0.2 and low == high == 0.2:
+        yield warning(
+            "clip-ratio", "clip_ratio alone changes nothing.", f"Set {ACTOR}.clip_ratio_low and clip_ratio_high."
+        )
+    if run.get(f"{ROLLOUT}.multi_turn.enable") and run.get(f"{ROLLOUT}.agent.default_agent_loop") in (
+        "htsr_group",
+        "single_turn_agent",
+    ):
+        yield warning(
+            "multi-turn",
+            "multi_turn.enable alone still gives one turn.",
+            f"Use RECIPE=tools, or for verl's own tools set {ROLLOUT}.agent.default_agent_loop=tool_agent",
+        )
+    engines = [f"actor_rollout_ref.{role}.fsdp_config.use_torch_compile" for role in ("actor", "ref")]
+    wants_eager = run.profile.kind == "npu" or run.get(f"{ACTOR}.use_torch_compile") is False
+    if wants_eager and (compiled := [key for key in engines if run.get(key)]):
+        yield warning(
+            "torch-compile",
+            "The FSDP engine has its own switch for torch.compile, which is on.",
+            f"Set {compiled[0]}=False",
+        )
+
+
+def training(run: CheckContext) -> Findings:
+    if run.get("algorithm.adv_estimator") == "grpo" and run.get(f"{ROLLOUT}.n", 1) < 2:
+        yield error("group-size", "GRPO compares answers, and there is one to each question.", f"Set {ROLLOUT}.n=8")
+    if run.get("trainer.save_freq", -1) <= 0 and not run.get("trainer.val_only"):
+        yield warning("no-checkpoints", "Nothing will be saved, not even at the end.", "Set trainer.save_freq above 0.")
+    if run.get("data.truncation", "error") != "error":
+        yield error(
+            "truncation", "A prompt that is cut no longer matches its image features.", "Set data.truncation=error"
+        )
+    if run.profile.kind == "cpu" and run.get(f"{ACTOR}.strategy") != "fsdp2":
+        yield error(
+            "strategy",
+            "On a CPU only FSDP2 runs: Megatron and FSDP need an accelerator.",
+            f"Set {ACTOR}.strategy=fsdp2, and drop RECIPE=megatron.",
+        )
+    attention = run.get(f"{MODEL}.override_config.attn_implementation", "flash_attention_2")
+    if attention == "flash_attention_2" and run.profile.kind != "npu" and run.package("flash-attn") is None:
+        yield error(
+            "flash-attn",
+            "flash-attn is asked for and not installed.",
+            f"Set {MODEL}.override_config.attn_implementation=sdpa",
+        )
+    if run.shape is None or not run.shape.vision:
+        return
+    patch = run.shape.vision.get("patch_size")
+    if patch and run.get("data.image_patch_size", 14) != patch:
+        yield warning(
+            "patch-size",
+            "verl's length filter would size images unlike the rollout.",
+            f"Set data.image_patch_size={patch}",
+        )
+    if run.sends_adapter and run.get(f"{MODEL}.target_modules", "all-linear") == "all-linear":
+        excluded, layer = run.get(f"{MODEL}.exclude_modules", ""), TOWER_LAYER.get(run.shape.family, QWEN_TOWER_LAYER)
+        if not _excludes(excluded, layer):
+            yield error(
+                "tower-adapter",
+                "The vision tower would be trained, and vLLM ignores its adapters.",
+                f"Set {MODEL}.exclude_modules='.*visual.*'",
+            )
+
+
+def _excludes(excluded: str | list[str], layer: str) -> bool:
+    """As peft reads it: a pattern for the whole name, or a list of its endings."""
+    try:
+        return bool(re.fullmatch(excluded, layer)) if isinstance(excluded, str) else layer.endswith(tuple(excluded))
+    except re.error:
+        return False
+
+
+def ascend(run: CheckContext) -> Findings:
+    if run.profile.kind != "npu":
+        return
+    if run.get(f"{MODEL}.use_liger"):
+        yield error("liger", "Liger's kernels do not run on an NPU.", f"Set {MODEL}.use_liger=False")
+    if not run.uses_vllm:
+        return
+    if "expandable_segments:true" in (run.variable("PYTORCH_NPU_ALLOC_CONF") or "").lower():
+        yield error(
+            "expandable-segments",
+            "vLLM's sleep allocator rejects expandable segments.",
+            "Remove PYTORCH_NPU_ALLOC_CONF; verl switches it itself.",
+        )
+    if run.variable("VLLM_ASCEND_ENABLE_NZ") != "0" or run.get(
+        f"{ROLLOUT}.engine_kwargs.vllm.additional_config.weight_nz_mode", 0
+    ):
+        yield error(
+            "nz-format",
+            "vLLM cannot wake up with weights in the NZ format.",
+            "Leave VLLM_ASCEND_ENABLE_NZ and weight_nz_mode at 0.",
+        )
+    # verl gives vLLM the first in place of the second.
+    queue = "VLLM_ASCEND_TASK_QUEUE_ENABLE" if run.variable("VLLM_ASCEND_TASK_QUEUE_ENABLE") else "TASK_QUEUE_ENABLE"
+    for name, value in ((queue, "2"), ("ASCEND_LAUNCH_BLOCKING", "1")):
+        if run.variable(name) == value and not run.get(f"{ROLLOUT}.enforce_eager"):
+            yield error(
+                "graph-mode",
+                f"{name}={value} does not work with vLLM's graph mode.",
+                f"Unset it, or set {ROLLOUT}.enforce_eager=True",
+            )
+    for name in ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE"):
+        if not re.search("auto|[-,]", run.variable(name) or ""):
+            yield error(
+                "hccl-ports",
+                f"The trainer and vLLM share each NPU, and {name} gives them one port.",
+                "Set it to a range, or unset it.",
+            )
+    if run.hardware.renumbered and run.variable("RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"):
+        yield warning(
+            "device-ids",
+            "verl would take Ray's device ids for local ones, and the visible list does not start at 0.",
+            "Unset RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES.",
+        )

@@ -1,0 +1,129 @@
+"""All that the checks look at."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.shards import files_named
+from htsr_npu.doctor.composition import Composition, compose_leniently
+from htsr_npu.doctor.shape import ModelShape
+from htsr_npu.models.hub import local_folder
+from htsr_npu.stack.devices import Hardware, Profile
+from htsr_npu.stack.devices.detect import probe
+from htsr_npu.stack.install.catalogue import Stack, stack_for
+from htsr_npu.stack.patching import Site
+from htsr_npu.stack.patching.packages import Package
+
+MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
+
+
+@dataclass
+class CheckContext:
+    profile: Profile
+    overrides: list[str]
+    has_data: bool = True
+    site: Site = field(default_factory=Site)
+    nodes: int = 1
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = OmegaConf.select(self.composition.config, key, throw_on_resolution_failure=False)
+        return default if value is None else value
+
+    def package(self, name: str) -> Package | None:
+        return self.site.find(name)
+
+    @cached_property
+    def composition(self) -> Composition:
+        verl = self.package("verl")
+        return compose_leniently(verl if verl and verl.within(self.stack.accepts["verl"]) else None, self.overrides)
+
+    @cached_property
+    def stack(self) -> Stack:
+        return stack_for(self.profile.kind)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return probe(self.profile.kind, os.environ)
+
+    @cached_property
+    def model_folder(self) -> Path | None:
+        try:
+            return local_folder(str(self.get(f"{MODEL}.path", "")))
+        except (HtsrError, OSError):
+            return None
+
+    def data_files(self, split: str) -> list[Path]:
+        return files_named(self.get(f"data.{split}_files", []))
+
+    @cached_property
+    def count_tokens(self) -> Callable[[str], int]:
+        """With the model's own tokenizer if it is here, and otherwise at four bytes a token."""
+        try:
+            from tokenizers import Tokenizer
+
+            tokenizer = Tokenizer.from_file(str((self.model_folder or Path()) / "tokenizer.json"))
+        except Exception:  # tokenizers raises nothing narrower.
+            return lambda text: len(text.encode()) // 4
+        return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
+
+    @cached_property
+    def shape(self) -> ModelShape | None:
+        return ModelShape.of(self.get(f"{MODEL}.path", ""), self.model_folder)
+
+    @property
+    def ranks(self) -> int:
+        return self.get("trainer.n_gpus_per_node", 1)
+
+    @property
+    def world(self) -> int:
+        return self.ranks * self.get("trainer.nnodes", 1)
+
+    @property
+    def is_separate(self) -> bool:
+        return self.get("actor_rollout_ref.hybrid_engine") is False
+
+    @property
+    def rollout_world(self) -> int:
+        own = self.get(f"{ROLLOUT}.nnodes", 0) * self.get(f"{ROLLOUT}.n_gpus_per_node", 0)
+        return own if self.is_separate else self.world
+
+    @property
+    def has_critic(self) -> bool:
+        return self.get("critic.enable", self.get("algorithm.adv_estimator") == "gae")
+
+    @property
+    def uses_megatron(self) -> bool:
+        return self.get(f"{ACTOR}.strategy", self.get("model_engine")) == "megatron"
+
+    @property
+    def sequence_parallel(self) -> int:
+        return max(self.get(f"{ACTOR}.{part}ulysses_sequence_parallel_size", 1) for part in ("", "fsdp_config."))
+
+    @property
+    def uses_vllm(self) -> bool:
+        return self.get(f"{ROLLOUT}.name") == "vllm"
+
+    @property
+    def lora_rank(self) -> int:
+        return self.get(f"{MODEL}.lora_rank", 0)
+
+    @property
+    def sends_adapter(self) -> bool:
+        """vLLM gets the adapter itself, and not merged weights."""
+        return self.uses_vllm and self.lora_rank > 0 and not self.get(f"{MODEL}.lora.merge")
+
+    @property
+    def tensor_parallel(self) -> int:
+        return self.get(f"{ROLLOUT}.tensor_model_parallel_size", 2)
+
+    def variable(self, name: str) -> str | None:
+        """An environment variable as Ray's workers get it."""
+        inherited = None if name in self.profile.unset else os.environ.get(name)
+        value = self.get(f"ray_kwargs.ray_init.runtime_env.env_vars.{name}", inherited)
+        return None if value is None else str(value)

@@ -1,0 +1,43 @@
+"""Text embeddings from a local sentence-transformers model."""
+
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.stack.devices.host_process import HostProcess
+
+
+class LocalEmbedder:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._host = folder, HostProcess()
+        weakref.finalize(self, self._host.close)
+        self.longest_text: int = self._host.call(f"{__name__}:_longest_text", folder)
+
+    @property
+    def model(self) -> Any:
+        """The SentenceTransformer, loaded into this process."""
+        return _load(self._folder)
+
+    def __call__(self, texts: Sequence[str]) -> list[list[float]]:
+        return self._host.call(f"{__name__}:_embed", self._folder, list(texts))
+
+
+@cache
+def _load(folder: Path) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError:
+        raise HtsrError("Local embeddings need their library: pip install sentence-transformers") from None
+    return SentenceTransformer(str(folder), device="cpu", local_files_only=True)
+
+
+def _longest_text(folder: Path) -> int:
+    # It would cut a longer text short without a word. A token is at least one character.
+    return _load(folder).max_seq_length - 2
+
+
+def _embed(folder: Path, texts: list[str]) -> list[list[float]]:
+    return _load(folder).encode(texts, show_progress_bar=False).tolist()

@@ -1,0 +1,192 @@
+"""The questions of an evaluation: those of a dataset, or of a benchmark in LongTS-Industrial's layout."""
+
+import hashlib
+import io
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.examples import Example, read_examples
+from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
+from htsr_npu.evaluation.cache import key_of
+from htsr_npu.series.series import Series
+from htsr_npu.series.store import read_series, series_path
+from htsr_npu.task.card import Card, PlotSettings
+from htsr_npu.task.catalogue import worst
+from htsr_npu.task.claim import Level, Truth, parse_truth
+from htsr_npu.task.prompt import IMAGE_PLACEHOLDER, Prompt
+
+# As the benchmark's own evaluator asks: with no format, and the bare question.
+PLAIN_SYSTEM = (
+    "你是工业设备诊断工程师。图中每个子图对应一个传感器，横轴是时间步。"
+    "回答时请给出具体的时间区间和数值，并说明各通道之间的联系。"
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`example.about` holds the series' id, its equipment, and the question with its reference answer."""
+
+    example: Example
+    difficulty: str
+    readings: Callable[[], Series] | None
+
+    @property
+    def has_its_pictures(self) -> bool:
+        return all(each.is_file() for each in self.example.pictures if isinstance(each, Path))
+
+    @property
+    def row(self) -> dict[str, str]:
+        """The fields of `predictions.jsonl` that say what was asked."""
+        about = self.example.about
+        return {
+            "id": self.example.series_id,
+            "level": self.example.truth.level,
+            "domain": about.get("equipment") or "unknown",
+            "difficulty": self.difficulty,
+            "question": about.get("question") or self.example.text,
+            "answer_gt": about.get("answer") or "",
+        }
+
+
+@dataclass(frozen=True)
+class QuestionSet:
+    """`training` is what blind policies may be fitted on. `pictures` gives those of each case, in order."""
+
+    cases: list[Case]
+    training: list[Example]
+    pictures: Callable[[Sequence[Case]], Iterator[list[bytes]]]
+    is_benchmark: bool
+    source: Path
+    plot: PlotSettings | None = None
+    sampled_from: list[Case] = field(default_factory=list, repr=False)
+    _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def readings_digest(self, case: Case) -> str | None:
+        name = case.example.series_id
+        if case.readings and name not in self._digests:
+            series = case.readings()
+            self._digests[name] = key_of(series.channels, hashlib.sha256(series.values.tobytes()).hexdigest())
+        return self._digests.get(name)
+
+    @cached_property
+    def contents(self) -> list[dict[str, str]]:
+        """For each case, digests of the pictures and readings that are there. A series' id may outlive them."""
+        there = all(case.has_its_pictures for case in self.cases)
+        shown = self.pictures(self.cases) if there else [[]] * len(self.cases)
+        digests = [
+            {"pictures": pictures and key_of([_digest(each, case) for each in pictures])}
+            | {"readings": self.readings_digest(case)}
+            for case, pictures in zip(self.cases, shown, strict=True)
+        ]
+        return [{kind: digest for kind, digest in each.items() if isinstance(digest, str)} for each in digests]
+
+    def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "QuestionSet":
+        """A sample at random, since a file's first rows may all be alike."""
+        cases = [case for case in self.cases if not levels or case.example.truth.level in levels]
+        if not cases:
+            raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(cases))[:limit])
+        return replace(self, cases=[cases[index] for index in chosen], sampled_from=self.sampled_from or self.cases)
+
+
+def _digest(picture: bytes, case: Case) -> str:
+    try:
+        Image.open(io.BytesIO(picture)).verify()
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise HtsrError(f"A picture of {case.example.series_id} is damaged. Copy or make the data again.") from None
+    return hashlib.sha256(picture).hexdigest()
+
+
+def dataset_questions(folder: Path, split: str) -> QuestionSet:
+    def case(example: Example) -> Case:
+        path = series_path(folder, example.series_id)
+        return Case(
+            example, example.about.get("severity") or "unknown", partial(read_series, path) if path.is_file() else None
+        )
+
+    def pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
+        rows = {case.example.row for case in cases}
+        return (each.picture_bytes() for each in read_examples(folder, split) if each.row in rows)
+
+    has_training = split != "train" and (folder / "train.parquet").is_file()
+    training = list(read_examples(folder, "train", pictures=False)) if has_training else []
+    cases = [case(example) for example in read_examples(folder, split, pictures=False)]
+    return QuestionSet(cases, training, pictures, False, folder / f"{split}.parquet", Card.read(folder).plot)
+
+
+def benchmark_questions(index: Path, data: Path, prompt: Prompt | None) -> QuestionSet:
+    """With no `prompt`, questions are asked bare, and answers hold no claim."""
+    records = list(records_in(index))
+    causes: dict[str, set[str]] = defaultdict(set)
+    for _, record in records:
+        causes[record.domain].update(event.type for event in record.ground_truth_events)
+    cases: list[Case] = []
+    for where, record in records:
+        path = readings_path(record, data, where)
+        severity = worst({event.severity for event in record.ground_truth_events})
+        for pair in record.qa_pairs:
+            truth = _truth(record, pair.level, where)
+            if prompt is None:
+                messages = [
+                    {"role": "system", "content": PLAIN_SYSTEM},
+                    {"role": "user", "content": IMAGE_PLACEHOLDER + pair.question},
+                ]
+            else:
+                offered = sorted(causes[record.domain])
+                messages = prompt.messages(
+                    question=pair.question,
+                    level=pair.level,
+                    length=truth.length,
+                    channels=[],
+                    causes=offered,
+                    language="zh",
+                )
+            about = {
+                "series_id": record.id,
+                "equipment": record.domain,
+                "severity": severity,
+                "question": pair.question,
+                "answer": pair.answer,
+            }
+            example = Example(index.stem, len(cases), messages, truth, about, [picture_path(path)])
+            cases.append(
+                Case(
+                    example,
+                    record.metadata.difficulty,
+                    partial(series_of, path, record, True) if path.is_file() else None,
+                )
+            )
+    return QuestionSet(cases, [], _benchmark_pictures, True, index)
+
+
+def _benchmark_pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
+    paths = dict.fromkeys(path for case in cases for path in case.example.pictures)
+    if missing := [path for path in paths if isinstance(path, Path) and not path.is_file()]:
+        raise HtsrError(f"{len(missing)} of {len(paths)} pictures are missing, such as {missing[0]}. Check --data-dir.")
+    return (case.example.picture_bytes() for case in cases)
+
+
+def _truth(record: Record, level: Level, where: str) -> Truth:
+    events = [
+        {"start": each.range[0], "end": each.range[1]}
+        | ({} if level == "L2" else {"cause": each.type, "channels": each.affected_channels or None})
+        for each in record.ground_truth_events
+    ]
+    fields: dict[str, Any] = {
+        "level": level,
+        "length": record.metadata.total_length,
+        "verdict": "fault" if events else "normal",
+    }
+    try:
+        return parse_truth(json.dumps(fields if level == "L1" else fields | {"events": events}))
+    except HtsrError as problem:
+        raise HtsrError(f"{where}: {problem}.") from None

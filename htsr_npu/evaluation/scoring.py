@@ -1,0 +1,192 @@
+"""Evaluate one model, write its results, and compare it with others."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.evaluation import storage
+from htsr_npu.evaluation.answers import ModelAnswers, Progress, ask_model, stored_answers
+from htsr_npu.evaluation.baselines import BLIND, baseline_tallies
+from htsr_npu.evaluation.bootstrap import estimate
+from htsr_npu.evaluation.cache import Cache
+from htsr_npu.evaluation.exact import Tally, tally
+from htsr_npu.evaluation.hes import HesScorer
+from htsr_npu.evaluation.predictions import Row, identity, write_json
+from htsr_npu.evaluation.question_sets import QuestionSet
+from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, Evaluation
+from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies
+from htsr_npu.inference.service import CallFailed
+
+__all__ = ["BLANK", "BLANK_FILE", "ModelAnswers", "ask_model", "compare", "conclude", "stored_answers"]
+
+FORMAT_VERSION = 2
+NO_REFERENCE = "HES needs a reference answer for each question, in extra_info.answer. Or unset JUDGE_*."
+
+
+def conclude(answers: ModelAnswers, grader: HesScorer | None, progress: Progress) -> dict[str, Any]:
+    """Write and return the results."""
+    results = results_of(answers, grader, progress)
+    write_results(answers, results)
+    return results
+
+
+def results_of(answers: ModelAnswers, grader: HesScorer | None, progress: Progress) -> dict[str, Any]:
+    """If any call failed, they hold the failures and no figure."""
+    if grader and not answers.failures:
+        _grade(answers, grader, progress)
+    rows, question_set = answers.rows, answers.question_set
+    results: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "model": answers.model,
+        "questions": str(question_set.source) if question_set else None,
+        "total_samples": len(rows),
+        "complete": not answers.failures,
+        "failed": answers.failures.total(),
+        "failures": dict(answers.failures),
+        "cut_off": sum(bool(row.get("cut_off")) for row in rows),
+        "judge": grader.label if grader else None,
+        "notes": answers.notes,
+        "warnings": answers.warnings,
+    }
+    if answers.failures:
+        results |= {"overall": None, "by_level": {}, "by_domain": {}, "by_difficulty": {}, "direction_dist": {}}
+    else:
+        results |= hes_summary(rows)
+        if grader:
+            results["hes_interval"] = estimate(hes_tallies(rows), [row["id"] for row in rows])["hes"]
+        if question_set:
+            results |= _exact(answers, question_set)
+    return results
+
+
+def write_results(answers: ModelAnswers, results: dict[str, Any]) -> None:
+    """Beside a finished evaluation that is worth more. Any other that they replace is kept as a copy."""
+    folder, rows = answers.folder, answers.rows
+    new, finished = Evaluation.of(results, rows), Evaluation.finished_in(folder)
+    if finished and storage.is_lesser(new, finished, answers.asked):
+        folder, answers.set_aside = storage.emptied_partial(folder), True
+        answers.notes.append(
+            f"{answers.folder.path} keeps its finished evaluation of {finished.size} questions. "
+            f"This {'smaller' if results['complete'] else 'failed'} one is in {folder.path}."
+        )
+    elif finished and not storage.supersedes(new, finished):
+        answers.replaced = True
+        answers.notes.append(f"The evaluation that this one replaces is kept in {storage.keep_a_copy(folder)}.")
+    if answers.asked and rows:
+        folder.write_predictions({key: value for key, value in row.items() if key != "eval"} for row in rows)
+        if answers.blank:
+            folder.write_lines(BLANK_FILE, answers.blank)
+        else:
+            (folder.path / BLANK_FILE).unlink(missing_ok=True)
+    if answers.question_set and not answers.failures:
+        rows = [row | {"exact": _ratios(each)} for row, each in zip(rows, _tallies(answers, rows), strict=True)]
+    folder.write_lines(storage.DETAILS_FILE, rows)
+    write_json(folder.path / storage.RESULTS_FILE, results)
+
+
+def _grade(answers: ModelAnswers, grader: HesScorer, progress: Progress) -> None:
+    if not all(row["answer_gt"] for row in answers.rows):
+        raise HtsrError(NO_REFERENCE)
+    lengths = (
+        [case.example.truth.length for case in answers.question_set.cases]
+        if answers.question_set
+        else [None] * len(answers.rows)
+    )
+    cache = Cache(answers.folder.path / storage.JUDGE_CACHE)
+    with progress("Judging") as advance:
+        grades = grader.grade(answers.rows, lengths, cache, advance)
+    answers.warn(cache.unsaved, *(f"The judge: {notice}" for notice in grader.judge.notices))
+    for row, grade in zip(answers.rows, grades, strict=True):
+        if isinstance(grade, CallFailed):
+            answers.failures[f"judge or embeddings: {grade}"] += 1
+        else:
+            row["eval"] = grade
+
+
+def _tallies(answers: ModelAnswers, rows: Sequence[Row]) -> list[Tally]:
+    cases = answers.question_set.cases if answers.question_set else []
+    return [tally(row["prediction"], case.example.truth) for row, case in zip(rows, cases, strict=True)]
+
+
+def _ratios(parts: Tally) -> dict[str, float]:
+    return {name: earned / count for name, (earned, count) in parts.items() if count}
+
+
+def _exact(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
+    own, others = _tallies(answers, answers.rows), baseline_tallies(question_set)
+    if not any(each["valid"][0] for each in own):
+        answers.notes.append("No answer holds a valid claim, so the exact metrics say nothing about its prose.")
+    if answers.blank:
+        others[BLANK] = _tallies(answers, answers.blank)
+    best = max(
+        (name for name in others if name.startswith(BLIND)),
+        key=lambda name: np.mean([each["reward"][0] for each in others[name]]),
+    )
+    return {
+        "exact": exact_summary(question_set.cases, own),
+        "yardsticks": {
+            name: exact_summary(question_set.cases, each, groupings=["by_level"]) for name, each in others.items()
+        },
+        "lead": {
+            name: exact_summary(question_set.cases, own, others[name], ["by_level"])
+            for name in others
+            if name == best or not name.startswith(BLIND)
+        },
+    }
+
+
+def compare(evaluated: Sequence[ModelAnswers], results: Path) -> list[dict[str, Any]]:
+    """Write and return the differences."""
+    differences = differences_of(evaluated)
+    write_comparison(evaluated, differences, results)
+    return differences
+
+
+def differences_of(evaluated: Sequence[ModelAnswers]) -> list[dict[str, Any]]:
+    """Each later model minus each earlier one, on the questions that both answered."""
+    comparisons = []
+    for first, second in combinations([each for each in evaluated if not each.failures], 2):
+        before, after = (_by_question(each) for each in (first, second))
+        if shared := [key for key in after if key in before]:
+            difference = estimate(
+                [after[key] for key in shared], [key[0] for key in shared], [before[key] for key in shared]
+            )
+            comparisons.append({"model": second.model, "minus": first.model, **difference})
+    return comparisons
+
+
+def write_comparison(evaluated: Sequence[ModelAnswers], differences: Sequence[dict[str, Any]], results: Path) -> None:
+    report = {}
+    for path in sorted(results.glob(f"*/{storage.RESULTS_FILE}")):
+        with suppress(ValueError, OSError, RecursionError):
+            report[path.parent.name] = json.loads(path.read_bytes())
+    write_json(results / storage.COMPARISON_FILE, report)
+    paired = results / storage.DIFFERENCES_FILE
+    # The earlier differences stand while the results that they were computed from do.
+    compared = _models_in(paired)
+    outdated = any(each.model in compared and each.replaced for each in evaluated)
+    if compared and not outdated and (not differences or any(each.set_aside or each.failures for each in evaluated)):
+        paired = paired.with_suffix(f".{storage.PARTIAL}.json")
+        if not differences:
+            return
+    write_json(paired, {"format_version": FORMAT_VERSION, "differences": differences})
+
+
+def _models_in(paired: Path) -> set[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {each[side] for each in json.loads(paired.read_bytes())["differences"] for side in ("model", "minus")}
+    return set()
+
+
+def _by_question(answers: ModelAnswers) -> dict[tuple[str, str, str], Tally]:
+    exact = _tallies(answers, answers.rows) if answers.question_set else [{}] * len(answers.rows)
+    return {
+        identity(row): parts | hes
+        for row, parts, hes in zip(answers.rows, exact, hes_tallies(answers.rows), strict=True)
+    }

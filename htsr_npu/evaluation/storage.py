@@ -1,0 +1,115 @@
+"""Where an evaluation's files go, so that a finished one is never lost to a smaller or a failed one."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.staging import require_writable
+from htsr_npu.evaluation.cache import key_of
+from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
+
+BLANK = "blank image"
+BLANK_FILE = "predictions_blank.jsonl"
+RESULTS_FILE, DETAILS_FILE, LOG_FILE = "eval_results.json", "eval_detailed.jsonl", "inference_log.txt"
+ANSWER_CACHE, JUDGE_CACHE = "answer_cache.jsonl", "judge_cache.jsonl"
+COMPARISON_FILE, DIFFERENCES_FILE = "comparison_report.json", "paired_differences.json"
+PARTIAL = "partial"
+_OF_ONE_EVALUATION = ("predictions.jsonl", BLANK_FILE, DETAILS_FILE, RESULTS_FILE)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`answers` are by question, and so are the `subjects` that they were scored against."""
+
+    results: Mapping[str, Any]
+    answers: Mapping[tuple[str, str, str], str]
+    subjects: Mapping[tuple[str, str, str], str]
+
+    @classmethod
+    def of(cls, results: Mapping[str, Any], rows: Sequence[Row]) -> "Evaluation":
+        subjects = {identity(row): key_of(row["answer_gt"].strip(), row.get("content")) for row in rows}
+        return cls(results, {identity(row): row["prediction"] for row in rows}, subjects)
+
+    @classmethod
+    def finished_in(cls, folder: ResultsFolder) -> "Evaluation | None":
+        """Another program's results do not say that they are complete."""
+        rows: list[Row] = []
+        with suppress(HtsrError, OSError):
+            rows = read_answers(folder.path / DETAILS_FILE)
+        with suppress(OSError, ValueError, RecursionError):
+            results = json.loads((folder.path / RESULTS_FILE).read_bytes())
+            if isinstance(results, dict) and results.get("complete", True):
+                return cls.of(results, rows)
+        return None
+
+    @property
+    def size(self) -> int:
+        stated = self.results.get("total_samples")
+        return stated if isinstance(stated, int) else len(self.answers)
+
+    @property
+    def kinds(self) -> set[str]:
+        """Of scores."""
+        overall, others = (self.results.get(key) for key in ("overall", "yardsticks"))
+        present = {
+            "hes": isinstance(overall, dict) and overall.get("hes") is not None,
+            "exact": "exact" in self.results,
+            BLANK: isinstance(others, dict) and BLANK in others,
+        }
+        return {kind for kind, is_there in present.items() if is_there}
+
+    def includes(self, other: "Evaluation") -> bool:
+        return bool(other.answers) and other.answers.items() <= self.answers.items()
+
+    def contradicts(self, other: "Evaluation") -> bool:
+        return any(self.answers.get(question, answer) != answer for question, answer in other.answers.items())
+
+
+def require_writable_results(folder: ResultsFolder) -> None:
+    for name in (*_OF_ONE_EVALUATION, LOG_FILE, ANSWER_CACHE, JUDGE_CACHE):
+        require_writable(folder.path / name)
+    for name in (COMPARISON_FILE, DIFFERENCES_FILE):
+        require_writable(folder.path.parent / name)
+    if (folder.path / PARTIAL).exists():
+        require_writable(folder.path / PARTIAL / RESULTS_FILE)
+
+
+def is_lesser(new: Evaluation, finished: Evaluation, asked: bool) -> bool:
+    """Whether `new` failed, has fewer questions, or has fewer kinds of score for the same answers."""
+    if not new.results["complete"]:
+        return True
+    # Someone has put other answers into the folder, and its results no longer belong to them.
+    if not asked and finished.contradicts(new):
+        return False
+    return new.size < finished.size or (new.kinds < finished.kinds and finished.includes(new))
+
+
+def supersedes(new: Evaluation, finished: Evaluation) -> bool:
+    """Whether `new` says all that `finished` does."""
+    same_judge = "hes" not in finished.kinds or new.results["judge"] == finished.results.get("judge")
+    same_data = finished.subjects.items() <= new.subjects.items() and new.results["questions"] == finished.results.get(
+        "questions"
+    )
+    return new.includes(finished) and new.kinds >= finished.kinds and same_judge and same_data
+
+
+def keep_a_copy(folder: ResultsFolder) -> Path:
+    places = (folder.path / f"earlier.{number}" for number in itertools.count(1))
+    (place := next(each for each in places if not each.exists())).mkdir()
+    for name in _OF_ONE_EVALUATION:
+        if (folder.path / name).is_file():
+            shutil.copyfile(folder.path / name, place / name)
+    return place
+
+
+def emptied_partial(folder: ResultsFolder) -> ResultsFolder:
+    (place := folder.path / PARTIAL).mkdir(exist_ok=True)
+    for name in _OF_ONE_EVALUATION:
+        (place / name).unlink(missing_ok=True)
+    return ResultsFolder(place)

@@ -1,0 +1,90 @@
+"""What a service's answer says, and whether the model or the server is speaking."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.json_lines import whole_characters
+
+# Any other reason for ending, such as abort, error or content_filter, is the server's.
+FINISHED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
+CUT_OFF = ("length", "max_tokens", "model_length", "repetition")
+
+
+class CallFailed(HtsrError):
+    """A call gave no usable answer. It is counted, and never scored or cached."""
+
+
+class Malformed(CallFailed):
+    """The service answered, but not with what was asked for. Asking again may help."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`text` is without the reasoning. `turns` are the calls and tool responses that led to it.
+
+    `ending` is the server's reason for it. `concessions` are the settings that the service would not take.
+    """
+
+    text: str
+    thinking: str = ""
+    cut_off: bool = False
+    turns: list[str] = field(default_factory=list)
+    ending: str = ""
+    concessions: list[str] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.thinking or self.cut_off)
+
+
+def read_body(text: str, key: str) -> tuple[dict[str, Any], list[Any]]:
+    """The whole of an HTTP 200, and its list under `key`. Gateways report their errors in one too."""
+    try:
+        body = whole_characters(json.loads(text))
+    except (ValueError, RecursionError):
+        raise Malformed(f"the answer is not JSON, so check that the address ends in /v1: {text[:150]}") from None
+    if not isinstance(body, dict) or body.get("error") or not (isinstance(body.get(key), list) and body[key]):
+        problem = isinstance(body, dict) and body.get("error")
+        raise Malformed(f"an error under HTTP 200: {json.dumps(problem or body, ensure_ascii=False)}")
+    return body, body[key]
+
+
+def read_reply(text: str, max_tokens: int | None, allow_empty: bool) -> Reply:
+    body, (choice, *_) = read_body(text, "choices")
+    if error := choice.get("error"):
+        raise Malformed(f"an error under HTTP 200: {json.dumps(error, ensure_ascii=False)}")
+    ending = str(choice.get("finish_reason") or "stop").lower()
+    if ending not in FINISHED + CUT_OFF:
+        raise Malformed(f"the server broke off its answer, with finish_reason {ending!r}")
+    message = choice["message"]
+    content, in_parts = _content(message.get("content"))
+    # A model's last allowed token may be its end of text, and a server then calls that a stop.
+    used_up = not content.strip() and (body.get("usage") or {}).get("completion_tokens", -1) == max_tokens
+    cut_off = ending in CUT_OFF or (used_up and max_tokens is not None)
+    if not (content.strip() or cut_off or allow_empty):
+        raise Malformed(f"the answer is empty, and was not cut at the token limit. {message.get('refusal') or ''}")
+    answer, inline = without_thinking(content)
+    thinking = message.get("reasoning_content") or message.get("reasoning") or in_parts or inline
+    return Reply(answer, str(thinking), cut_off, ending=ending)
+
+
+def _content(content: Any) -> tuple[str, str]:
+    """The text and the reasoning, of a string or of a list of parts."""
+    text, thinking = "", ""
+    for part in content if isinstance(content, list) else [content or ""]:
+        if isinstance(part, str):
+            text += part
+        elif part.get("type") in ("thinking", "reasoning"):
+            thinking += _content(part.get("thinking") or part.get("text"))[0]
+        else:
+            text += part.get("text") or ""
+    return text, thinking
+
+
+def without_thinking(answer: str) -> tuple[str, str]:
+    """The answer and the reasoning. A chat template may have opened the tag, and a cut-off answer never closes it."""
+    before, _, text = answer.rpartition("</think>")
+    text, _, unfinished = text.partition("<think>")
+    return text.strip(), (before.replace("<think>", "") + unfinished).strip()

@@ -1,0 +1,246 @@
+"""Calls to one OpenAI-compatible service, within its rate, with a bounded number of retries."""
+
+import base64
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import openai
+
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.network import is_loopback
+from htsr_npu.inference.replies import CallFailed, Malformed, Reply, read_body, read_reply, without_thinking
+from htsr_npu.inference.request_options import CONCESSIONS, RequestAdjustment, Settings
+from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
+
+__all__ = [
+    "CallFailed",
+    "Endpoint",
+    "Malformed",
+    "Reply",
+    "Service",
+    "concurrently",
+    "with_pictures",
+    "without_thinking",
+]
+
+NO_KEY = "EMPTY"
+ATTEMPTS = 5
+FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0
+TIMEOUT_SECONDS = 600
+# After so many failed calls in a row the service is taken to be down, and the rest fail without being sent.
+FAILURES_IN_A_ROW = 25
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`rpm` of 0 means no limit."""
+
+    url: str
+    model: str
+    key: str = field(default=NO_KEY, repr=False)
+    rpm: float = 0
+
+    @property
+    def origin(self) -> str:
+        """Without any user and password, so that it can be shown."""
+        try:
+            parts = urlsplit(self.url)
+        except ValueError:
+            raise self.mistyped() from None
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+    def mistyped(self) -> UsageError:
+        return UsageError(
+            f"The address of {self.model} must look like http://127.0.0.1:8000/v1, with a port from 1 to 65535. "
+            "Check the variables that end in _BASE_URL."
+        )
+
+
+class Service:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint, self._client = endpoint, _client_for(endpoint)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._next_turn, self._failures, self._last_failure = 0.0, 0, ""
+        self._concessions: set[RequestAdjustment] = set()
+
+    @property
+    def notices(self) -> list[str]:
+        """How the service has been asked otherwise than was meant."""
+        return [each.notice for each in CONCESSIONS if each in self._concessions and each.notice]
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def chat(
+        self, messages: Sequence[Any], read: Callable[[Reply], Result], allow_empty: bool = False, **settings: Any
+    ) -> Result:
+        """`read` may raise `Malformed`, which is retried like any passing failure. `settings` go into the body."""
+        limit = settings.get("max_completion_tokens", settings.get("max_tokens"))
+
+        def call() -> Result:
+            reply = read_reply(self._complete(messages, settings), limit, allow_empty)
+            return read(replace(reply, concessions=self.notices))
+
+        return self._with_retries(call)
+
+    def _complete(self, messages: Sequence[Any], settings: Settings) -> str:
+        while True:
+            sent = settings
+            for concession in self._concessions:
+                sent = concession.change(sent)
+            try:
+                create = self._client.chat.completions.with_raw_response.create
+                return create(model=self.endpoint.model, messages=messages, extra_body=sent).text
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if not (needed := {each for each in CONCESSIONS if each.settles(error.response.text, sent)}):
+                    raise
+            with self._lock:
+                self._concessions = self._concessions | needed
+            self._await_turn()
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        def call() -> list[list[float]]:
+            answer = self._client.embeddings.with_raw_response.create(
+                model=self.endpoint.model, input=list(texts), encoding_format="float"
+            )
+            listed = sorted(read_body(answer.text, "data")[1], key=lambda each: each["index"])
+            vectors = [each["embedding"] for each in listed]
+            usable = all(0 < math.hypot(*each) < math.inf for each in vectors)
+            if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not usable:
+                raise Malformed(f"{len(texts)} texts did not get an embedding each")
+            return vectors
+
+        return self._with_retries(call)
+
+    def _with_retries(self, call: Callable[[], Result]) -> Result:
+        for attempt in range(ATTEMPTS):
+            if self._failures >= FAILURES_IN_A_ROW or self._closed.is_set():
+                raise CallFailed(self._last_failure)
+            self._await_turn()
+            pause: float | None = FIRST_WAIT * 2**attempt
+            try:
+                result = call()
+            except openai.APIStatusError as error:
+                problem, pause = f"HTTP {error.status_code}: {error.response.text}", _pause_after(error, attempt)
+            except openai.APIError as error:
+                problem = f"{error} {error.__cause__ or ''}"
+            except Malformed as error:
+                problem = str(error)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                problem = "the request or its answer is not in the form of OpenAI's API"
+            else:
+                self._failures = 0
+                return result
+            if pause is None or attempt + 1 == ATTEMPTS:
+                break
+            self._closed.wait(pause)
+        # Some services quote the key that they refuse.
+        problem = " ".join(problem.replace(self.endpoint.key, "[key]").split())[:300]
+        self._failures, self._last_failure = self._failures + 1, f"{self.endpoint.origin}: {problem}"
+        raise CallFailed(self._last_failure)
+
+    def _await_turn(self) -> None:
+        """Evenly spaced, because services also refuse bursts."""
+        if self.endpoint.rpm:
+            with self._lock:
+                turn = max(time.monotonic(), self._next_turn)
+                self._next_turn = turn + 60 / self.endpoint.rpm
+            self._closed.wait(min(max(0, turn - time.monotonic()), threading.TIMEOUT_MAX))
+
+
+def _client_for(endpoint: Endpoint) -> openai.OpenAI:
+    try:
+        parts = urlsplit(endpoint.url)
+        host = (parts.hostname or "").encode("idna").decode()
+        if parts.scheme not in ("http", "https") or not host or parts.port == 0 or len(endpoint.url.split()) > 1:
+            raise ValueError
+    except ValueError:
+        raise endpoint.mistyped() from None
+    if not (endpoint.key.isascii() and endpoint.key.isprintable()):
+        raise UsageError(f"The key for {endpoint.origin} holds characters that no key has. Copy it again.")
+    # The client's own errors differ from one of its versions to the next, and may quote a password.
+    try:
+        transport = openai.DefaultHttpxClient(trust_env=not is_loopback(host), follow_redirects=False)
+    except ImportError:
+        raise HtsrError("A SOCKS proxy is set, and needs a package: pip install socksio") from None
+    except OSError as error:
+        raise UsageError(f"The certificates of SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
+    except Exception:
+        raise UsageError(
+            "One of all_proxy, https_proxy, http_proxy and no_proxy cannot be read. "
+            "A proxy looks like http://HOST:PORT or socks5://HOST:PORT."
+        ) from None
+    try:
+        client = openai.OpenAI(
+            base_url=endpoint.url, api_key=endpoint.key, max_retries=0, timeout=TIMEOUT_SECONDS, http_client=transport
+        )
+    except Exception:
+        raise endpoint.mistyped() from None
+    # These come from OPENAI_* variables, which belong to another service.
+    client.organization = client.project = None
+    return client
+
+
+def _pause_after(error: openai.APIStatusError, attempt: int) -> float | None:
+    """None if asking again cannot help."""
+    if error.status_code not in (408, 409, 429) and error.status_code < 500:
+        return None
+    with suppress(KeyError, ValueError):
+        return min(LONGEST_WAIT, max(0.0, float(error.response.headers["retry-after"])))
+    # A limit by the minute takes up to a minute to lift.
+    return FIRST_WAIT * (4 if error.status_code == 429 else 2) ** attempt * (1 + (error.status_code == 429))
+
+
+def with_pictures(messages: Sequence[dict[str, Any]], pictures: Sequence[bytes]) -> list[dict[str, Any]]:
+    """Each placeholder becomes the next picture."""
+    urls = (
+        f"data:image/{'png' if each[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(each).decode()}"
+        for each in pictures
+    )
+    result = []
+    for message in messages:
+        first, *rest = str(message["content"]).split(IMAGE_PLACEHOLDER)
+        parts: list[dict[str, Any]] = [{"type": "text", "text": first}]
+        for text, url in zip(rest, urls, strict=False):
+            parts += [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
+        result.append(
+            {"role": message["role"], "content": [each for each in parts if each.get("text", True)] if rest else first}
+        )
+    return result
+
+
+def concurrently(
+    call: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[tuple[Item, Result | CallFailed]]:
+    """As each finishes. Only `workers` items are held at a time."""
+    finished: queue.SimpleQueue[tuple[Item, Result | BaseException]] = queue.SimpleQueue()
+
+    def work(item: Item) -> None:
+        try:
+            finished.put((item, call(item)))
+        except BaseException as error:
+            finished.put((item, error))
+
+    waiting, running = iter(items), 0
+    while True:
+        for item in islice(waiting, workers - running):
+            # Daemons, since the interpreter would wait for a pool's slow requests after Ctrl-C.
+            threading.Thread(target=work, args=(item,), daemon=True).start()
+            running += 1
+        if not running:
+            return
+        (item, outcome), running = finished.get(), running - 1
+        if isinstance(outcome, BaseException) and not isinstance(outcome, CallFailed):
+            raise outcome
+        yield item, outcome

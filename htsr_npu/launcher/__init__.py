@@ -1,1 +1,0 @@
-"""Start a training process: its settings, the checks before it, its folder and its supervision."""

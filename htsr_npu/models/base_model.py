@@ -1,0 +1,58 @@
+"""Find the model that a run was trained on, and make sure that it still has the same weights."""
+
+import os
+from pathlib import Path
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import warn
+from htsr_npu._base.staging import typed_path
+from htsr_npu.models.files import model_fingerprint, require_sound
+from htsr_npu.models.hub import model_folder
+from htsr_npu.runs.folder import RunFolder, RunRecord
+
+
+def base_of(run: RunFolder, named: str | None = None, allow_other: bool = False) -> Path:
+    """`named` is where the user says that it is now."""
+    record = run.record()
+    if named is None and (place := place_of_base(run)):
+        named = str(place)
+    if named is None and not _was_fetched(record):
+        raise HtsrError(
+            f"The base model of {run.path} is no longer in {record.model_path}.\n"
+            "If it has moved, give its folder to `htsr-npu merge` as --base."
+        )
+    base = model_folder(record.model if named is None else named)
+    require_sound(base)
+    if record.model_fingerprint is None:
+        warn(f"this run has no fingerprint of its base model, so {base} is taken for it unchecked.")
+    elif (found := model_fingerprint(base)) != record.model_fingerprint:
+        other = (
+            f"{base} has other weights than the model that this run was trained on: "
+            f"its fingerprint is {found[:14]}, and the run's is {record.model_fingerprint[:14]}."
+        )
+        if not allow_other:
+            raise HtsrError(
+                f"{other}\nGive `htsr-npu merge` the original as --base, or --allow-other-base to merge all the same."
+            )
+        warn(f"{other}")
+    return base
+
+
+def place_of_base(run: RunFolder) -> Path | None:
+    """Where its weights are found, also if they have moved together with the run, or else its old folder."""
+    record = run.record()
+    places = [Path(record.model_path), typed_path(record.model)]
+    if metrics := record.environment.get("VERL_FILE_LOGGER_PATH"):
+        places.append(run.path.resolve() / os.path.relpath(places[0], Path(metrics).parent))
+    same = (
+        place for place in places if os.access(place, os.R_OK) and model_fingerprint(place) == record.model_fingerprint
+    )
+    return next(same, places[0] if os.access(places[0], os.R_OK) else None)
+
+
+def _was_fetched(record: RunRecord) -> bool:
+    """A folder such as models/warm has the form of a hub's name, and must not be sent to a hub."""
+    path = Path(record.model_path)
+    return f"models--{record.model.replace('/', '--')}" in path.parts or (
+        os.environ.get("MODEL_HUB", "").lower() == "modelscope" and path.match(f"htsr-npu/{record.model}")
+    )

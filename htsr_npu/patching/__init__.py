@@ -1,7 +1,0 @@
-"""Versioned diffs for the installed verl, EasyR1, vLLM and vllm-ascend. Nothing here imports those packages."""
-
-from htsr_npu.patching.apply import apply_patches, revert_patches
-from htsr_npu.patching.packages import Site
-from htsr_npu.patching.states import Status, survey
-
-__all__ = ["Site", "Status", "apply_patches", "revert_patches", "survey"]

@@ -1,0 +1,142 @@
+"""Device profiles: read them, check the hardware against one, and build its environment."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict
+
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu.stack.devices.detect import Hardware, chosen_kind, detect, probe
+from htsr_npu.stack.devices.limits import usable_cores
+
+# Each with verl's name for it.
+DTYPES = {"float32": "fp32", "bfloat16": "bf16"}
+
+
+class Profile(BaseModel):
+    """One entry of profiles.yaml, which explains the fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str
+    kind: str
+    title: str
+    script: str
+    backend: str
+    model: str
+    dtype: str
+    warm_start_rate: float
+    server: Literal["vllm", "transformers"] = "vllm"
+    server_arguments: list[str] = []
+    server_env: dict[str, str] = {}
+    vllm_build: str | None = None
+    compilers: list[str] = []
+    transport_modules: list[str] = []
+    megatron_modules: list[str] = []
+    memory_gib: int = 0
+    ranks_share_device: bool = False
+    fork_workers: bool = False
+    source: list[Path] = []
+    source_root: Path = Path("/")
+    root_variable: str = ""
+    toolkit_variable: str | None = None
+    vllm_scripts: dict[str, str] = {}
+    env: dict[str, str] = {}
+    tunable_env: dict[str, str] = {}
+    unlisted_env: dict[str, str] = {}
+    unset: list[str] = []
+    ray_resource: str = "GPU"
+    interface_variables: list[str] = ["GLOO_SOCKET_IFNAME"]
+    cluster_env: dict[str, str] = {}
+    forwarded: list[str] = []
+    model_settings: dict[str, str | bool] = {}
+    engine_settings: dict[str, str | bool] = {}
+    overrides: list[str] = []
+
+    def variables(self, environ: Mapping[str, str], ranks: int, renumbered: bool = False) -> dict[str, str]:
+        """The variables that this profile sets."""
+        threads = max(1, usable_cores() // ranks)
+        tuned = {name: environ.get(name, value.format(threads=threads)) for name, value in self.tunable_env.items()}
+        return tuned | self.env | ({} if renumbered else self.unlisted_env)
+
+    def with_toolkit(self, environ: Mapping[str, str], for_vllm: bool = False) -> dict[str, str]:
+        """`environ` after the vendor's scripts have run. One that the user has sourced is not run again."""
+        scripts = []
+        for path in self.source:
+            own_variable = next((name for end, name in self.vllm_scripts.items() if path.match(end)), None)
+            variable = own_variable or self.toolkit_variable
+            if variable is None or environ.get(variable):
+                continue
+            if path.is_file():
+                scripts.append(path)
+            elif for_vllm or not own_variable:
+                raise HtsrError(
+                    f"{path} is missing and {variable} is not set.\n"
+                    f"Install it or, if it is elsewhere, set {self.root_variable} or source that script first."
+                )
+        if not scripts:
+            return dict(environ)
+        # A sourced script inherits the arguments, and CANN's reject any that they do not know.
+        script = 'files=("$@"); set --; for file in "${files[@]}"; do source "$file" >&2 || exit; done; env -0'
+        done = subprocess.run(["bash", "-c", script, "bash", *scripts], env=environ, capture_output=True, timeout=120)
+        if done.returncode:
+            raise HtsrError(f"Sourcing {', '.join(map(str, scripts))} failed:\n{os.fsdecode(done.stderr).strip()}")
+        return dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if entry)
+
+
+def load_profile(name: str) -> Profile:
+    profiles = yaml.safe_load(Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8"))
+    if name not in profiles:
+        raise UsageError(f"There is no device profile {name!r}. Choose one of {', '.join(profiles)}.")
+    fields = profiles[name]
+    if dtype := os.environ.get("HTSR_DTYPE", "").lower():
+        if dtype not in DTYPES:
+            raise UsageError(f"HTSR_DTYPE is {dtype!r}. Set it to {' or '.join(DTYPES)}.")
+        engine = fields.get("engine_settings", {}) | {"mixed_precision.param_dtype": DTYPES[dtype]}
+        fields |= {"dtype": dtype, "engine_settings": engine}
+    if "root_variable" in fields:
+        root = Path(os.environ.get(fields["root_variable"]) or fields["source_root"]).expanduser().absolute()
+        fields |= {"source_root": root, "source": [root / script for script in fields["source"]]}
+    return Profile(name=name, **fields)
+
+
+def profile_for(hardware: Hardware) -> Profile:
+    if hardware.refusal:
+        raise HtsrError(hardware.refusal)
+    if not hardware.chips:
+        raise HtsrError(f"HTSR_DEVICE asks for {hardware.kind}, but there is {hardware}. Fix that, or unset it.")
+    if hardware.chips[0].family is None:
+        raise HtsrError(f"{hardware} is not supported: Ascend A2 and A3 are. HTSR_DEVICE=cpu trains on the CPU.")
+    return load_profile(hardware.chips[0].family)
+
+
+def default_profile(hardware: Hardware) -> Profile:
+    """The hardware's profile or, where it is absent or not supported, the usual one of its kind."""
+    family = hardware.chips[0].family if hardware.chips else None
+    return load_profile(family or {"npu": "a3"}.get(hardware.kind, hardware.kind))
+
+
+def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = os.environ) -> Hardware:
+    """The hardware for `ranks` ranks of `profile` on this node. Never another kind in its place."""
+    if (choice := chosen_kind(environ)) not in (None, profile.kind):
+        raise HtsrError(f"This script is for {profile.title}, but HTSR_DEVICE={choice}.\nUnset it, or change script.")
+    hardware = probe(profile.kind, environ)
+    if hardware.refusal:
+        raise HtsrError(hardware.refusal)
+    if not hardware.chips or any(chip.family != profile.name for chip in hardware.chips):
+        present = detect({**environ, "HTSR_DEVICE": ""})
+        script = load_profile((present.chips and present.chips[0].family) or "cpu").script
+        raise HtsrError(
+            f"This script is for {profile.title}, but this machine has {hardware}.\n"
+            f"The script for this machine is {script}. DRY_RUN=1 shows any script's settings without running it."
+        )
+    if ranks > len(hardware.chips) and not profile.ranks_share_device:
+        raise HtsrError(
+            f"This run needs {ranks} devices on each node, but this one has {hardware}.\n"
+            f"Set DEVICES_PER_NODE={len(hardware.chips)}, or make more devices visible."
+        )
+    return hardware

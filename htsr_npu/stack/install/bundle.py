@@ -1,0 +1,183 @@
+"""Gather a stack, htsr-npu and a model into a folder that installs with no network."""
+
+import hashlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from packaging.markers import Marker
+
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.resources import bundled
+from htsr_npu._base.staging import staged_folder
+from htsr_npu.stack.install.catalogue import ARCHITECTURES, SOURCE_ONLY, TORCH, Pin, Stack, load_stacks
+from htsr_npu.stack.install.installer import REPOSITORY
+from htsr_npu.stack.install.offline import ADDED, CHECKSUMS, FORMAT_VERSION, MANIFEST, MODEL, WHEELS
+
+PIP_SECONDS = 6 * 3600
+OTHER_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
+# The published wheels of these do not serve an Ascend host.
+ASCEND_BUILDS = {
+    "vllm": "its wheel is for CUDA, so it must be built with VLLM_TARGET_DEVICE=empty",
+    "vllm-ascend": "it must be built for the chip, with CANN; the published wheel serves an A2 alone",
+}
+
+
+@dataclass(frozen=True)
+class BundleTarget:
+    """The machine that a bundle is for."""
+
+    stack: Stack
+    architecture: str
+    python: str
+
+    def __str__(self) -> str:
+        return f"the {self.stack.name} stack, for {self.architecture} and Python {self.python}"
+
+    def pins(self) -> list[Pin]:
+        machine = {"platform_machine": self.architecture, "python_version": self.python}
+        pins = [*self.stack.locked(), *self.stack.locked_uv()]
+        chosen = [pin for pin in pins if not pin.marker or Marker(pin.marker).evaluate(machine)]
+        cpu_builds = TORCH if (self.stack.kind, self.architecture) == ("npu", "x86_64") else ()
+        return [Pin(pin.name, pin.version + "+cpu" * (pin.name in cpu_builds)) for pin in chosen]
+
+    def pip_options(self) -> list[str]:
+        newest = int(self.stack.glibc.partition(".")[2])
+        systems = [*(f"_2_{minor}" for minor in range(newest, 4, -1)), "2014", "2010", "1"]
+        platforms = [f"--platform=manylinux{system}_{self.architecture}" for system in systems]
+        return ["--only-binary=:all:", "--implementation=cp", f"--python-version={self.python}", *platforms]
+
+
+def choose_target(stack: str, architecture: str | None = None, python: str | None = None) -> BundleTarget:
+    """By default this machine's architecture, and the Python of the vendor's image or else this one."""
+    stacks = load_stacks()
+    chosen = stacks[_one_of("--stack", stack.lower(), list(stacks))]
+    architecture = (architecture or platform.machine()).lower()
+    return BundleTarget(
+        chosen,
+        _one_of("--arch", OTHER_NAMES.get(architecture, architecture), list(ARCHITECTURES)),
+        _one_of("--python", python or chosen.image_python or sysconfig.get_python_version(), chosen.python),
+    )
+
+
+def _one_of(option: str, value: str, choices: list[str]) -> str:
+    if value not in choices:
+        raise UsageError(f"{option} cannot be {value!r}. Choose one of {', '.join(choices)}.")
+    return value
+
+
+def write_bundle(target: BundleTarget, out: Path, model: Path | None = None) -> dict[str, str]:
+    """Return the requirements that could not be gathered, each with the reason."""
+    # Listed first, since `out` may be inside the model's folder.
+    model_files = _model_files(model) if model else {}
+    with staged_folder(out) as folder:
+        (folder / ADDED).mkdir()
+        product = _product_wheel(folder / WHEELS)
+        not_gathered = _gather(target, folder / WHEELS)
+        for name, source in model_files.items():
+            (folder / MODEL / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / MODEL / name)
+        shutil.copyfile(bundled("launch") / "offline" / "install.sh", folder / "install.sh")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "stack": target.stack.name,
+            "architecture": target.architecture,
+            "python": target.python,
+            "product": product.name,
+            "model": model is not None,
+            "not_gathered": not_gathered,
+            "packages": [str(pin) for pin in target.pins() if str(pin) not in not_gathered],
+        }
+        # install.sh reads this layout with sed, before it has a Python.
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        _write_checksums(folder)
+    return not_gathered
+
+
+def _model_files(model: Path) -> dict[Path, Path]:
+    """Each file by its name in the folder. Hidden ones, such as a clone's .git, are no part of a model."""
+    files = {path.relative_to(model): path for path in model.rglob("*") if path.is_file()}
+    return {name: path for name, path in files.items() if not any(part.startswith(".") for part in name.parts)}
+
+
+def _gather(target: BundleTarget, wheels: Path) -> dict[str, str]:
+    download = ["download", "--dest", str(wheels), *target.pip_options()]
+    builds = ASCEND_BUILDS if target.stack.kind == "npu" else {}
+    pins = target.pins()
+    not_gathered = {str(pin): builds[pin.name] for pin in pins if pin.name in builds}
+    elsewhere = {pin: "PyTorch's index of CPU builds" for pin in pins if pin.version.endswith("+cpu")}
+    elsewhere |= {pin: "Huawei's index" for pin in pins if pin.name == "triton-ascend"}
+    sources = [str(pin) for pin in pins if pin.name in SOURCE_ONLY]
+    public = [str(pin) for pin in pins if pin not in elsewhere and pin.name not in (*builds, *SOURCE_ONLY)]
+    _require(wheels, f"the wheels of {target}", *download, *public)
+    if sources:
+        _require(wheels, ", ".join(sources), "wheel", "--wheel-dir", str(wheels), *sources)
+    for pin, index in elsewhere.items():
+        print(f"# {pin}, if your pip settings have {index}", file=sys.stderr, flush=True)
+        if not _pip(wheels, *download, str(pin), quiet=True):
+            not_gathered[str(pin)] = f"it is on {index}, and pip did not find it with your settings"
+    return not_gathered
+
+
+def _product_wheel(wheels: Path) -> Path:
+    wheels.mkdir()
+    if (REPOSITORY / "pyproject.toml").is_file():
+        _require(wheels, "htsr-npu", "wheel", "--wheel-dir", str(wheels), str(REPOSITORY))
+        return next(wheels.glob("*.whl"))
+    # There is no clone, so pack the installed files again, without what installing added to them.
+    product = metadata.distribution("htsr-npu")
+    added = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json")
+    files = [file for file in product.files or () if file.hash and file.parts[0] != ".." and file.name not in added]
+    record = f"htsr_npu-{product.version}.dist-info/RECORD"
+    rows = [f"{file},{file.hash.mode}={file.hash.value},{file.size}\n" for file in files if file.hash]
+    wheel = wheels / f"htsr_npu-{product.version}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in files:
+            archive.write(file.locate(), str(file))
+        archive.writestr(record, "".join([*rows, f"{record},,\n"]))
+    return wheel
+
+
+def _require(wheels: Path, what: str, *arguments: str) -> None:
+    print(f"# {what}", file=sys.stderr, flush=True)
+    if not _pip(wheels, *arguments):
+        raise HtsrError(f"pip could not gather {what}, so no bundle was written. Mend the cause above, and try again.")
+
+
+def _pip(wheels: Path, *arguments: str, quiet: bool = False) -> bool:
+    command = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--disable-pip-version-check"]
+    # pip keeps all its downloads in a temporary folder until the last, and /tmp is often small.
+    scratch = wheels.with_name("scratch")
+    scratch.mkdir()
+    output = subprocess.DEVNULL if quiet else sys.stderr
+    try:
+        env = os.environ | {"TMPDIR": str(scratch)}
+        return not subprocess.run(command, env=env, stdout=output, stderr=output, timeout=PIP_SECONDS).returncode
+    except subprocess.TimeoutExpired:
+        raise HtsrError(f"pip took over {PIP_SECONDS // 3600} hours. Name a nearer index in its settings.") from None
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _write_checksums(folder: Path) -> None:
+    """As sha256sum writes them. The manifest comes last, by which install.sh knows that the list is whole."""
+    print("# the checksums", file=sys.stderr, flush=True)
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    lines = []
+    for path in [*files, folder / MANIFEST]:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        name = str(path.relative_to(folder))
+        escaped = name.replace("\\", "\\\\").replace("\n", "\\n")
+        lines.append("\\" * (escaped != name) + f"{digest.hexdigest()}  {escaped}\n")
+    (folder / CHECKSUMS).write_bytes(os.fsencode("".join(lines)))

@@ -1,0 +1,7 @@
+"""Versioned diffs for the installed verl, EasyR1, vLLM and vllm-ascend. Nothing here imports those packages."""
+
+from htsr_npu.stack.patching.apply import apply_patches, revert_patches
+from htsr_npu.stack.patching.packages import Site
+from htsr_npu.stack.patching.states import Status, survey
+
+__all__ = ["Site", "Status", "apply_patches", "revert_patches", "survey"]

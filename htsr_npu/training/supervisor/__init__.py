@@ -1,0 +1,1 @@
+"""Follow a training process through its events, metrics and log, and end it when it cannot go on."""

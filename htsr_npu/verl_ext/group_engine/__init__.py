@@ -1,0 +1,1 @@
+"""Train on a group of answers while computing their shared prompt, and its plot, only once."""

@@ -1,0 +1,59 @@
+"""verl's agent-loop worker, which makes a group's pixels once and keeps them out of its answers' rows."""
+
+from typing import Any
+
+import ray
+from verl.trainer.ppo.utils import need_critic
+from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
+
+from htsr_npu.verl_ext.group_engine import images
+from htsr_npu.verl_ext.group_engine.agent_loop import SHARED, GroupPrompt
+
+_VerlWorker: Any = AgentLoopWorkerTQ.__ray_actor_class__
+
+
+class GroupWorker(_VerlWorker):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Ray would send a copy of the inherited one, whose `super()` belongs to a copy of verl's class."""
+        super().__init__(*args, **kwargs)
+
+    async def _run_prompt(self, *args: Any, **kwargs: Any) -> None:
+        SHARED.set(GroupPrompt())
+        await super()._run_prompt(*args, **kwargs)
+
+    def _compute_multi_modal_inputs(self, output: Any, input_ids: Any) -> dict[str, Any]:
+        shared = SHARED.get()
+        if shared is None or shared.images is None or output.multi_modal_data.get("images") is not shared.images:
+            return super()._compute_multi_modal_inputs(output, input_ids)
+        if shared.model_inputs is None:
+            shared.model_inputs = super()._compute_multi_modal_inputs(output, input_ids)
+            # A critic runs in verl's own engine, which wants pixels in every row.
+            if not need_critic(self.config):
+                shared.model_inputs, shared.pixels = images.with_key_for_pixels(shared.model_inputs)
+        return dict(shared.model_inputs)
+
+    async def _agent_loop_postprocess(self, output: Any, validate: bool, **sample: Any) -> None:
+        await super()._agent_loop_postprocess(output, validate, **self._without_images(sample))
+        # The trainer takes a group only when all of its loops have returned, so this is in time.
+        shared = SHARED.get()
+        if shared and shared.model_inputs and shared.pixels and not validate:
+            pixels, shared.pixels = shared.pixels, {}
+            await images.store(shared.model_inputs[images.KEY], pixels)
+
+    def _without_images(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """The messages go with each row to the reward and to every pass, where only a reward model reads images."""
+        if self.config.reward.reward_model.enable:
+            return sample
+        messages = [
+            message
+            if isinstance(message["content"], str)
+            else message | {"content": [{"type": "image"} if p["type"] == "image" else p for p in message["content"]]}
+            for message in sample["raw_prompt"]
+        ]
+        return sample | {"raw_prompt": messages}
+
+
+class GroupManager(AgentLoopManagerTQ):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.agent_loop_workers_class = ray.remote(GroupWorker)

@@ -1,0 +1,230 @@
+"""verl's FSDP2 engine, without the work that a group of answers would repeat."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_id, get_device_name
+from verl.workers.engine import EngineRegistry
+from verl.workers.engine.utils import detach_tree, postprocess_batch_func
+
+from htsr_npu.config.switches import group_engine_is_on, tower_cache
+from htsr_npu.runs import events, metrics
+from htsr_npu.runs.events import EventKind
+from htsr_npu.verl_ext.group_engine import attention, head, images, parity_check
+from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
+from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
+from htsr_npu.verl_ext.group_engine.packing import Pack, has_pictures_in_an_answer, rows_of
+from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
+from htsr_npu.verl_ext.group_engine.tower_cache import TOWERS, TowerCache
+from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
+from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
+
+logger = logging.getLogger(__name__)
+
+Loss = Callable[..., Any]
+PLATFORMS = (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei"))
+# verl gives these the bounds of each packed answer.
+RESETS_ITS_STATE = "qwen3_5"
+BATCH_OBSTACLES = (
+    None,
+    "a prompt has video",
+    "an answer has images in it",
+    "the loss needs more of the logits than log-probabilities and entropy",
+)
+
+
+class GroupEngine(SeededEngine):
+    """Computes a group's prompt once a pass, and a frozen tower's features once a plot."""
+
+    def initialize(self) -> None:
+        super().initialize()
+        self.model = self.module.get_base_model() if hasattr(self.module, "peft_config") else self.module
+        self.tower = TowerCache(self.model) if self.model.config.model_type in TOWERS else None
+        self._tower_frozen = self.tower is not None and self.tower.frozen
+        # In one packed row, a recurrent layer would carry its state from one answer into the next.
+        self._rows_would_leak = (
+            self.use_remove_padding
+            and attention.is_recurrent(self.model)
+            and not self.model.config.model_type.startswith(RESETS_ITS_STATE)
+        )
+        self._fetcher = images.ImageFetcher()
+        self._said: set[str] = set()
+        self._shared_last = False
+        self._check = None
+        obstacle = self._obstacle()
+        if obstacle is None:
+            self._check = parity_check.compare(self)
+            obstacle = self._check.failure
+        self.shares = obstacle is None
+        if obstacle:
+            self._say_once(obstacle)
+        if self.tower and self._tower_frozen and (root := tower_cache()):
+            model = Path(self.model_config.local_path)
+            self.tower.store = TowerStore(root, model, self._autocast_dtype, get_device_name())
+
+    def _obstacle(self) -> str | None:
+        if self.use_ulysses_sp:
+            return "sequence parallelism is on"
+        if self.model_config.use_fused_kernels:
+            return "fused kernels replace the model's head"
+        if self.tower is None and hasattr(self.model.config, "vision_config"):
+            return f"the vision tower of {self.model.config.model_type} is of an unknown family"
+        if self.model.config.model_type == "qwen2_5_vl" and self.use_remove_padding:
+            return "use_remove_padding replaces this model's attention"
+        return attention.obstacle(self.model)
+
+    def _say_once(self, obstacle: str) -> None:
+        if self.rank == 0 and obstacle not in self._said:
+            self._said.add(obstacle)
+            message = f"Each answer computes its prompt anew, as in verl's own engine, because {obstacle}."
+            events.record(EventKind.PROMPTS_NOT_SHARED, message)
+
+    def train_batch(self, data: TensorDict, loss_function: Loss) -> Any:
+        if partition := tu.get(data, ON_POLICY):
+            loss = OnPolicyLoss(loss_function, data)
+            output = super().train_batch(data, loss)
+            if self.is_mp_src_rank_with_outputs():
+                loss.publish(partition)
+        else:
+            output = super().train_batch(data, loss_function)
+        # The SFT trainer cannot log a metric that is gathered from the ranks.
+        if "responses" in data and self.is_mp_src_rank_with_outputs():
+            ours = {metrics.SHARED: float(self._shared_last), **(self._check.metrics if self._check else {})}
+            if self.tower and self._tower_frozen:
+                ours |= {metrics.PLOTS_ENCODED: self.tower.encoded, metrics.PLOTS_FROM_ROLLOUT: self.tower.adopted}
+            output["metrics"] |= {name.removeprefix("actor/"): [value] for name, value in ours.items()}
+        return output
+
+    def forward_backward_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool = False) -> Any:
+        return self.run_batch(data, loss_function, forward_only, share=self.shares and "responses" in data)
+
+    def run_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool, share: bool) -> Any:
+        data = self._fetcher.restore(data)
+        batches = self._plan(data) if share else None
+        self._shared_last = batches is not None
+        if batches is None:
+            if tu.get(data, ON_POLICY):
+                tu.assign_non_tensor(data, calculate_entropy=True)
+            if self._rows_would_leak or self._rows_cannot_be_joined(data):
+                tu.assign_non_tensor(data, use_dynamic_bsz=False, micro_batch_size_per_gpu=1)
+            return super().forward_backward_batch(data, loss_function, forward_only)
+
+        tokens = data["loss_mask"].sum().to(get_device_id())
+        torch.distributed.all_reduce(tokens, group=self.get_data_parallel_group())
+        # With use_dynamic_bsz, verl puts the outputs back in the batch's order.
+        tu.assign_non_tensor(
+            data, sp_size=1, batch_num_tokens=tokens.item(), dp_size=self.get_data_parallel_size(), use_dynamic_bsz=True
+        )
+        indices = [[row.index for row in rows] for rows in batches]
+        outputs = []
+        with attention.group_attention(self.model), torch.set_grad_enabled(not forward_only):
+            for rows, chosen in zip(batches, indices, strict=True):
+                with self._gradient_sync_context(is_last_micro_batch=forward_only or rows is batches[-1]):
+                    loss, output = self._shared_step(tu.index_select_tensor_dict(data, chosen), rows, loss_function)
+                    if not forward_only:
+                        (loss if self.scaler is None else self.scaler.scale(loss)).backward()
+                        if not tu.get(data, "return_model_output"):
+                            del output["model_output"]
+                outputs.append(output)
+        return postprocess_batch_func(output_lst=outputs, indices=indices, data=data)
+
+    def _rows_cannot_be_joined(self, data: TensorDict) -> bool:
+        """verl joins pixels along their first axis, and SmolVLM counts its tiles along the second."""
+        if self.tower is None or not self.tower.tower.axis:
+            return False
+        shapes = {inputs["pixel_values"].shape for inputs in images.inputs_of(data) if "pixel_values" in inputs}
+        return bool(_largest_on_any_rank(len(shapes) > 1)[0])
+
+    def _plan(self, data: TensorDict) -> list[list[BatchRow]] | None:
+        """The same number of micro-batches on every rank, or None on every rank."""
+        rows = rows_of(data, images.keys_of(data))
+        found = [
+            True,
+            any("pixel_values_videos" in inputs for inputs in images.inputs_of(data)),
+            has_pictures_in_an_answer(data, rows, self.model.config),
+            tu.get(data, "calculate_sum_pi_squared") or tu.get(data, "distillation_use_topk"),
+        ]
+        if tu.get(data, "use_dynamic_bsz", True):
+            budget = data["max_token_len_per_gpu"]
+        else:
+            # As many tokens as verl's own micro-batch could hold.
+            budget = data["micro_batch_size_per_gpu"] * max(row.prompt + row.answer + 1 for row in rows)
+        needed = [True] * len(rows)
+        if tu.get(data, SKIP_FLAT_ROWS):
+            needed = [bool(advantages.any()) for advantages in data["advantages"].unbind()]
+        batches = plan([row for row in rows if needed[row.index]], budget)
+        obstacle, count = _largest_on_any_rank(max(at for at, met in enumerate(found) if met), max(1, len(batches)))
+        if reason := BATCH_OBSTACLES[obstacle]:
+            self._say_once(reason)
+            return None
+        return stretch(batches, count, [row for row in rows if not needed[row.index]])
+
+    def _shared_step(self, micro_batch: TensorDict, rows: Sequence[BatchRow], loss_function: Loss | None) -> Any:
+        micro_batch = micro_batch.to(get_device_id())
+        pack = Pack(micro_batch, rows)
+        shown, keys = _pictures(micro_batch, pack.leaders)
+        served = self._serve_tower(shown, keys)
+        inputs: dict[str, Any] = dict(pack.inputs)
+        if served:
+            inputs["pixel_values"] = torch.empty(0, device=pack.labels.device)
+        elif self.tower and shown:
+            inputs |= self.tower.tower.join(shown, pack.labels.device)
+        entropy_loss = bool(tu.get(micro_batch, "calculate_entropy"))
+        scoring = head.scoring(
+            self.model.get_output_embeddings(),
+            pack.positions,
+            pack.labels,
+            pack.temperatures,
+            entropy=entropy_loss or bool(tu.get(micro_batch, ON_POLICY)),
+            entropy_gradient=entropy_loss,
+        )
+        precision = self._autocast_dtype
+        with nullcontext() if precision == torch.float32 else torch.autocast(get_device_name(), precision):
+            with served or nullcontext(), scoring:
+                scores = self.module(**inputs, use_cache=False).logits
+            output = dict(zip(("log_probs", "entropy"), map(pack.spread, scores), strict=False))
+            loss, reported = torch.ones(()), {}
+            if loss_function is not None:
+                group = self.get_data_parallel_group()
+                loss, reported = loss_function(model_output=output, data=micro_batch, dp_group=group)
+        return loss, {"model_output": detach_tree(output), "loss": loss.item(), "metrics": reported}
+
+    def forward_step(self, micro_batch: TensorDict, loss_function: Loss, forward_only: bool) -> Any:
+        """verl's own path, which still runs a frozen tower only once a plot."""
+        video = any("pixel_values_videos" in inputs for inputs in images.inputs_of(micro_batch))
+        shown, keys = _pictures(micro_batch, [] if video else range(len(micro_batch)))
+        with self._serve_tower(shown, keys) or nullcontext():
+            return super().forward_step(micro_batch, loss_function, forward_only)
+
+    def _serve_tower(self, shown: list[dict[str, Any]], keys: list[str]) -> AbstractContextManager[None] | None:
+        if self.tower is None or not self._tower_frozen:
+            return None
+        if lacking := self.tower.lacking(keys):
+            self.tower.adopt(TransformersRollout.features(lacking, self._autocast_dtype))
+        # The tower is sharded, so every rank runs it or none does.
+        without_pictures, must_run = _largest_on_any_rank(not shown, bool(self.tower.lacking(keys)))
+        return None if without_pictures else self.tower.serving(shown, keys, must_run=bool(must_run))
+
+
+def _pictures(micro_batch: TensorDict, rows: Sequence[int]) -> tuple[list[dict[str, Any]], list[str]]:
+    inputs, keys = images.inputs_of(micro_batch), images.keys_of(micro_batch)
+    return [inputs[row] for row in rows if keys[row]], [keys[row] for row in rows if keys[row]]
+
+
+def _largest_on_any_rank(*numbers: int) -> list[int]:
+    values = torch.tensor(numbers, dtype=torch.int32, device=get_device_id())
+    torch.distributed.all_reduce(values, op=torch.distributed.ReduceOp.MAX)
+    return values.tolist()
+
+
+# An entry for a device and its vendor is preferred to verl's own, which names only the device.
+for _device, _vendor in PLATFORMS:
+    EngineRegistry.register(model_type="language_model", backend="fsdp2", device=_device, vendor=_vendor)(
+        GroupEngine if group_engine_is_on() else SeededEngine
+    )

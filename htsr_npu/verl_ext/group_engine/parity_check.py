@@ -1,0 +1,102 @@
+"""At start-up, compute two short answers with a shared prompt and as verl does, on the real device."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL import Image
+from tensordict import TensorDict
+from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_id
+from verl.workers.utils.padding import response_from_nested
+
+from htsr_npu.runs.metrics import CHECK_GRADIENT, CHECK_LOG_PROBS
+from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
+
+logger = logging.getLogger(__name__)
+
+QUESTION = "What does the plot show?"
+# If the second could see the first, it would find its own words there, and be far more sure of them.
+ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of pump seven leaks.")
+# For the mean difference in log-probability, and for the gradient's relative to its norm.
+FLOAT32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-2), (0.1, 0.3)
+GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16
+
+
+@dataclass(frozen=True)
+class ParityResult:
+    metrics: dict[str, float]
+    failure: str | None
+
+
+def compare(engine: Any) -> ParityResult:
+    """The same on every rank."""
+    batch = _batch(engine.model_config, with_picture=engine.tower is not None)
+    forward_only = engine.engine_config.forward_only
+    with engine.eval_mode() if forward_only else engine.train_mode():
+        expected = _run(engine, batch, forward_only, share=False)
+        try:
+            found = _run(engine, batch, forward_only, share=True)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            # An operation that this device or model lacks fails on every rank alike.
+            logger.info("The start-up check failed", exc_info=True)
+            return ParityResult({}, f"the start-up check ended in {type(error).__name__}: {str(error).splitlines()[0]}")
+        finally:
+            if engine.tower:
+                engine.tower.clear()
+    sums = torch.stack([(found[1] - expected[1]).square().sum(), expected[1].square().sum()]).to(get_device_id())
+    log_probs = (found[0] - expected[0]).abs().mean().nan_to_num(torch.inf).to(get_device_id())
+    torch.distributed.all_reduce(sums)
+    torch.distributed.all_reduce(log_probs, op=torch.distributed.ReduceOp.MAX)
+    errors = float(log_probs), float((sums[0] / sums[1].clamp(min=1e-30)).sqrt())
+    limits = FLOAT32_TOLERANCE if engine._autocast_dtype == torch.float32 else HALF_TOLERANCE
+    failure = (
+        f"at start-up the two ways differed by {errors[0]:.2g} in log-probability and {errors[1]:.2g} in gradient, "
+        f"where {limits[0]} and {limits[1]} are allowed"
+    )
+    agree = errors[0] <= limits[0] and errors[1] <= limits[1]
+    return ParityResult(dict(zip((CHECK_LOG_PROBS, CHECK_GRADIENT), errors, strict=True)), None if agree else failure)
+
+
+def _run(engine: Any, batch: TensorDict, forward_only: bool, share: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """The answers' log-probabilities, and a sample of this rank's share of their gradient."""
+
+    def loss(model_output: dict[str, torch.Tensor], data: TensorDict, **_: Any) -> tuple[torch.Tensor, dict[str, Any]]:
+        ends = model_output["log_probs"].offsets()[1:].tolist()
+        lengths = data["responses"].offsets().diff().tolist()
+        values = model_output["log_probs"].values().float()
+        answers = [values[end - length - 1 : end - 1] for end, length in zip(ends, lengths, strict=True)]
+        return -torch.cat(answers).mean(), {}
+
+    weights = [weight for weight in engine.module.parameters() if weight.requires_grad]
+    try:
+        output = engine.run_batch(batch, loss, forward_only, share)
+        log_probs = response_from_nested(output["model_output"]["log_probs"].cpu(), batch["responses"]).values()
+        samples = [w.grad.to_local().flatten()[:GRADIENT_ELEMENTS_A_WEIGHT] for w in weights if w.grad is not None]
+        return log_probs.float(), torch.cat([torch.zeros(1), *(sample.float().cpu() for sample in samples)])
+    finally:
+        engine.module.zero_grad()
+
+
+def _batch(config: Any, with_picture: bool) -> TensorDict:
+    inputs = config.tokenizer([QUESTION], return_tensors="pt")
+    if with_picture:
+        content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
+        text = config.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        picture = Image.radial_gradient("L").convert("RGB")
+        inputs = config.processor(text=[text], images=[picture], min_pixels=4096, max_pixels=16384, return_tensors="pt")
+    answers = [torch.tensor(config.tokenizer.encode(answer, add_special_tokens=False)) for answer in ANSWERS]
+    rows = [torch.cat([inputs["input_ids"][0], answer]) for answer in answers]
+    positions = [torch.arange(len(row)) for row in rows]
+    if "image_grid_thw" in inputs:
+        # The text's, then time, height and width. Any that differ from each other will do.
+        positions = [torch.stack([each, each, each // 2, each // 3]) for each in positions]
+    columns = {"input_ids": rows, "position_ids": positions, "responses": answers}
+    columns["loss_mask"] = [torch.ones_like(answer) for answer in answers]
+    settings = {"temperature": 1.0, "use_dynamic_bsz": False, "micro_batch_size_per_gpu": len(rows)}
+    settings |= {"use_remove_padding": config.use_remove_padding, "return_model_output": True}
+    batch = TensorDict({name: tu.nested_tensor_from_tensor_list(each) for name, each in columns.items()}, len(rows))
+    tu.assign_non_tensor_stack(batch, "multi_modal_inputs", [pictures_of(inputs)] * len(rows))
+    tu.assign_non_tensor(batch, **settings)
+    return batch

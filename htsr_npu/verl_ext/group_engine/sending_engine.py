@@ -1,0 +1,133 @@
+"""What the engine sends to the sampler: merged weights that keep a small update, and checksums of all that it sent."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft.tuners.lora.layer import LoraLayer, ParamWrapper
+from torch.distributed.tensor import DTensor
+from verl.utils.device import get_device_id
+from verl.utils.fsdp_utils import normalize_peft_param_name
+from verl.utils.model import convert_weight_keys
+from verl.workers.engine.fsdp.utils import unfuse_moe_params
+
+from htsr_npu.models.adapter import StochasticRounder
+from htsr_npu.verl_ext.group_engine.guarded_engine import GuardedEngine
+from htsr_npu.verl_ext.rollout import checksums
+
+Weights = Iterable[tuple[str, torch.Tensor]]
+ADAPTER = "default"
+
+
+@dataclass(frozen=True)
+class SamplerFormat:
+    """How the sampler takes its weights. The engine's own config does not say."""
+
+    dtype: torch.dtype = torch.bfloat16
+    fused_experts: bool = False
+
+
+class SendingEngine(GuardedEngine):
+    sampler = SamplerFormat()
+    # Of the latest sync that was sent whole, until the trainer has asked.
+    sent: checksums.Checksums | None = None
+    _has_synced = False
+
+    def get_per_tensor_param(
+        self, layered_summon: bool = False, base_sync_done: bool = False, **options: Any
+    ) -> tuple[Weights, dict[str, Any] | None]:
+        if not self._has_synced:
+            self.check_weights()
+            self._has_synced = True
+        layers = [layer for layer in self.module.modules() if isinstance(layer, LoraLayer)]
+        # DoRA and its kin, which only an adapter from elsewhere can be, are more than a sum.
+        plain = not any(layer.lora_variant or any(layer.lora_bias.values()) for layer in layers)
+        if layers and plain and self.model_config.lora.get("merge"):
+            weights, adapter = self._merged(layers), None
+            if not self.sampler.fused_experts:
+                weights = unfuse_moe_params(weights, self.model_config.hf_config.model_type)
+        else:
+            weights, adapter = super().get_per_tensor_param(layered_summon, base_sync_done, **options)
+        if self.checking and (adapter is None or base_sync_done):
+            weights = self._counted(weights, layers[0].scaling[ADAPTER] if adapter else None)
+        return weights, adapter
+
+    @torch.no_grad()
+    def _merged(self, layers: list[LoraLayer]) -> Iterator[tuple[str, torch.Tensor]]:
+        """One weight at a time, from wherever its shards are. verl's own merge rounds most of an update away."""
+        weights = convert_weight_keys(normalize_peft_param_name(self.module.state_dict(keep_vars=True)), self.module)
+        adapted = {id(_target(layer)): layer for layer in layers}
+        if adapted.keys() - set(map(id, weights.values())):
+            raise RuntimeError("An adapted weight is not in the model's state, so its update would not be sent.")
+        rounded = StochasticRounder(self.sampler.dtype)
+        for name, weight in weights.items():
+            whole = _gathered(weight, self.sampler.dtype if isinstance(weight, DTensor) else weight.dtype)
+            if layer := adapted.get(id(weight)):
+                whole = rounded(_update(layer).add_(whole))
+            yield name, whole
+
+    def _counted(self, weights: Weights, adapter_scaling: float | None) -> Iterator[tuple[str, torch.Tensor]]:
+        sent: checksums.Checksums = {}
+        for name, weight in weights:
+            if adapter_scaling is not None:
+                checksums.add_factor(sent, name, checksums.as_served(name, weight, adapter_scaling, self.sampler.dtype))
+            elif weight.is_floating_point():
+                checksums.add(sent, name, weight.to(self.sampler.dtype))
+            yield name, weight
+        self.sent = sent
+
+
+class _Update(torch.nn.Module):
+    """Lets `functional_call` put whole factors in place of a layer's shards."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self) -> torch.Tensor:
+        return self.layer.get_delta_weight(ADAPTER)
+
+
+def _update(layer: Any) -> torch.Tensor:
+    """What the layer's adapter adds to its weight, in float32."""
+    factors = {
+        f"layer.{name}": _gathered(factor, torch.float32)
+        for name, factor in layer.named_parameters()
+        if name.startswith("lora_")
+    }
+    return torch.func.functional_call(_Update(layer), factors, ()).to(get_device_id(), torch.float32)
+
+
+def _target(layer: Any) -> torch.Tensor:
+    return layer.get_param() if isinstance(layer, ParamWrapper) else layer.get_base_layer().weight
+
+
+def _gathered(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    # Cast on the device, where it waits its turn behind an offload, and before gathering, which then moves half.
+    weight = weight.detach().to(get_device_id(), non_blocking=True).to(dtype)
+    return weight.full_tensor() if isinstance(weight, DTensor) else weight
+
+
+@dataclass(frozen=True)
+class SyncReport:
+    intact: int | None
+    sent: checksums.Checksums | None
+
+
+def configure(worker: Any, sampler: SamplerFormat, checking: bool) -> None:
+    """Runs in one of verl's workers, whose process also has the reference and the critic."""
+    for role in worker.worker_dict.values():
+        for holder in (role, getattr(role, "actor", None), getattr(role, "ref", None)):
+            if isinstance(engine := getattr(holder, "engine", None), SendingEngine):
+                engine.sampler, engine.checking = sampler, checking
+
+
+def take_report(worker: Any) -> SyncReport | None:
+    """Runs in one of verl's workers. None if the policy is in an engine that is not ours."""
+    engine = next(role.actor.engine for role in worker.worker_dict.values() if getattr(role, "actor", None))
+    if not isinstance(engine, SendingEngine):
+        return None
+    report = SyncReport(engine.intact, engine.sent)
+    engine.intact = engine.sent = None
+    return report

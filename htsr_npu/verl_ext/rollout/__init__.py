@@ -1,0 +1,1 @@
+"""Sample answers with transformers or vLLM, and check that the sampler holds the policy's weights."""

@@ -1,0 +1,149 @@
+"""Sample answers with transformers: one prefill a prompt, then all answers decoded as one batch."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
+
+from htsr_npu.runs import events
+from htsr_npu.runs.events import EventKind
+from htsr_npu.verl_ext.group_engine import attention
+from htsr_npu.verl_ext.group_engine.tower_cache import TOWERS, Pictures, TowerCache
+from htsr_npu.verl_ext.rollout.decoding import PreallocatedCacheLayer, one_token_attention
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """A prompt after its prefill. Multimodal positions make `next_position` differ from its length."""
+
+    cache: Any
+    length: int
+    logits: torch.Tensor
+    next_position: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+@dataclass
+class Answer:
+    """One answer to sample. A seed of its own makes it independent of what it is batched with."""
+
+    prefix: Prefix
+    seed: int
+    max_tokens: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    tokens: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+
+
+Draw = tuple[Answer, torch.Generator]
+
+
+class Sampler:
+    def __init__(self, model: Any, stop_tokens: Collection[int], banned_tokens: Sequence[int] = ()) -> None:
+        self.model = model
+        self.stop_tokens, self.banned_tokens = set(stop_tokens), list(banned_tokens)
+        self.tower = TowerCache(model) if model.config.model_type in TOWERS else None
+        self._plain = attention.obstacle(model) is None
+
+    @torch.inference_mode()
+    def prefill(self, prompt: Sequence[int], pictures: Pictures) -> Prefix:
+        ids = torch.tensor([prompt], device=self.model.device)
+        inputs = {name: value.to(ids.device) for name, value in pictures.items()}
+        positions = torch.arange(len(prompt), device=ids.device)[None]
+        if "image_grid_thw" in inputs:
+            kinds = (ids == self.model.config.image_token_id).int()
+            positions, _ = self.model.model.get_rope_index(
+                ids, mm_token_type_ids=kinds, image_grid_thw=inputs["image_grid_thw"]
+            )
+        with self.tower.serving([pictures], [self.tower.key(pictures)]) if self.tower and pictures else nullcontext():
+            output = self.model(input_ids=ids, position_ids=positions, use_cache=True, logits_to_keep=1, **inputs)
+        return Prefix(output.past_key_values, len(prompt), output.logits[0, -1], int(positions.max()) + 1)
+
+    @torch.inference_mode()
+    def decode(self, answers: Sequence[Answer]) -> None:
+        """Fill in each answer's tokens and their log-probabilities. Answers share a row until they differ."""
+        prefixes = list({id(answer.prefix): answer.prefix for answer in answers}.values())
+        if self._plain:
+            with one_token_attention(self.model):
+                self._decode(answers, prefixes, *_stack(prefixes))
+            return
+        # A window or a recurrent state cannot be padded to another prompt's length.
+        for prefix in prefixes:
+            mask = torch.ones(1, len(prefix), dtype=torch.long, device=self.model.device)
+            self._decode(answers, [prefix], copy.deepcopy(prefix.cache), mask)
+
+    def _decode(self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Any, mask: torch.Tensor) -> None:
+        device = self.model.device
+        draws = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
+        rows = [[draw for draw in draws if draw[0].prefix is prefix] for prefix in prefixes]
+        logits = torch.stack([prefix.logits for prefix in prefixes])
+        while branches := self._branch(rows, logits.float().cpu()):
+            if (parents := [row for row, _ in branches]) != list(range(len(rows))):
+                cache.reorder_cache(torch.tensor(parents, device=device))
+                mask = mask[parents]
+            rows, mask = list(branches.values()), pad(mask, (0, 1), value=1)
+            leaders = [row[0][0] for row in rows]
+            positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer in leaders]
+            logits = self.model(
+                input_ids=torch.tensor([answer.tokens[-1:] for answer in leaders], device=device),
+                attention_mask=mask,
+                position_ids=torch.tensor(positions, device=device),
+                past_key_values=cache,
+                use_cache=True,
+            ).logits[:, -1]
+
+    def _branch(self, rows: Sequence[list[Draw]], logits: torch.Tensor) -> dict[tuple[int, int], list[Draw]]:
+        """Give each answer a token. Those that go on, by their row and that token."""
+        if not logits.amax(-1).isfinite().all():
+            raise events.recorded_failure(EventKind.NOT_FINITE, "The model's logits are not finite.")
+        branches = defaultdict(list)
+        for row, (draws, scores) in enumerate(zip(rows, logits, strict=True)):
+            for answer, generator in draws:
+                if self._extend(answer, generator, scores):
+                    branches[row, answer.tokens[-1]].append((answer, generator))
+        return branches
+
+    def _extend(self, answer: Answer, generator: torch.Generator, logits: torch.Tensor) -> bool:
+        """Append a token, and say whether the answer goes on."""
+        logits = logits[None] / (answer.temperature or 1.0)
+        # Before any token is ruled out, as the trainer computes it.
+        log_probs = logits.log_softmax(-1)[0]
+        logits[:, self.banned_tokens] = -torch.inf
+        if answer.temperature == 0:
+            token = int(logits.argmax())
+        else:
+            if answer.top_k > 0:
+                logits = TopKLogitsWarper(answer.top_k)(None, logits)
+            if answer.top_p < 1:
+                logits = TopPLogitsWarper(answer.top_p)(None, logits)
+            # One draw against the cumulative sum: torch.multinomial draws a number for every word.
+            cumulative = logits[0].softmax(-1).double().cumsum(0)
+            draw = torch.rand((), generator=generator, dtype=torch.float64) * cumulative[-1]
+            token = int(torch.searchsorted(cumulative, draw, right=True))
+        answer.tokens.append(token)
+        answer.log_probs.append(float(log_probs[token]))
+        return token not in self.stop_tokens and len(answer.tokens) < answer.max_tokens
+
+
+def _stack(prefixes: Sequence[Prefix]) -> tuple[Any, torch.Tensor]:
+    """One cache with a row for each prefix, padded on the left, and its attention mask."""
+    width = max(map(len, prefixes))
+    layers = []
+    for parts in zip(*(prefix.cache.layers for prefix in prefixes), strict=True):
+        keys, values = (
+            torch.cat([pad(getattr(part, side), (0, 0, width - part.get_seq_length(), 0)) for part in parts])
+            for side in ("keys", "values")
+        )
+        layers.append(PreallocatedCacheLayer(keys, values))
+    mask = [[0] * (width - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
+    return Cache(layers=layers), torch.tensor(mask, device=prefixes[0].logits.device)

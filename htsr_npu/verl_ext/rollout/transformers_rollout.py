@@ -1,0 +1,88 @@
+"""The rollout named `transformers`: it needs no vLLM, so it runs on a CPU."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
+from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
+from verl.workers.rollout.utils import ensure_async_iterator
+
+from htsr_npu.verl_ext.group_engine.tower_cache import Features
+
+NAME = "transformers"
+
+
+def _server_name(rank: int) -> str:
+    return f"htsr_rollout_{rank}"
+
+
+class TransformersReplica(RolloutReplica):
+    """One server for each rank of the trainer."""
+
+    async def launch_servers(self) -> None:
+        from htsr_npu.verl_ext.rollout.transformers_server import RolloutServer
+
+        if self.world_size != 1:
+            raise ValueError(f"The {NAME} rollout needs actor_rollout_ref.rollout.tensor_model_parallel_size=1.")
+        name = _server_name(self.replica_rank)
+        node = await self.workers[0].__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+        beside_its_rank = NodeAffinitySchedulingStrategy(node, soft=False)
+        actor = ray.remote(RolloutServer).options(
+            name=name, num_cpus=0, max_concurrency=self.max_concurrency, scheduling_strategy=beside_its_rank
+        )
+        server = actor.remote(self.config, self.model_config)
+        await server.wake_up.remote()
+        self.servers, self._server_handle, self._server_address = [server], server, name
+
+
+class TransformersRollout(BaseRollout):
+    """The trainer's end: it sends weights to its rank's server."""
+
+    # Whether this process is a rank of a run that samples with these servers.
+    _serving = False
+
+    def __init__(self, *args: Any, replica_rank: int | None = None, **kwargs: Any) -> None:
+        """A separate rollout is told its replica. A colocated one is the trainer's rank."""
+        super().__init__(*args, **kwargs)
+        self.replica_rank = int(os.environ["RANK"]) if replica_rank is None else replica_rank
+
+    @classmethod
+    def features(cls, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
+        """What the servers' towers made of these pictures while sampling, if they computed in the same type."""
+        if not cls._serving:
+            return {}
+        servers = [ray.get_actor(_server_name(rank)) for rank in range(torch.distributed.get_world_size())]
+        replies = ray.get([server.features.remote(keys, dtype) for server in servers])
+        return {key: parts for reply in replies for key, parts in reply.items()}
+
+    async def resume(self, tags: list[str]) -> None:
+        """The server never gives up its memory."""
+
+    async def release(self) -> None:
+        """The server never gives up its memory."""
+
+    async def update_weights(
+        self,
+        weights: Iterable[tuple[str, torch.Tensor]],
+        peft_config: dict[str, Any] | None = None,
+        base_sync_done: bool = True,
+        global_steps: int | None = None,
+        **_: Any,
+    ) -> None:
+        # Every rank drains the iterator, which gathers shards as it goes.
+        state = {name: tensor.detach().to("cpu", copy=True) async for name, tensor in ensure_async_iterator(weights)}
+        server = ray.get_actor(_server_name(self.replica_rank))
+        TransformersRollout._serving = True
+        if peft_config is None:
+            await server.load_weights.remote(state, global_steps)
+        elif base_sync_done:
+            await server.load_adapter.remote(state, peft_config["lora_alpha"], global_steps)
+        # What is left is the frozen base of an adapter, which the server has read from the model's folder.
+
+
+RolloutReplicaRegistry.register(NAME, lambda: TransformersReplica)
+_ROLLOUT_REGISTRY[(NAME, "async")] = f"{__name__}.{TransformersRollout.__name__}"

@@ -1,0 +1,23 @@
+"""Runs in vLLM's workers, and so must not import verl's engines."""
+
+from typing import Any
+
+from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
+from vllm.lora.layers.base_linear import BaseLinearLayerWithLoRA
+
+from htsr_npu.verl_ext.rollout import checksums
+
+
+class ChecksumExtension(vLLMColocateWorkerExtension):
+    def held_checksums(self: Any) -> checksums.Checksums:
+        """Of the memory that this worker's kernels read: the adapter's if it serves one, or else the weights'."""
+        model = self.get_model()
+        if not self.vllm_config.lora_config:
+            return checksums.of_weights(model.named_parameters())
+        held: checksums.Checksums = {}
+        for name, layer in model.named_modules():
+            if isinstance(layer, BaseLinearLayerWithLoRA):
+                for factor, slices in (("lora_A", layer.lora_a_stacked), ("lora_B", layer.lora_b_stacked)):
+                    for slots in slices:
+                        checksums.add_factor(held, f"{name}.{factor}", slots[0, 0])
+        return held

@@ -1,0 +1,65 @@
+"""The reward of a run: the task's, plus the user's own and a reward model's, each with its weight."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from verl.experimental.reward_loop.reward_manager import register
+from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
+
+from htsr_npu._base.user_code import load_file
+from htsr_npu.config.options import RecipeOptions
+from htsr_npu.runs import events
+from htsr_npu.runs.events import EventKind
+from htsr_npu.verl_ext.task.reward_model import LocalRewardModel, ServedRewardModel
+from htsr_npu.verl_ext.task.tool_loop import FINAL_ANSWER
+
+REWARD_MODEL = "reward_model"
+_MESSAGES = "messages"
+
+
+@register("htsr")
+class WeightedRewards(NaiveRewardManager):
+    def __init__(self, config: Any, tokenizer: Any, compute_score: Any, **served: Any) -> None:
+        super().__init__(config, tokenizer, self._score, **served)
+        self.options, self._task, model = RecipeOptions.of(config), compute_score, config.reward.reward_model
+        self._own = {name: getattr(load_file(each.path), each.name) for name, each in self.options.rewards.items()}
+        self._model: Callable[..., float] | None = None
+        if self.reward_router_address:
+            self._model = ServedRewardModel(self.reward_router_address, model.model_path, self.reward_model_tokenizer)
+        elif model.model_path:
+            self._model = LocalRewardModel(model.model_path)
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        if self._model:
+            fields = data.non_tensor_batch
+            fields["extra_info"][-1] = fields["extra_info"][-1] | {_MESSAGES: list(fields["raw_prompt"][-1])}
+        return await super().run_single(data)
+
+    async def _score(self, solution_str: str, extra_info: dict[str, Any], **given: Any) -> dict[str, Any]:
+        """What tools returned is in `solution_str`, and is never scored."""
+        answer = extra_info.get(FINAL_ANSWER, solution_str)
+        sample = {"solution_str": answer, "extra_info": extra_info}
+        sample |= {name: given[name] for name in ("data_source", "ground_truth")}
+        # As verl does, for a task reward that asks the reward model itself.
+        wants_router = not getattr(self._task, "args", [self._task])[0].__module__.startswith("htsr_npu.")
+        parts = await _call(self._task, sample | given if wants_router else sample)
+        total = self.options.task_weight * parts["score"]
+        for name, function in self._own.items():
+            parts[name] = (await _call(function, sample))["score"]
+            total += self.options.rewards[name].weight * parts[name]
+        if self._model and self.options.reward_model_weight:
+            parts[REWARD_MODEL] = await asyncio.to_thread(self._model, extra_info[_MESSAGES], answer)
+            total += self.options.reward_model_weight * parts[REWARD_MODEL]
+        if not math.isfinite(total):
+            raise events.recorded_failure(EventKind.REWARD_NOT_FINITE, f"A reward is not finite: {parts}")
+        return parts | {"score": total}
+
+
+async def _call(function: Callable[..., Any], sample: dict[str, Any]) -> dict[str, Any]:
+    result = await (
+        function(**sample) if inspect.iscoroutinefunction(function) else asyncio.to_thread(function, **sample)
+    )
+    return dict(result) if isinstance(result, dict) else {"score": float(result), "acc": float(result)}

@@ -1,0 +1,1 @@
+"""Our trainers: one adapter to verl's, and the plain objects that it calls."""

@@ -1,0 +1,132 @@
+"""`baseline` and `report`, on run folders that are written here."""
+
+import io
+import json
+import re
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.toy_task import picture
+from htsr_npu.runs.baseline import read_baseline
+from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.runs.samples import Sample, Samples, write_samples
+from htsr_npu.series.plot import marks
+from services import command
+
+MEMORY, SPEED = "actor/perf/max_memory_allocated_gb", "perf/throughput"
+
+
+def numbers(step):
+    return {
+        "actor/loss": 0.01 * (step - 5),
+        "actor/grad_norm": 1 + step / 10,
+        "critic/score/mean": step / 20,
+        "timing_s/step": 2.0,
+        "timing_s/gen": 1.5,
+        "timing_s/update_actor": 0.5,
+        SPEED: 100.0,
+        MEMORY: 10.0,
+    }
+
+
+def made_run(folder, change=lambda step, data: data, device="H100", steps=range(1, 13)):
+    folder.mkdir(parents=True)
+    hardware = {"profile": "cuda", "kind": "cuda", "name": device, "backend": "nccl", "nodes": 1, "ranks_per_node": 8}
+    about = {"script": "s", "started": "", "seed": 1, "model": "m", "model_path": "m", "dtype": "bfloat16"}
+    RunFolder(folder).write_record(RunRecord(**about, device=hardware, versions={"verl": "1"}, data=[], environment={}))
+    lines = [{"step": step, "data": change(step, numbers(step))} for step in steps]
+    (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    return folder
+
+
+def scaled(name, factor):
+    return lambda step, data: data | {name: data[name] * factor(step)}
+
+
+@pytest.mark.parametrize(
+    ("options", "failed"),
+    [
+        ({}, {}),
+        ({"change": scaled("actor/grad_norm", lambda step: 1 + 0.015 * (-1) ** step)}, {}),
+        ({"change": scaled("actor/grad_norm", lambda step: 1.01)}, {"actor/grad_norm": "drifts: above"}),
+        ({"change": scaled("actor/grad_norm", lambda step: 1 + 1e-6)}, {}),
+        ({"change": scaled("actor/loss", lambda step: 1 + (step == 9))}, {"actor/loss": "from step 9"}),
+        ({"change": lambda step, data: data | {"actor/loss": None}}, {"actor/loss": "not finite at step 1"}),
+        ({"change": lambda _, data: {k: v for k, v in data.items() if k != MEMORY}}, {MEMORY: "missing"}),
+        ({"steps": [*range(1, 7), *range(8, 13)]}, {"steps": "from step 7"}),
+        ({"change": scaled(SPEED, lambda step: 0.5)}, {SPEED: "50 tokens/s"}),
+        ({"change": scaled(SPEED, lambda step: 0.5), "device": "Ascend910"}, {}),
+        ({"change": scaled(MEMORY, lambda step: 1.2)}, {MEMORY: "12 GiB"}),
+    ],
+)
+def test_what_fails_a_comparison(options, failed, tmp_path):
+    command("baseline", "record", made_run(tmp_path / "a"), "--out", tmp_path / "base.json")
+    other = made_run(tmp_path / "b", **options)
+    result = json.loads(
+        command("baseline", "compare", tmp_path / "base.json", other, "--json", expect=bool(failed)).stdout
+    )
+    found = {check["name"]: check["detail"] for check in result["checks"] if check["passed"] is False}
+    assert found.keys() == failed.keys()
+    assert all(words in found[name] for name, words in failed.items())
+    assert (result["format_version"], result["baseline"]["device"]["name"]) == (1, "H100")
+
+
+def test_what_cannot_be_recorded(tmp_path):
+    out, holed = tmp_path / "base.json", made_run(tmp_path / "holed", steps=[1, 3])
+    assert "step 2 is missing" in command("baseline", "record", holed, "--out", out, expect=1).stderr
+    assert "holds no training step" in command("baseline", "record", __file__, "--out", out, expect=1).stderr
+    out.write_text('{"format_version": 2}')
+    assert "already exists" in command("baseline", "record", holed, "--out", out, expect=1).stderr
+    assert "newer htsr-npu" in command("baseline", "compare", out, holed, expect=1).stderr
+
+
+@given(
+    values=st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=3),
+    form=st.sampled_from(["{!r}", "np.float64({!r})"]),
+    start=st.sampled_from(["", "\ufeff", "\x1b[36m(TaskRunner pid=7)\x1b[0m ", "Training Progress: 1/9\r"]),
+    end=st.sampled_from(["", "\n", "\r\n", "\x1b[32m [repeated 2x]\x1b[0m\n"]),
+)
+def test_verls_console_log_is_read(tmp_path_factory, values, form, start, end):
+    data = dict(zip(("actor/pg_loss", "actor/grad_norm", "critic/score/mean"), values, strict=True))
+    pairs = [f"{name}:{form.format(value)}" for name, value in data.items()]
+    log = tmp_path_factory.getbasetemp() / "console.log"
+    log.write_text(start + " - ".join(["step:4", "val-core/a b/mean@1:0.5", *pairs]) + end, newline="")
+    assert read_baseline(log).steps == {4: data}
+
+
+@given(st.binary(max_size=60) | st.text('{}[]":step data-1.e\n', max_size=60).map(str.encode))
+def test_any_other_file_is_a_clear_error(tmp_path_factory, contents):
+    (path := tmp_path_factory.getbasetemp() / "other.log").write_bytes(contents)
+    with pytest.raises(HtsrError):
+        read_baseline(path)
+
+
+def test_a_report_overlays_runs_marks_intervals_and_keeps_text_text(tmp_path):
+    first, live = made_run(tmp_path / "a" / "run"), made_run(tmp_path / "<b>" / "run", steps=range(1, 2001))
+    with (live / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 2001, "data": {"critic/sc')
+    picture(0).save(png := io.BytesIO(), "PNG")
+    truth = {"level": "L2", "length": 1000, "verdict": "fault", "events": [{"start": 100, "end": 300}]}
+    answer = '<script>alert(1)</script><answer>{"verdict": "fault", "events": [{"start": 500, "end": 5000}]}</answer>'
+    about = {"question": "When?", "ground_truth": json.dumps(truth), "plots": [png.getvalue()], "plot_width": 512}
+    write_samples(first, Samples(step=1, samples=[Sample(**about, answers=[{"text": answer, "reward": 0.1}])]))
+    shutil.copytree(first, waiting := tmp_path / "waiting", ignore=shutil.ignore_patterns("metrics.*", "samples"))
+
+    command("report", first, live, waiting)
+    page = (first / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;b&gt;/run" in page
+    assert not re.search(r"""(src|href)=["'](?!data:)""", page)
+    reward = page.partition("<figcaption>Reward<")[2].partition("</figure>")[0]
+    assert (reward.count("<polyline"), reward.count("<polygon")) == (2, 1)
+    assert "100 at step 2000" in reward
+    for kind, span in (("true", (100, 300)), ("claimed", (500, 1000))):
+        ((left, width),) = marks([span], 1000, 512)
+        assert re.search(rf'bar {kind}">.*?left: {left:.2f}%; width: {width:.2f}%', page)
+    assert "75%" in page.partition("<td>sampling</td>")[2].partition("</td>")[0]
+    assert "waiting has not finished a step" in page
+    assert "is not a run folder" in command("report", tmp_path, expect=1).stderr
