@@ -21,9 +21,11 @@ _NEVER_INHERITED = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _LONGEST_TEMPORARY_FOLDER = {"RAY_TMPDIR": 35, "TMPDIR": 70}
 
 
-def process_environment(profile: Profile, variables: Mapping[str, str], for_vllm: bool = False) -> dict[str, str]:
+def process_environment(
+    profile: Profile, variables: Mapping[str, str], for_vllm: bool = False, environ: Mapping[str, str] = os.environ
+) -> dict[str, str]:
     """The whole environment of a process on this node: the user's, the toolkit's, and then `variables`."""
-    inherited, unset = profile.with_toolkit(os.environ, for_vllm), (*profile.unset, *_NEVER_INHERITED)
+    inherited, unset = profile.with_toolkit(environ, for_vllm), (*profile.unset, *_NEVER_INHERITED)
     env = {name: value for name, value in inherited.items() if name not in unset}
     for name, longest in _LONGEST_TEMPORARY_FOLDER.items():
         if len(os.fsencode(env.get(name, env.get("TMPDIR", "")))) > longest:

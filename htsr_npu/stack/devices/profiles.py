@@ -88,36 +88,37 @@ class Profile(BaseModel):
         return dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if entry)
 
 
-def load_profile(name: str) -> Profile:
+def load_profile(name: str, environ: Mapping[str, str] = os.environ) -> Profile:
+    """The profile of that name, with the type and the toolkit's root that `environ` chooses."""
     profiles = yaml.safe_load(Path(__file__).with_name("profiles.yaml").read_text(encoding="utf-8"))
     if name not in profiles:
         raise UsageError(f"There is no device profile {name!r}. Choose one of {', '.join(profiles)}.")
     fields = profiles[name]
-    if dtype := os.environ.get("HTSR_DTYPE", "").lower():
+    if dtype := environ.get("HTSR_DTYPE", "").lower():
         if dtype not in DTYPES:
             raise UsageError(f"HTSR_DTYPE is {dtype!r}. Set it to {' or '.join(DTYPES)}.")
         engine = fields.get("engine_settings", {}) | {"mixed_precision.param_dtype": DTYPES[dtype]}
         fields |= {"dtype": dtype, "engine_settings": engine}
     if "root_variable" in fields:
-        root = Path(os.environ.get(fields["root_variable"]) or fields["source_root"]).expanduser().absolute()
+        root = Path(environ.get(fields["root_variable"]) or fields["source_root"]).expanduser().absolute()
         fields |= {"source_root": root, "source": [root / script for script in fields["source"]]}
     return Profile(name=name, **fields)
 
 
-def profile_for(hardware: Hardware) -> Profile:
+def profile_for(hardware: Hardware, environ: Mapping[str, str] = os.environ) -> Profile:
     if hardware.refusal:
         raise HtsrError(hardware.refusal)
     if not hardware.chips:
         raise HtsrError(f"HTSR_DEVICE asks for {hardware.kind}, but there is {hardware}. Fix that, or unset it.")
     if hardware.chips[0].family is None:
         raise HtsrError(f"{hardware} is not supported: Ascend A2 and A3 are. HTSR_DEVICE=cpu trains on the CPU.")
-    return load_profile(hardware.chips[0].family)
+    return load_profile(hardware.chips[0].family, environ)
 
 
-def default_profile(hardware: Hardware) -> Profile:
+def default_profile(hardware: Hardware, environ: Mapping[str, str] = os.environ) -> Profile:
     """The hardware's profile or, where it is absent or not supported, the usual one of its kind."""
     family = hardware.chips[0].family if hardware.chips else None
-    return load_profile(family or {"npu": "a3"}.get(hardware.kind, hardware.kind))
+    return load_profile(family or {"npu": "a3"}.get(hardware.kind, hardware.kind), environ)
 
 
 def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = os.environ) -> Hardware:
@@ -129,7 +130,7 @@ def require_hardware(profile: Profile, ranks: int, environ: Mapping[str, str] = 
         raise HtsrError(hardware.refusal)
     if not hardware.chips or any(chip.family != profile.name for chip in hardware.chips):
         present = detect({**environ, "HTSR_DEVICE": ""})
-        script = load_profile((present.chips and present.chips[0].family) or "cpu").script
+        script = load_profile((present.chips and present.chips[0].family) or "cpu", environ).script
         raise HtsrError(
             f"This script is for {profile.title}, but this machine has {hardware}.\n"
             f"The script for this machine is {script}. DRY_RUN=1 shows any script's settings without running it."
