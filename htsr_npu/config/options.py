@@ -21,6 +21,8 @@ _one_or_more = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 
 
 class UserReward(BaseModel):
+    """A reward function in a user's own file, which is added to the task's reward with `weight`."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     path: Location
@@ -29,7 +31,7 @@ class UserReward(BaseModel):
 
 
 class RecipeOptions(BaseModel):
-    """docs/recipes.md describes each."""
+    """The validated `htsr` section of a run's config. docs/reference.md describes each setting."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -49,10 +51,12 @@ class RecipeOptions(BaseModel):
     replay: Location | None = None
     self_check: bool = True
     max_sampler_kl: Annotated[float, Field(gt=0)] | None = 0.05
+    # The newest so many, besides the best; 0 keeps all. `trainer.max_actor_ckpt_to_keep` is moved here.
+    checkpoints_to_keep: int = Field(default=0, ge=0)
 
     @classmethod
     def of(cls, config: Mapping[str, Any] | DictConfig) -> "RecipeOptions":
-        """From verl's whole config, or from its `data` section, which repeats ours for the dataset."""
+        """Read the options from verl's whole config, or from its `data` section, which repeats ours."""
         section = config.get(SECTION) or {}
         try:
             return cls.model_validate(
