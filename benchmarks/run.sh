@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Time the standard step with htsr-npu, stock verl and TRL. Arguments go to standard_step.py.
+# Time the standard step with htsr-npu, stock verl and TRL. Arguments go to benchmarks.speed.standard_step.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source launch/lib/python.sh
@@ -8,4 +8,4 @@ bash launch/install.sh cpu
 # The peer has an environment of its own, so that neither changes the other.
 make_venv "$PWD/.venv-trl" --constraints launch/constraints/cpu.txt \
   trl==1.20.0 torch torchvision transformers peft num2words pillow
-exec .venv/bin/python benchmarks/standard_step.py --trl-python .venv-trl/bin/python "$@"
+exec .venv/bin/python -m benchmarks.speed.standard_step --trl-python .venv-trl/bin/python "$@"

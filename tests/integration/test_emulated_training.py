@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from drill import Moment, kill_at
+from benchmarks.reliability.drill import Moment, kill_at
 from harness import (
     BASELINES,
     EMULATED,

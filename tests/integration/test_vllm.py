@@ -117,7 +117,7 @@ def shares_of_the_update(model, run, held, step):
 def test_vllm_holds_small_updates_in_bfloat16(watched):
     model, run, held = (watched[name] for name in ("MODEL_PATH", "RUN_DIR", "WATCHED_SYNC"))
     long = ["trainer.total_training_steps=100", "trainer.total_epochs=100", "trainer.save_freq=1"]
-    watched["PYTHONPATH"] = f"{watched['PYTHONPATH']}:{ROOT / 'tests' / 'vllm_cpu'}"
+    watched["PYTHONPATH"] = f"{watched['PYTHONPATH']}:{ROOT / 'tests' / 'support' / 'vllm_cpu'}"
     train(
         *script_settings("grpo_a3", run), *SMALL_UPDATES, *long, VERL_USE_EXTERNAL_MODULES="verls_own_merge", **watched
     )

@@ -1,11 +1,11 @@
-"""The verdicts and tables of benchmarks/proof.py, on results of known quality."""
+"""The verdicts and tables of benchmarks/learning/proof.py, on results of known quality."""
 
 import pytest
 
+from benchmarks.learning.proof_table import TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
 from htsr_npu.evaluation.baselines import BLIND, CLASSICAL
 from htsr_npu.evaluation.scoring import BLANK
 from htsr_npu.task.claim import LEVELS
-from proof_table import TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
 
 GRPO = grpo_name(1)
 
@@ -14,12 +14,12 @@ def results(reward=0.8, iou=0.6, blank=0.2, low=0.01):
     def scores(reward, iou=0.0):
         return {"by_level": {level: {"reward": {"value": reward}, "iou": {"value": iou}} for level in LEVELS}}
 
-    yardsticks = {f"{BLIND}worse": scores(0.1), f"{BLIND}best": scores(0.4), CLASSICAL: scores(0.9)}
+    baselines = {f"{BLIND}worse": scores(0.1), f"{BLIND}best": scores(0.4), CLASSICAL: scores(0.9)}
     gain = {"value": 0.05, "low": low, "high": 0.1}
     return {
         "models": {
-            WARM: {"exact": scores(0.7, 0.5), "yardsticks": yardsticks | {BLANK: scores(0.0)}},
-            GRPO: {"exact": scores(reward, iou), "yardsticks": yardsticks | {BLANK: scores(blank)}},
+            WARM: {"exact": scores(0.7, 0.5), "yardsticks": baselines | {BLANK: scores(0.0)}},
+            GRPO: {"exact": scores(reward, iou), "yardsticks": baselines | {BLANK: scores(blank)}},
         },
         "differences": [{"model": GRPO, "minus": WARM, "reward": gain, "iou": gain | {"low": 0.02}}],
     }
@@ -35,7 +35,7 @@ def test_each_shortfall_fails_its_own_claim(change, claim):
     assert claim in failed
 
 
-def test_only_l2_comes_from_the_trained_levels_exam():
+def test_only_l2_comes_from_the_trained_levels_questions():
     text = tables({TRAINED: results(reward=0.8), UNTRAINED: results(reward=0.3, iou=0.1)}, {GRPO: 120})
     assert f"| {GRPO} | 0.300 | 0.800 | 0.300 | 0.300 | 0.600 | 2 |" in text
     assert "| blind | 0.400 |" in text

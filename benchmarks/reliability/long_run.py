@@ -1,6 +1,6 @@
 """Do memory and step time stay flat over 200 steps, and how long does the report of 10,000 take?
 
-python benchmarks/long_run.py --out runs/long
+python -m benchmarks.reliability.long_run --out runs/long
 """
 
 import argparse
@@ -16,7 +16,7 @@ from statistics import median
 
 import psutil
 
-from drill import SCRIPT
+from benchmarks.reliability.drill import SCRIPT
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.runs.metrics import STEP_SECONDS, MetricsReader, read_metrics
 
@@ -33,7 +33,7 @@ MEMORY_GROWTH, TIME_GROWTH, REPORT_SECONDS = 0.03, 0.1, 10
 
 
 def train(run: RunFolder, env: dict[str, str]) -> dict[int, float]:
-    """GiB of proportional set size over all of the run's processes, at every fifth step."""
+    """Train, and give the memory of all of the run's processes at every fifth step, as GiB of proportional set size."""
     memory, reader = {}, MetricsReader(run.metrics)
     command = [*SCRIPT, *SETTINGS, f"trainer.total_training_steps={STEPS + 1}"]
     deadline = time.monotonic() + 3600
@@ -53,7 +53,7 @@ def train(run: RunFolder, env: dict[str, str]) -> dict[int, float]:
 
 
 def time_report(run: RunFolder, long: RunFolder) -> float:
-    """The run's own lines, repeated."""
+    """Time the report of a long run, which is made by repeating this run's metrics."""
     shutil.copytree(run.path, long.path, ignore=shutil.ignore_patterns("checkpoints"))
     lines = [data for step, data in read_metrics(run.metrics) if step]
     with long.metrics.open("w") as file:

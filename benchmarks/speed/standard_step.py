@@ -14,17 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import step_task as task
+from benchmarks.processes import peak_gib
+from benchmarks.speed import step_task as task
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.metrics import SHARED, SPREAD, STEP_SECONDS, read_metrics
 from htsr_npu.series.plot import draw
 from htsr_npu.series.simulator import simulate
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.catalogue import load_machine
-from watch import peak_gib
 
-HERE = Path(__file__).resolve().parent
-TARGET = 4
+TARGET_SPEED_UP = 4
 STACKS = ("htsr-npu", "verl", "trl")
 PHASES = ("gen", "old_log_prob", "ref", "adv", "update_actor", "update_weights")
 # verl cannot sample on a CPU, so it keeps our rollout, with its one prefill a group.
@@ -40,7 +39,7 @@ PEERS_ENV = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name,
 
 
 def write_data(folder: Path, steps: int) -> None:
-    """New plots for every step, so that nothing is saved by remembering an earlier one."""
+    """Write the benchmark's dataset, with new plots for every step, so that remembering an earlier one saves nothing."""
     machine, rng = load_machine("pump"), np.random.default_rng(0)
     rows = [
         {
@@ -56,6 +55,7 @@ def write_data(folder: Path, steps: int) -> None:
 
 
 def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str, Any]:
+    """Time a real launch: with the group engine if `ours`, and otherwise with verl's own at its best settings."""
     overrides = [
         f"data.train_batch_size={task.PLOTS}",
         f"data.max_response_length={task.ANSWER_TOKENS}",
@@ -68,7 +68,7 @@ def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str
         f"actor_rollout_ref.actor.optim.lr={task.LEARNING_RATE}",
         f"actor_rollout_ref.model.lora_rank={task.LORA_RANK}",
         f"actor_rollout_ref.model.lora_alpha={task.LORA_ALPHA}",
-        f"reward.custom_reward_function.path='{HERE / 'step_task.py'}'",
+        f"reward.custom_reward_function.path='{task.__file__}'",
         "trainer.val_before_train=False",
         "trainer.test_freq=-1",
         "trainer.save_freq=-1",
@@ -94,8 +94,9 @@ def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str
 
 
 def time_trl(folder: Path, model: Path, dtype: str, steps: int, python: str) -> dict[str, Any]:
+    """Time the same step in TRL's environment."""
     path = folder / "trl.json"
-    command = [python, HERE / "trl_step.py", model, folder / "train.parquet", path, dtype, steps]
+    command = [python, "-m", "benchmarks.speed.trl_step", model, folder / "train.parquet", path, dtype, steps]
     launched = time.time()
     peak = peak_gib(command, HF_HUB_OFFLINE=1, HF_HUB_DISABLE_TELEMETRY=1, **PEERS_ENV)
     result = json.loads(path.read_text())
@@ -104,11 +105,13 @@ def time_trl(folder: Path, model: Path, dtype: str, steps: int, python: str) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trl-python")
+    parser.add_argument("--trl-python", help="a Python that has TRL; benchmarks/run.sh sets one up")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--stacks", nargs="+", choices=STACKS, default=STACKS)
     arguments = parser.parse_args()
+    if "trl" in arguments.stacks and not arguments.trl_python:
+        parser.error("Timing TRL needs --trl-python. Run `bash benchmarks/run.sh`, or leave trl out of --stacks.")
     model, steps = model_folder(os.environ.get("MODEL_PATH", task.MODEL)), arguments.steps + 1
     results = {}
     with tempfile.TemporaryDirectory() as name:
@@ -128,8 +131,8 @@ def main() -> None:
     expected = task.PLOTS * task.ANSWERS * (task.PROMPT_TOKENS + task.ANSWER_TOKENS)
     if any(each["tokens"] != expected for each in results.values()):
         sys.exit(f"The standard step has {expected} tokens, and one of these did not.")
-    if min(speed_ups.values(), default=TARGET) < TARGET:
-        sys.exit(f"Below the target of {TARGET} times as fast.")
+    if min(speed_ups.values(), default=TARGET_SPEED_UP) < TARGET_SPEED_UP:
+        sys.exit(f"Below the target of {TARGET_SPEED_UP} times as fast.")
 
 
 if __name__ == "__main__":

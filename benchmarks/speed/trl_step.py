@@ -15,10 +15,12 @@ from PIL import Image
 from transformers import AutoProcessor, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-import step_task as task
+from benchmarks.speed import step_task as task
 
 
 class Stopwatch(TrainerCallback):
+    """Records how many seconds each training step takes."""
+
     def __init__(self) -> None:
         self.seconds: list[float] = []
 

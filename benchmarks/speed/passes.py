@@ -9,11 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks.processes import LOOPBACK, TIMEOUT_SECONDS
 from htsr_npu._base.process import torchrun
 from htsr_npu.stack.devices import detect, profile_for
 from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.training.environment import PLUGIN
-from watch import LOOPBACK, TIMEOUT_SECONDS
 
 BOTH, OURS = ("verl", "htsr-npu"), ("htsr-npu",)
 # Plots, answers to each, a prompt's tokens and an answer's; then the engines to time.
@@ -44,7 +44,7 @@ def main() -> None:
             # A process each, so that none inherits another's peak memory.
             for engine in engines:
                 job = vars(arguments) | {"sizes": sizes, "engine": engine, "dtype": profile.dtype, "folder": folder}
-                command = [*LOOPBACK, *torchrun(1), Path(__file__).with_name("pass_timer.py"), json.dumps(job)]
+                command = [*LOOPBACK, *torchrun(1), "-m", "benchmarks.speed.pass_timer", json.dumps(job)]
                 subprocess.run(command, env=env, stdout=sys.stderr, check=True, timeout=TIMEOUT_SECONDS)
                 results.setdefault(name, {})[engine] = json.loads(Path(folder, "result.json").read_text())
             if engines == BOTH:

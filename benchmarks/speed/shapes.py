@@ -14,7 +14,7 @@ WIDTHS = {"8b": (151936, 4096, 12288, 32, 8, 1152, 4304, 16), "small": (16384, 5
 
 
 def model_config(widths: str, layers: int) -> Any:
-    """The tower keeps its proportion to the language model, 27 blocks to 36."""
+    """Make the config of a model with so many layers. The vision tower keeps its proportion, 27 blocks to 36."""
     vocabulary, width, mlp, heads, key_heads, tower_width, tower_mlp, tower_heads = WIDTHS[widths]
     depth, token = max(1, 27 * layers // FULL_DEPTH), tiny_tokenizer().convert_tokens_to_ids
     rope = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [24, 20, 20], "mrope_interleaved": True}

@@ -1,4 +1,4 @@
-"""Greedy answers to an exam, in batches and with the tower's features from disk."""
+"""Greedy answers to a set of questions, in batches and with the vision tower's features from disk."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
+from htsr_npu.config.defaults import MAX_PIXELS
 from htsr_npu.evaluation.predictions import Row
 from htsr_npu.evaluation.question_sets import Case, QuestionSet
 from htsr_npu.models.loading import load_model, pixel_budget_settings
@@ -21,10 +22,11 @@ from htsr_npu.verl_ext.rollout.sampler import Answer, Sampler
 
 BATCH = 50
 MAX_TOKENS = 96
-MAX_PIXELS = 512 * 512
 
 
 class Answerer:
+    """Answers questions with the model in `folder` on a CPU, and keeps its image features in `towers`."""
+
     def __init__(self, folder: Path, towers: Path) -> None:
         dtype = getattr(torch, load_profile("cpu").dtype)
         self.processor = AutoProcessor.from_pretrained(folder)
@@ -33,7 +35,7 @@ class Answerer:
         self.sampler.tower.store = TowerStore(towers, folder, dtype, "cpu")
 
     def rows(self, question_set: QuestionSet, blank: bool = False) -> Iterator[Row]:
-        """As `evaluate` writes them to predictions.jsonl."""
+        """Answer every question, giving the rows that `evaluate` would write to predictions.jsonl."""
         asked = zip(question_set.cases, question_set.pictures(question_set.cases), strict=True)
         if not blank:
             return self.answer(asked)
@@ -52,6 +54,7 @@ class Answerer:
                 yield case.row | {"prediction": text.strip(), "cut_off": len(answer.tokens) == MAX_TOKENS}
 
     def store_features(self, question_set: QuestionSet) -> None:
+        """Run the vision tower on each plot whose features are not on disk yet."""
         tower = self.sampler.tower
         for case, shown in zip(question_set.cases, question_set.pictures(question_set.cases), strict=True):
             ids, pictures = self.encode(case, shown)

@@ -11,14 +11,18 @@ from typing import Any
 
 import psutil
 
-LOOPBACK = [sys.executable, str(Path(__file__).resolve().parent.parent / "tests" / "loopback.py")]
+ROOT = Path(__file__).resolve().parent.parent
+LOOPBACK = [sys.executable, str(ROOT / "tests" / "loopback.py")]
 TIMEOUT_SECONDS = 2 * 3600
 SAMPLE_SECONDS = 0.5
 RISE_BYTES = 32 << 20
 
 
 def peak_gib(command: Sequence[Any], **variables: Any) -> float:
-    """The highest sum of the processes' proportional set sizes, in which a shared page counts once."""
+    """Run a command to its end, and give the peak memory of its processes together.
+
+    That is the highest sum of their proportional set sizes, in which a shared page counts once.
+    """
     env = os.environ | {name: str(value) for name, value in variables.items()}
     deadline, peak, highest_resident = time.monotonic() + TIMEOUT_SECONDS, 0, 0
     with psutil.Popen([*LOOPBACK, *map(str, command)], env=env, stdout=sys.stderr) as process:

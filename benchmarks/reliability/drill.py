@@ -1,6 +1,6 @@
 """Kill a real run at seeded moments, resume it each time, and compare it with an unbroken run.
 
-python benchmarks/drill.py --out runs/drill
+python -m benchmarks.reliability.drill --out runs/drill
 """
 
 import argparse
@@ -18,13 +18,12 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.processes import LOOPBACK, ROOT
 from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.runs.metrics import GRADIENT_NORM, REWARD, read_metrics, validation_rewards
-from watch import LOOPBACK
 
-HERE = Path(__file__).resolve().parent
-SCRIPT = [*LOOPBACK, "bash", str(HERE.parent / "launch" / "grpo_cpu.sh")]
+SCRIPT = [*LOOPBACK, "bash", str(ROOT / "launch" / "grpo_cpu.sh")]
 SAVE_EVERY, KEEP = 2, 2
 SETTINGS = [
     "data.max_response_length=3",
@@ -44,7 +43,7 @@ KINDS = (*EVENTS, "validation", "step", "launcher", "start-up")
 
 @dataclass(frozen=True)
 class Moment:
-    """At `step` or soon after. `share` says how far into that kind of moment."""
+    """When to kill a run: at `step` or soon after. `share` says how far into that kind of moment."""
 
     kind: str
     step: int
@@ -57,8 +56,8 @@ def kill_at(moment: Moment, command: Sequence[str], env: Mapping[str, str], run:
     tripped.unlink(missing_ok=True)
     if moment.kind in EVENTS:
         wire = {"kind": moment.kind, "step": moment.step, "count": int(moment.share * EVENTS[moment.kind])}
-        variables |= {"TRIPWIRE": json.dumps(wire | {"signal": str(tripped)}), "PYTHONPATH": str(HERE)}
-        variables["VERL_USE_EXTERNAL_MODULES"] = "tripwire"
+        variables |= {"TRIPWIRE": json.dumps(wire | {"signal": str(tripped)}), "PYTHONPATH": str(ROOT)}
+        variables["VERL_USE_EXTERNAL_MODULES"] = "benchmarks.reliability.tripwire"
 
     def logged() -> int:
         return max((step for step, _ in read_metrics(run.metrics)), default=0)
@@ -95,6 +94,7 @@ def kill_at(moment: Moment, command: Sequence[str], env: Mapping[str, str], run:
 
 
 def still_alive(processes: Sequence[psutil.Process], seconds: float = 0) -> list[psutil.Process]:
+    """Give the processes that have not ended, after waiting up to `seconds` for them."""
     deadline = time.monotonic() + seconds
     while True:
         alive = []
@@ -107,6 +107,7 @@ def still_alive(processes: Sequence[psutil.Process], seconds: float = 0) -> list
 
 
 def largest_difference(one: RunFolder, other: RunFolder, step: int) -> float:
+    """The largest difference between two runs' adapter weights at a step."""
     from htsr_npu.models.merge_weights import read_adapter
 
     ours, theirs = (read_adapter(run.shards(str(step))) for run in (one, other))
@@ -114,6 +115,7 @@ def largest_difference(one: RunFolder, other: RunFolder, step: int) -> float:
 
 
 def history(run: RunFolder) -> list[tuple[int, float | None, float | None]]:
+    """Each logged step of a run, with its reward and gradient norm."""
     return [(step, data.get(REWARD), data.get(GRADIENT_NORM)) for step, data in read_metrics(run.metrics)]
 
 

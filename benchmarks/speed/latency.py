@@ -1,5 +1,6 @@
 """Time what must be quick: the reward, and the two checks that come before a run."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -16,7 +17,8 @@ TRUTH = json.dumps(CLAIM | {"level": "L4", "length": 5000})
 
 
 def command(*arguments: str) -> Callable[[], object]:
-    return partial(subprocess.run, [sys.executable, "-m", "htsr_npu", *arguments], capture_output=True, check=True)
+    words = [sys.executable, "-m", "htsr_npu", *arguments]
+    return partial(subprocess.run, words, capture_output=True, check=True, timeout=120)
 
 
 # The job, how many calls to average, and its limit in seconds.
@@ -28,6 +30,7 @@ JOBS: dict[str, tuple[Callable[[], object], int, float]] = {
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     seconds = {name: timeit.timeit(job, number=calls) / calls for name, (job, calls, _) in JOBS.items()}
     print(json.dumps({name: float(f"{each:.2g}") for name, each in seconds.items()}, indent=2))
     if slow := [name for name, (_, _, limit) in JOBS.items() if seconds[name] > limit]:

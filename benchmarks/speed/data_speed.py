@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from watch import peak_gib
+from benchmarks.processes import peak_gib
 
 HTSR = [sys.executable, "-m", "htsr_npu", "data"]
 CHANNELS = 20
@@ -24,7 +24,7 @@ def measure(*arguments: Any) -> dict[str, float]:
 
 
 def write_export(path: Path, rows: int, plain: bool) -> None:
-    """If not `plain`: semicolons, decimal commas, day-first dates and status words."""
+    """Write a CSV export: plain, or with semicolons, decimal commas, day-first dates and status words."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(500, 100, (rows, CHANNELS)).round(2)).add_prefix("tag_")
     table.insert(0, "time", pd.date_range("2025-01-13", periods=rows, freq="10s"))

@@ -3,6 +3,7 @@
 The model has no weights (torch's meta device), so this runs the engine's attention and head without FSDP around them.
 """
 
+import argparse
 import json
 from collections.abc import Callable
 from typing import Any
@@ -12,24 +13,28 @@ from peft import LoraConfig, get_peft_model
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import Qwen3VLForConditionalGeneration
 
+from benchmarks.speed.shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
+from htsr_npu.config.defaults import LORA_RANK
 from htsr_npu.verl_ext.group_engine.attention import GroupLayout, group_attention
 from htsr_npu.verl_ext.group_engine.head import scoring
-from shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
 
 PROMPT, ANSWERS, ANSWER_TOKENS = 1000, 8, 256
 META = torch.device("meta")
 
 
-def count(work: Callable[[], Any]) -> float:
+def teraflops(work: Callable[[], Any]) -> float:
     with FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops() / 1e12
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with META:
         model = Qwen3VLForConditionalGeneration(model_config("8b", FULL_DEPTH))
-        policy = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear", exclude_modules=".*visual.*"))
+        policy = get_peft_model(
+            model, LoraConfig(r=LORA_RANK, target_modules="all-linear", exclude_modules=".*visual.*")
+        )
     model.gradient_checkpointing_enable({"use_reentrant": False})
     model.train()
 
@@ -50,8 +55,8 @@ def main() -> None:
 
     def passes(forward: Callable[[], torch.Tensor]) -> dict[str, float]:
         with torch.no_grad(), policy.disable_adapter():
-            reference = count(forward)
-        return {"reference": reference, "update": count(lambda: forward().sum().backward())}
+            reference = teraflops(forward)
+        return {"reference": reference, "update": teraflops(lambda: forward().sum().backward())}
 
     pixels = torch.empty(GRID[1] * GRID[2], PATCH_VALUES, device=META)
     # The tower would work these out from the grid's values, which a meta tensor lacks.
@@ -61,7 +66,7 @@ def main() -> None:
         "position_ids": torch.empty(len(pixels), 2, dtype=torch.long, device=META),
     }
     with torch.no_grad():
-        tower = count(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID]), **layout))
+        tower = teraflops(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID]), **layout))
     verl = passes(as_verl) | {"tower": 2 * ANSWERS * tower}
     with group_attention(model):
         ours = passes(shared) | {"tower": tower}

@@ -21,6 +21,7 @@ def draw_series(machines: Sequence[Machine], count: int, seed: int) -> list[Labe
 
 
 def detector_reward(series: Sequence[LabelledSeries]) -> float:
+    """The classical detector's mean reward at L2."""
     scores = []
     for each in series:
         events = [{"start": span.start, "end": span.end} for span in detect(each.series)]
@@ -30,13 +31,16 @@ def detector_reward(series: Sequence[LabelledSeries]) -> float:
 
 
 def features(labelled: LabelledSeries, span: Span) -> np.ndarray:
-    """For each channel: the shares of the fault's steps above and below the band, and whether it ever is above."""
+    """Describe a fault for the classifier.
+
+    For each channel: the shares of the fault's steps above and below the band, and whether it ever is above.
+    """
     levels = departures(labelled.series)[span.start : span.end]
     return np.concatenate([(levels > 1).mean(axis=0), (levels < -1).mean(axis=0), (levels > 1.25).any(axis=0)])
 
 
 def classifier_accuracy(machine: Machine, count: int) -> float:
-    """Of the nearest class mean, fitted on `count` series and tried on as many others."""
+    """The accuracy of a nearest-class-mean classifier, fitted on `count` series and tried on as many others."""
     seen, unseen = (
         [(span.cause, features(each, span)) for each in draw_series([machine], count, seed) for span in each.spans]
         for seed in (1, 2)

@@ -8,7 +8,7 @@ from htsr_npu.evaluation.scoring import BLANK
 from htsr_npu.task.claim import LEVELS
 
 BASE, WARM, CONTINUED = "base", "warm", "warm-continued"
-# The exams.
+# The question sets.
 TRAINED, UNTRAINED, SKAB = "trained-level", "other-levels", "skab"
 LEAST_IOU, LEAST_LEAD = 0.5, 0.15
 
@@ -22,16 +22,17 @@ def _cell(estimate: Mapping[str, float], sign: str = "") -> str:
 
 
 def _at(results: Mapping[str, Any], name: str, level: str) -> dict[str, Any]:
-    """A model's or a yardstick's metrics. The best blind policy is chosen for each level, on these questions."""
+    """A model's or a baseline's metrics. The best blind policy is chosen for each level, on these questions."""
     if name in results["models"]:
         return results["models"][name]["exact"]["by_level"][level]
-    model, _, yardstick = name.rpartition(", ")
+    model, _, baseline = name.rpartition(", ")
     found = results["models"][model or WARM]["yardsticks"]
-    candidates = [each["by_level"][level] for key, each in found.items() if key.startswith(yardstick)]
-    return max(candidates, key=lambda each: each["reward"]["value"])
+    matching = [each["by_level"][level] for key, each in found.items() if key.startswith(baseline)]
+    return max(matching, key=lambda each: each["reward"]["value"])
 
 
 def tables(scored: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
+    """Lay out each model's rewards, and the paired differences between models, as two Markdown tables."""
     simulated = scored[TRAINED]
     columns = [(level, simulated if level == "L2" else scored[UNTRAINED], level, "reward") for level in LEVELS]
     columns += [("SKAB", scored[SKAB], "L2", "reward")] if SKAB in scored else []
@@ -51,6 +52,8 @@ def tables(scored: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
 
 
 def claims(simulated: Mapping[str, Any], seeds: Sequence[int]) -> dict[str, bool]:
+    """Say for each claim about GRPO whether the results bear it out."""
+
     def value(name: str, metric: str = "reward") -> float:
         return _at(simulated, name, "L2")[metric]["value"]
 

@@ -1,4 +1,7 @@
-"""The standard step, as both trainers read it."""
+"""The definition of the standard step, which every trainer under test reads.
+
+Its numbers do not follow the product's defaults, so that timings from different releases stay comparable.
+"""
 
 import zlib
 
@@ -12,5 +15,5 @@ QUESTION = (
 
 
 def compute_score(solution_str: str, **_: object) -> float:
-    """Differs within every group, so that no trainer can skip one."""
+    """Give an arbitrary reward that differs within every group, so that no trainer can skip one."""
     return zlib.crc32(solution_str.encode()) / 2**32

@@ -1,4 +1,4 @@
-"""One measurement of passes.py, under torchrun."""
+"""Time one engine on one batch size. `passes` starts this under torchrun, once for each measurement."""
 
 import json
 import statistics
@@ -19,15 +19,17 @@ from verl.workers.config import ActorConfig, FSDPEngineConfig, FSDPOptimizerConf
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.utils.losses import ppo_loss
 
+from benchmarks.speed.shapes import GRID, PATCH_VALUES, PICTURE_TOKENS, model_config
+from htsr_npu.config.defaults import LORA_RANK
 from htsr_npu.models.tiny import build_tiny_model
 from htsr_npu.verl_ext.group_engine.engine import GroupEngine
-from shapes import GRID, PATCH_VALUES, PICTURE_TOKENS, model_config
 
 # As in the launch scripts. It is our engine's token budget too.
 MICRO_BATCH = 4
 
 
 def make_engine(job: dict[str, Any]) -> Any:
+    """Build the engine that the job names, around a model with random weights."""
     folder = Path(job["folder"], "model")
     if not folder.exists():
         # For its tokenizer and processor.
@@ -37,7 +39,7 @@ def make_engine(job: dict[str, Any]) -> Any:
             Qwen3VLForConditionalGeneration._from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     model_settings = HFModelConfig(
         path=str(folder),
-        lora_rank=16,
+        lora_rank=LORA_RANK,
         target_modules="all-linear",
         exclude_modules=".*visual.*",
         use_remove_padding=False,
@@ -55,7 +57,7 @@ def make_engine(job: dict[str, Any]) -> Any:
 
 
 def make_batch(config: Any, plots: int, answers: int, prompt_tokens: int, answer_tokens: int) -> TensorDict:
-    """A prompt too short for a plot is text alone."""
+    """Make a batch of random tokens and pixels. A prompt too short for a plot is text alone."""
     rows, shown = [], []
     for _ in range(plots):
         prompt, pictures = torch.randint(256, (prompt_tokens,)), {}
@@ -78,6 +80,7 @@ def make_batch(config: Any, plots: int, answers: int, prompt_tokens: int, answer
 
 
 def step(engine: Any, sizes: list[int]) -> float:
+    """Run a reference pass and an update on a new batch, and give their seconds."""
     batch = make_batch(engine.model_config.hf_config, *sizes)
     actor = ActorConfig(strategy="fsdp2", rollout_n=1, ppo_micro_batch_size_per_gpu=1, use_kl_loss=True)
     started = time.perf_counter()

@@ -1,0 +1,1 @@
+"""Whether the task can be learned, and whether GRPO helps a model to learn it."""
