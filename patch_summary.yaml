@@ -1,12 +1,16 @@
-# The index of patches/. docs/patches.md is generated from it: python -m htsr_npu.stack.patching.table
+# The index of patches/. The table in docs/reference.md is generated from it: python -m htsr_npu.stack.patching.table
 #
 #   diffs         the diff for each range of the package's versions; rc, dev and local suffixes are ignored
 #   partners      other packages that must be installed, in these versions
 #   fixed_in      the first release without the fault
 #   fixed_by      text whose presence in the file shows that someone else has fixed it
 #   required_for  the kind of run that cannot do without it; for any other, its absence is a warning
+#   in_memory     results depend on it, so a run applies the diff in memory where the file lacks it, or stops;
+#                 the diff may change only the bodies of its `functions`
 #   checked       `run` if the tests execute the changed code, `source` if they only read it
-format_version: 1
+format_version: 2
+# With a later version, `apply-patches --check` fails. Raise it once every patch has been judged against that version.
+newest_known: {verl: 0.9.1}
 patches:
   - id: easyr1-lora-import
     package: easyr1
@@ -223,3 +227,43 @@ patches:
     required_for: critic-without-flash-attention
     checked: run
     drop_when: verl passes the configured kernel on.
+
+  - id: verl-equal-length-positions
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/equal-length-positions.diff}
+    symptom: Qwen-VL's positions are garbled when all rows of a batch are equally long
+    cause: Such rows are joined along their axes, and verl then declares them joined along their tokens.
+    functions: [maybe_fix_3d_position_ids]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/tensordict_utils.py
+    in_memory: true
+    checked: run
+    drop_when: verl keeps the token axis of equally long positions.
+  - id: verl-critic-adapter
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/critic-adapter.diff}
+    symptom: With LoRA and a reference policy, the critic gives its values without its own adapter
+    cause: The flag no_lora_adapter stays on the batch after the reference's pass.
+    functions: [PPOTrainer._compute_ref_log_prob]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/trainer/ppo/v1/trainer_base.py
+    in_memory: true
+    checked: run
+    drop_when: verl clears the flag after the reference's pass.
+  - id: verl-engine-seed
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/engine-seed.diff}
+    symptom: Two runs with one seed start from different adapters
+    cause: The FSDP engine uses its seed only with full_determinism.
+    functions: [FSDPEngine.initialize]
+    <<: &fsdp-engine
+      upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/workers/engine/fsdp/transformer_impl.py
+      in_memory: true
+      checked: run
+    drop_when: verl seeds torch before it builds the model.
+  - id: verl-recurrent-packing
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/recurrent-packing.diff}
+    symptom: With use_remove_padding, a recurrent model such as Qwen3-Next gives wrong log-probabilities
+    cause: verl packs a micro-batch into one row, and tells only Qwen3.5 where each answer ends.
+    functions: [FSDPEngine.forward_backward_batch]
+    <<: *fsdp-engine
+    drop_when: verl resets the state of every recurrent model between packed rows.

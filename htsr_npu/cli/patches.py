@@ -16,7 +16,8 @@ _say = partial(typer.echo, err=True)
 def apply_patches(
     site: SiteOption = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Write nothing; exit 1 if any is needed or in conflict.")
+        bool,
+        typer.Option("--check", help="Write nothing; exit 1 if any is needed or in conflict, or if verl is too new."),
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each patch's state as JSON.")] = False,
 ) -> None:
@@ -35,7 +36,9 @@ def apply_patches(
     if not as_json:
         for status in statuses:
             print(f"{status.state:<15} {status.patch.id:<27} {status.reason}")
-    if any(status.state in ("needed", "conflict") for status in statuses):
+    for message in (unknown := patching.unknown_versions(where)):
+        _say(f"{'error' if check else 'warning'}: {message}")
+    if (check and unknown) or any(status.state in ("needed", "conflict") for status in statuses):
         raise typer.Exit(1)
 
 

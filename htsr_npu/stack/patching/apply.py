@@ -13,7 +13,7 @@ CONFLICT_REMEDY = "Undo your edit, or run `htsr-npu revert-patches`, or reinstal
 
 
 def apply_patches(site: Site, say: Say = lambda _: None) -> list[Status]:
-    """Return the patches that were applied now."""
+    """Apply every needed patch in `site`, or none, and return those that were applied now."""
     with locked(site.folder) as journal:
         _recover(journal, say)
         statuses = survey(site)
@@ -43,7 +43,7 @@ def apply_patches(site: Site, say: Say = lambda _: None) -> list[Status]:
 
 
 def revert_patches(site: Site, say: Say = lambda _: None) -> list[Path]:
-    """Return the files that were restored."""
+    """Restore every patched file in `site`, and return those files."""
     with locked(site.folder) as journal:
         _recover(journal, say)
         versions = {each.target.file: each.target.package.version for each in survey(site) if each.target}

@@ -10,7 +10,10 @@ _HUNK_HEADER = re.compile(r"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@.*\n", re.MUL
 
 @dataclass(frozen=True)
 class Diff:
-    """`hunks` pairs the text before with the text after. Each begins with a line break, so it matches whole lines."""
+    """A change to the file `path`.
+
+    `hunks` pairs the text before with the text after. Each begins with a line break, so it matches whole lines.
+    """
 
     path: str
     hunks: tuple[tuple[bytes, bytes], ...]
@@ -31,7 +34,7 @@ class Diff:
         return cls(target[1], tuple(hunks))
 
     def apply(self, source: bytes) -> bytes | None:
-        """None unless every hunk's context is there exactly once."""
+        """The changed source, or None unless every hunk's context is there exactly once."""
         source = b"\n" + source
         for before, after in self.hunks:
             start = source.find(before)

@@ -35,6 +35,8 @@ class Content(_Stored):
 
 
 class Change(_Stored):
+    """One patched file: what it was, and how to tell that it is still as we left it."""
+
     before: Content
     after_sha256: str
     version: str = ""
@@ -53,6 +55,8 @@ def sha256(data: bytes) -> str:
 
 
 class Journal:
+    """The record of the files that were patched in a site, with their originals."""
+
     def __init__(self, site: Path) -> None:
         self.site, self.path = site, site / JOURNAL_FILE
         try:
@@ -124,7 +128,7 @@ class Journal:
 
 @contextmanager
 def locked(site: Path) -> Iterator[Journal]:
-    """The lock is on the folder itself, so it leaves no file behind and a kill releases it."""
+    """The site's journal, for this process alone. Locking the folder leaves no file, and a kill releases it."""
     handle, deadline = os.open(site, os.O_RDONLY), time.monotonic() + LOCK_SECONDS
     try:
         while True:

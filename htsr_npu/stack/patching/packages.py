@@ -23,14 +23,14 @@ _VERSION = re.compile(r"""\A(\d\S*)\s*\Z|^__version__ = (?:version = )?["'](\d[^
 
 @dataclass(frozen=True)
 class Package:
-    """`version` is empty if nothing says it."""
+    """An installed package. `version` is empty if nothing says it."""
 
     name: str
     version: str
     folder: Path
 
     def within(self, versions: str) -> bool:
-        """By the release alone: 0.13.0rc1 and 0.13.0+empty have the API of 0.13.0."""
+        """Whether its release is in the range `versions`. 0.13.0rc1 and 0.13.0+empty have the API of 0.13.0."""
         with suppress(InvalidVersion):
             return Version(self.version).base_version in SpecifierSet(versions)
         return not versions

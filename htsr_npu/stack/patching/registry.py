@@ -1,4 +1,4 @@
-"""patch_summary.yaml, validated."""
+"""Read and validate the patch registry, patch_summary.yaml, and the diffs that it names."""
 
 from functools import cache
 from typing import Annotated, Literal
@@ -32,6 +32,8 @@ Range = Annotated[str, AfterValidator(_valid_range)]
 
 
 class Patch(BaseModel):
+    """One fix for an installed package. The head of patch_summary.yaml describes the fields."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: str
@@ -47,13 +49,17 @@ class Patch(BaseModel):
     fixed_in: str | None = None
     fixed_by: str | None = None
     required_for: Need | None = None
+    in_memory: bool = False
 
 
 class Registry(BaseModel):
+    """The whole of patch_summary.yaml."""
+
     model_config = ConfigDict(extra="forbid")
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     patches: list[Patch]
+    newest_known: dict[PackageName, str] = {}
 
     @model_validator(mode="after")
     def _ids_differ(self) -> "Registry":
@@ -63,8 +69,12 @@ class Registry(BaseModel):
 
 
 @cache
+def load_registry() -> Registry:
+    return Registry.model_validate(yaml.safe_load(bundled("patch_summary.yaml").read_bytes()))
+
+
 def load_patches() -> list[Patch]:
-    return Registry.model_validate(yaml.safe_load(bundled("patch_summary.yaml").read_bytes())).patches
+    return load_registry().patches
 
 
 def load_diff(name: str) -> Diff:

@@ -6,13 +6,15 @@ from typing import Literal
 
 from htsr_npu.stack.patching.diff import Diff
 from htsr_npu.stack.patching.packages import Package, Site
-from htsr_npu.stack.patching.registry import Patch, load_diff, load_patches
+from htsr_npu.stack.patching.registry import Patch, load_diff, load_patches, load_registry
 
 State = Literal["needed", "applied", "fixed-upstream", "not-applicable", "conflict"]
 
 
 @dataclass(frozen=True)
 class PatchTarget:
+    """The installed file that a patch changes, and the diff for its version."""
+
     package: Package
     file: Path
     diff: Diff
@@ -20,7 +22,7 @@ class PatchTarget:
 
 @dataclass(frozen=True)
 class Status:
-    """`target` is there for the states needed, applied and conflict."""
+    """A patch's state in one site. `target` is there for the states needed, applied and conflict."""
 
     patch: Patch
     state: State
@@ -29,9 +31,20 @@ class Status:
 
 
 def survey(site: Site) -> list[Status]:
+    """The state of every patch of the registry in `site`."""
     names = {name for patch in load_patches() for name in (patch.package, *patch.partners)}
     packages: dict[str, Package] = {name: package for name in names if (package := site.find(name))}
     return [_status(patch, packages) for patch in load_patches()]
+
+
+def unknown_versions(site: Site) -> list[str]:
+    """A message for each package that is newer than the registry knows. No patch applies to it, whatever its faults."""
+    return [
+        f"{name} {package.version or 'of an unknown version'} is installed, and the patches know {name} only up to "
+        f"{newest}, so its faults would go unfixed. Install {name}=={newest}, or upgrade htsr-npu."
+        for name, newest in load_registry().newest_known.items()
+        if (package := site.find(name)) and not package.within(f"<={newest}")
+    ]
 
 
 def _status(patch: Patch, packages: dict[str, Package]) -> Status:
@@ -64,4 +77,5 @@ def _status(patch: Patch, packages: dict[str, Package]) -> Status:
         return Status(patch, "fixed-upstream", f"in this copy of {installed}")
     if diff.apply(source) is None:
         return Status(patch, "conflict", f"{target.file} is not as {installed} has it", target)
-    return Status(patch, "needed", patch.symptom, target)
+    meanwhile = " (our own runs apply this patch in memory)" if patch.in_memory else ""
+    return Status(patch, "needed", patch.symptom + meanwhile, target)

@@ -1,9 +1,10 @@
-"""The table in docs/patches.md."""
+"""The table of patches in docs/reference.md."""
 
 from htsr_npu.stack.patching.registry import load_patches
 
 
 def markdown_table() -> str:
+    """One row for each patch of the registry."""
     rows = ["| Patch | For | Symptom | Cause | Tested by | Drop when |", "|---|---|---|---|---|---|"]
     for patch in load_patches():
         versions = f"{patch.package} " + " or ".join(f"`{each}`" for each in patch.diffs)
@@ -14,7 +15,7 @@ def markdown_table() -> str:
         cells = [
             f"[{patch.id}]({patch.upstream})",
             versions + partners,
-            patch.symptom,
+            patch.symptom + (". A run applies it in memory if the file lacks it." if patch.in_memory else ""),
             patch.cause,
             checked,
             patch.drop_when,
