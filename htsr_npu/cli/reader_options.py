@@ -5,11 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from htsr_npu._base.errors import UsageError
-
 if TYPE_CHECKING:
     from htsr_npu.series.reader import ReadOptions
-    from htsr_npu.series.reader.options import Role
 
 
 class DateOrder(str, Enum):
@@ -66,32 +63,18 @@ def read_options(
     column: list[str] | None = None,
     header_line: int | None = None,
 ) -> "ReadOptions":
-    from htsr_npu.series.reader import ReadOptions
+    """The reader's options from these flags."""
+    from htsr_npu.series import reader
 
-    try:
-        "a".encode(encoding or "utf-8")
-    except LookupError:
-        raise UsageError(f"There is no --encoding {encoding!r}. Try gbk, big5, cp949 or cp1252.") from None
-    return ReadOptions(
-        value_of(date_order),
-        value_of(decimal),
-        sheet,
-        channels or (),
-        missing or (),
-        encoding,
-        time_column or (),
-        time_format,
-        dict(map(_name_and_role, column or ())),
-        header_line,
+    return reader.read_options(
+        channel=channels,
+        date_order=date_order,
+        decimal=decimal,
+        sheet=sheet,
+        missing=missing,
+        encoding=encoding,
+        time_column=time_column,
+        time_format=time_format,
+        column=column,
+        header_line=header_line,
     )
-
-
-def _name_and_role(text: str) -> tuple[str, "Role"]:
-    from htsr_npu.series.reader.options import ROLES
-
-    name, _, wanted = text.rpartition("=")
-    if not name or not (found := [role for role in ROLES if role == wanted.strip().lower()]):
-        raise UsageError(
-            f"--column is {text!r}. Write NAME=ROLE, with one of {', '.join(ROLES)}. --time-column names the time."
-        )
-    return name.strip(), found[0]

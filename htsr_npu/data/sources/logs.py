@@ -17,8 +17,9 @@ from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, 
 from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
 from htsr_npu.series.reader import ReadOptions, names, reading
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
+from htsr_npu.series.reader.formats import read_sheet
+from htsr_npu.series.reader.formats.excel import EXCEL
 from htsr_npu.series.reader.options import WARNING, DateOrder, Lines, Unreadable, some
-from htsr_npu.series.reader.sheets import EXCEL, read_sheet
 from htsr_npu.series.reader.times import Clock
 
 MAX_JSON_BYTES = 64 << 20

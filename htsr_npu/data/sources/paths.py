@@ -7,9 +7,10 @@ from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.easyr1 import is_easyr1
+from htsr_npu.series.reader.formats import FORMATS
 
 # In a folder. A file that is named outright may have any suffix.
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".parquet")
+SUFFIXES = tuple(FORMATS)
 NAB_LABELS = Path("labels", "combined_windows.json")
 
 

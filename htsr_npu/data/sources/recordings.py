@@ -64,7 +64,8 @@ def read_recordings(
     for number, file in enumerate(files):
         source = file.relative_to(root).as_posix()
         export = read_export(file, preparing.options, labelling.column)
-        own = [note for note in export.notes if "for labels" not in note]
+        expected = [note for note in export.typed_notes if note.kind == "label_columns"]
+        own = [note for note in export.notes if note not in expected]
         with reading(file):
             if len(export.series.channels) > MAX_SENSORS:
                 raise Unreadable(f"it has over {MAX_SENSORS} channels. Choose those that matter with --channel.")

@@ -1,31 +1,35 @@
-"""Read a plant's export: CSV, TSV, Excel or parquet, wide or long. docs/exports.md lists the forms."""
+"""Read a plant's export into a series: a file in any of the `formats`, or a DataFrame, wide or long.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+The steps are: cells (`formats`), the table among them (`sections`, `layout`, `header`), its times (`clocks`, `times`,
+`rows`), and its channels (`long`, `channels`, `numbers`). docs/data.md lists the forms that are understood.
+"""
+
+from dataclasses import dataclass, field
+from datetime import timedelta, timezone
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from htsr_npu._base.errors import HtsrError
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.channels import long_channels, wide_channels
 from htsr_npu.series.reader.clocks import with_times
 from htsr_npu.series.reader.codes import drop_sentinels
+from htsr_npu.series.reader.formats import read_sheet
+from htsr_npu.series.reader.keywords import read_options
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.long import find_tags
-from htsr_npu.series.reader.options import ARE_GAPS, IS_LONG, WARNING, Lines, ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import Lines, Note, ReadOptions, Unreadable, some, warnings_in
 from htsr_npu.series.reader.roles import require_columns, resolved
 from htsr_npu.series.reader.rows import in_time_order, on_the_clock
 from htsr_npu.series.reader.sections import find_tables, joined
-from htsr_npu.series.reader.sheets import read_sheet
+from htsr_npu.series.reader.source import SourceLike, as_source, reading
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Series
 from htsr_npu.series.trace import pauses
 
-__all__ = ["Export", "LabelColumn", "ReadOptions", "read_export", "reading"]
+__all__ = ["Export", "LabelColumn", "ReadOptions", "read_export", "read_options", "reading"]
 
 
 @dataclass(frozen=True)
@@ -39,24 +43,46 @@ class LabelColumn:
 
 @dataclass(frozen=True)
 class Export:
-    """Oldest row first. `notes` says what was dropped or assumed."""
+    """A table of readings as it was understood, oldest row first.
+
+    `series` has the channels, their units and their readings. `notes` says what was dropped or assumed, and `warnings`
+    are those that need a look. `clock` has the times as they were written, and `labels` any columns of labels.
+    """
 
     series: Series
     clock: Clock | None
     labels: dict[str, LabelColumn]
     notes: list[str]
+    typed_notes: list[Note] = field(default_factory=list, repr=False)
 
     @property
     def warnings(self) -> list[str]:
         """The notes that a user must see: something was kept that may be wrong."""
-        return [note.removeprefix(WARNING) for note in self.notes if note.startswith(WARNING)]
+        return warnings_in(self.notes)
 
     def has_bad_readings(self, channel: str) -> bool:
         """Whether some of its gaps were logged as bad, rather than not logged. A long table has one note for all."""
-        is_long = any(note.startswith(IS_LONG) for note in self.notes)
-        return any(ARE_GAPS in note and (is_long or note.startswith(f"{channel}: ")) for note in self.notes)
+        is_long = any(note.kind == "long_table" for note in self.typed_notes)
+        return any(note.kind == "bad_readings" and (is_long or note.channel == channel) for note in self.typed_notes)
+
+    def to_frame(self, *, units: bool = False) -> pd.DataFrame:
+        """A copy of the readings, with a column for each channel and the times, if any, as the index.
+
+        With `units`, a column is named like `pressure [bar]`, which the reader understands. Times keep their offset
+        from UTC, or are in UTC if that offset changes.
+        """
+        series, index = self.series, None
+        if self.clock:
+            index = pd.DatetimeIndex(self.clock.instants, name="time", copy=True)
+            if self.clock.offsets is not None:
+                minutes, *others = np.unique(self.clock.offsets).tolist()
+                index = index.tz_localize("UTC").tz_convert(timezone(timedelta(minutes=0 if others else minutes)))
+        shown = series.units if units else {}
+        titles = [f"{name} [{shown[name]}]" if name in shown else name for name in series.channels]
+        return pd.DataFrame(series.values, index, titles, copy=True)
 
     def summary(self) -> dict[str, Any]:
+        """The rows, times, channels and notes, as `data inspect --json` prints them."""
         series = self.series
         start, end = (self.clock.iso(row) for row in (0, -1)) if self.clock else (None, None)
         channels = [
@@ -71,20 +97,15 @@ class Export:
         return {"rows": len(series), "start": start, "end": end, "channels": channels, "notes": self.notes}
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as problem:
-        raise HtsrError(problem.about(path)) from None
+def read_export(path: SourceLike, options: ReadOptions | None = None, label_column: str | None = None) -> Export:
+    """Read a file or a DataFrame. Raises `HtsrError` if it cannot be understood.
 
-
-def read_export(path: Path, options: ReadOptions | None = None, label_column: str | None = None) -> Export:
-    """Columns of labels, `label_column` among them, never become channels: a model would read its answer off them."""
+    Columns of labels, `label_column` among them, never become channels: a model would read its answer off them.
+    """
     options = options or ReadOptions()
     notes: list[str] = []
-    with reading(path):
-        tables = find_tables(read_sheet(path, options, notes), options.header_line, notes)
+    with reading(source := as_source(path)):
+        tables = find_tables(read_sheet(source, options, notes), options.header_line, notes)
         table, clock = on_the_clock(
             joined([with_times(*resolved(each, options), notes) for each in tables]), options, notes
         )
@@ -113,14 +134,17 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
     if unused:
         notes.append(f"left out {some(unused, 20)}: no readings; --column NAME=channel numbers a channel's words")
     if labels:
-        notes.append(f"took {some([each.name for each in labels])} for labels, and not for channels")
+        notes.append(
+            Note(f"took {some([each.name for each in labels])} for labels, and not for channels", "label_columns")
+        )
     channels = [each for each in channels if each.name not in unused]
     values = np.stack([each.values for each in channels]).T
     firsts = np.unique(steps, return_index=True)[1]
     rows = np.flatnonzero(~np.isnan(values).all(axis=1)) if tags and unused else np.arange(len(values))
     if clock:
         clock = clock[firsts]
-        rows = rows[in_time_order(clock[rows], values[rows] if tags else values, table.lines[firsts][rows], notes)]
+        with reading(source):
+            rows = rows[in_time_order(clock[rows], values[rows] if tags else values, table.lines[firsts][rows], notes)]
         clock = clock[rows]
     step_of = np.full(len(values), -1)
     step_of[rows] = np.arange(len(rows))
@@ -129,7 +153,8 @@ def read_export(path: Path, options: ReadOptions | None = None, label_column: st
     if clock and len(stops := pauses(series)):
         notes.append(f"the recording pauses {len(stops)} times, first after {clock.iso(stops[0] - 1)}")
     columns = {each.name: LabelColumn(each.cells, table.lines, step_of[steps]) for each in labels}
-    return Export(series, clock, columns, list(dict.fromkeys(notes)))
+    typed = [note for note in notes if isinstance(note, Note)]
+    return Export(series, clock, columns, list(dict.fromkeys(map(str, notes))), typed)
 
 
 def _is_label(column: Column, named: str | None) -> bool:

@@ -31,6 +31,12 @@ def block_of(rows: Sequence[tuple[int, list[str]]]) -> Block:
     return Block([flat.take(starts + column) for column in range(width)], np.array(lines))
 
 
+def cell_text(value: object) -> str:
+    """A typed cell as text. A number gets an exponent, so that 1.234 is never taken for thousands."""
+    text = "" if value is None else str(value)
+    return f"{text}e0" if isinstance(value, float) and text[-4:-3] == "." else text
+
+
 def require_cells(rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise Unreadable(

@@ -11,7 +11,7 @@ from htsr_npu.series.reader import names
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.long import Tags, is_measure, spread, values_of
 from htsr_npu.series.reader.numbers import Numbers, as_readings, decimal_mark, parse_numbers
-from htsr_npu.series.reader.options import ARE_GAPS, IS_LONG, Decimal, ReadOptions, Unreadable, some
+from htsr_npu.series.reader.options import Decimal, Note, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.quality import flagged_channel, flagged_rows
 from htsr_npu.series.reader.roles import holds_units, is_named, without_counters
 from htsr_npu.series.reader.sheets import distinct
@@ -82,7 +82,9 @@ def long_channels(
     units_named = [each for each in rest if each.role is None and names.is_a(names.UNITS, each.name)]
     unit_column = next(iter([each for each in rest if each.role == "unit"] or units_named), None)
     tag_titles = some([each.title for each in tags.columns])
-    notes.append(f"{IS_LONG}: each value of {tag_titles} is a channel; --column changes that")
+    notes.append(
+        Note(f"the file is long: each value of {tag_titles} is a channel; --column changes that", "long_table")
+    )
     known = [*measures, *qualities, unit_column]
     if unused := [each.title for each in rest if each not in known]:
         notes.append(f"left out {some(unused)}")
@@ -157,5 +159,6 @@ def _parse(column: Column, table: Table, options: ReadOptions, mark: Decimal | N
 
 def _drop_flagged(values: Readings, bad: np.ndarray, name: str, quality: Column, notes: list[str]) -> None:
     if count := np.count_nonzero(bad & ~np.isnan(values)):
-        notes.append(f"{name}: {count} readings are marked as bad in {quality.name!r}, {ARE_GAPS}")
+        text = f"{name}: {count} readings are marked as bad in {quality.name!r}, and are gaps"
+        notes.append(Note(text, "bad_readings", name))
         values[bad] = np.nan

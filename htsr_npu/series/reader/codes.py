@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from htsr_npu.series.reader.options import ARE_GAPS, WARNING, some
+from htsr_npu.series.reader.options import WARNING, Note, some
 from htsr_npu.series.series import Readings
 
 ALWAYS_MISSING = 1e30
@@ -42,7 +42,8 @@ def drop_sentinels(name: str, values: Readings, missing: Sequence[float], notes:
     gone[far] = [is_code(level) for level in levels[far]]
     if gone.any():
         codes = some([f"{code:.10g}" for code in levels[gone]])
-        notes.append(f"{name}: {counts[gone].sum()} readings of {codes} stand for no value, {ARE_GAPS}")
+        text = f"{name}: {counts[gone].sum()} readings of {codes} stand for no value, and are gaps"
+        notes.append(Note(text, "bad_readings", name))
         values[np.isin(values, levels[gone])] = np.nan
     doubtful = far[~gone[far] & ((counts[far] > 1) | (levels[far] == 0))]
     if len(doubtful):

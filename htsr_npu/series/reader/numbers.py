@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from htsr_npu.series.reader.names import is_unit
-from htsr_npu.series.reader.options import ARE_GAPS, Decimal, Lines, Unreadable, some
+from htsr_npu.series.reader.options import Decimal, Lines, Note, Unreadable, some
 from htsr_npu.series.reader.sheets import as_text, distinct, matching
 from htsr_npu.series.reader.states import is_no_value, numbered_states, switch_values
 from htsr_npu.series.reader.units import NumbersWithUnits, drop_strays, in_one_unit
@@ -137,7 +137,8 @@ def as_readings(
             gaps = numbers.gaps()
     if gaps and not np.isnan(values).all():
         shown = some([repr(text[:30]) for text in gaps])
-        notes.append(f"{name}: {sum(gaps.values())} cells are not numbers, {ARE_GAPS}: {shown}")
+        note = f"{name}: {sum(gaps.values())} cells are not numbers, and are gaps: {shown}"
+        notes.append(Note(note, "bad_readings", name))
     return values, unit
 
 

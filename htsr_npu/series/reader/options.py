@@ -1,6 +1,7 @@
 """What a user can tell the reader, and how the reader tells the user."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -14,15 +15,32 @@ ROLES: tuple[Role, ...] = get_args(Role)
 Lines = NDArray[np.int64]
 # Starts a note about something that was kept, and may be wrong.
 WARNING = "warning: "
-# Words of the notes that `Export.has_bad_readings` goes by.
-ARE_GAPS, IS_LONG = "and are gaps", "the file is long"
+# What messages call a row of the table that is being read. `reading` sets it.
+ROW_WORD: ContextVar[str] = ContextVar("row_word", default="line")
+NoteKind = Literal["bad_readings", "long_table", "label_columns"]
+
+
+class Note(str):
+    """A note that code acts on. It is its text, and also says what `kind` it is and which `channel` it is about."""
+
+    kind: NoteKind
+    channel: str | None
+
+    def __new__(cls, text: str, kind: NoteKind, channel: str | None = None) -> "Note":
+        note = super().__new__(cls, text)
+        note.kind, note.channel = kind, channel
+        return note
+
+    def __reduce__(self) -> tuple[type["Note"], tuple[str, NoteKind, str | None]]:
+        return Note, (str(self), self.kind, self.channel)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading.
+    """What the user says about an export, in place of the reader's guesses.
 
-    `time_columns` and the keys of `columns` are names, or positions counted from 1. They replace the reader's guesses.
+    `channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading.
+    `time_columns` and the keys of `columns` are names, or positions counted from 1.
     """
 
     date_order: DateOrder | None = None
@@ -45,12 +63,19 @@ class Unreadable(ValueError):
         self.line = line
 
     def about(self, path: object) -> str:
-        return f"{path}{'' if self.line is None else f', line {self.line}'}: {self}"
+        return f"{path}{'' if self.line is None else f', {ROW_WORD.get()} {self.line}'}: {self}"
 
 
 def some(items: Sequence[object] | Lines, most: int = 5) -> str:
+    """List the first few items for a message, and count the rest."""
     return ", ".join(map(str, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def warnings_in(notes: Sequence[str]) -> list[str]:
+    """The notes that are warnings, without their mark."""
+    return [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
+
+
 def on_lines(lines: Lines) -> str:
-    return f"line{'s' * (len(lines) > 1)} {some(lines)}"
+    """Name some rows for a message, as in `lines 3, 7`."""
+    return f"{ROW_WORD.get()}{'s' * (len(lines) > 1)} {some(lines)}"

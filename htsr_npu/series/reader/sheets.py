@@ -1,27 +1,25 @@
-"""The cells of a CSV, Excel or parquet file, whatever they mean."""
+"""A sheet: the cells of a table in any format, before anything is known of what they mean."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from htsr_npu.series.reader.blocks import Block, require_cells
-from htsr_npu.series.reader.delimited import text_blocks
-from htsr_npu.series.reader.options import Lines, ReadOptions, Unreadable
-from htsr_npu.series.reader.workbook import excel_blocks, unpacked_size
+from htsr_npu.series.reader.options import Lines, Unreadable
 
 MAX_BYTES = 2 << 30
-EXCEL = (".xlsx", ".xlsm")
 BLANKS = " \t\r\n\xa0\u3000\u200b\ufeff\x00\x1a"
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """Rows that are not empty, by column. A cell is trimmed text, but a parquet file's numbers stay numbers."""
+    """A table's rows that are not empty, stored by column, with each row's number in `lines`.
+
+    A cell is trimmed text. A format with typed columns keeps its numbers as numbers, and gives the columns' `names`.
+    """
 
     columns: list[pa.ChunkedArray]
     lines: Lines
@@ -49,27 +47,13 @@ def distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     return texts.to_pylist(), np.asarray(pc.index_in(column, texts))
 
 
-def read_sheet(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
-    if not path.is_file():
-        raise Unreadable("there is no such file.")
-    _require_size(path.stat().st_size)
-    suffix = path.suffix.lower()
-    if suffix == ".xls":
-        raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
-    if suffix == ".parquet":
-        return _parquet(path, notes)
-    if suffix in EXCEL:
-        _require_size(unpacked_size(path))
-        return _gather(excel_blocks(path, options.sheet, notes))
-    return _gather(text_blocks(path, options.encoding, notes))
-
-
-def _require_size(size: int) -> None:
+def require_size(size: int) -> None:
     if size > MAX_BYTES:
         raise Unreadable(f"it holds more than {MAX_BYTES >> 30} GiB. Export fewer tags, or a shorter time.")
 
 
-def _gather(blocks: Iterable[Block]) -> Sheet:
+def sheet_of_blocks(blocks: Iterable[Block]) -> Sheet:
+    """Make a sheet from rows of text, among which the header has yet to be found."""
     kept: list[Block] = []
     width = count = 0
     for block in blocks:
@@ -89,24 +73,21 @@ def _gather(blocks: Iterable[Block]) -> Sheet:
     return Sheet(columns, np.concatenate([block.lines for block in kept]))
 
 
-def _parquet(path: Path, notes: list[str]) -> Sheet:
-    try:
-        with pq.ParquetFile(path) as parquet:
-            require_cells(parquet.metadata.num_rows, parquet.metadata.num_columns)
-            table = parquet.read()
-        columns, names = [], []
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-            try:
-                columns.append(column if is_number else pc.utf8_trim_whitespace(as_text(column)))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                notes.append(f"left out the column {name!r}, which holds {column.type} and not numbers or text")
-                continue
-            names.append(name)
-    except (pa.ArrowException, OSError) as error:
-        raise Unreadable(f"it is not a whole parquet file of readings ({error}).") from None
+def sheet_of_table(table: pa.Table, notes: list[str], first_row: int = 1) -> Sheet:
+    """Make a sheet from named, typed columns. Durations become seconds."""
+    columns, names = [], []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_duration(column.type):
+            column = pa.chunked_array([pa.array(column.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)])
+        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        try:
+            columns.append(column if is_number else pc.utf8_trim_whitespace(as_text(column)))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            notes.append(f"left out the column {name!r}, which holds {column.type} and not numbers or text")
+            continue
+        names.append(name)
     if not table.num_rows:
         raise Unreadable("it is empty.")
     if not columns:
         raise Unreadable("no column holds numbers or text.")
-    return Sheet(columns, np.arange(1, table.num_rows + 1), names)
+    return Sheet(columns, first_row + np.arange(table.num_rows), names)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from harness import htsr
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.series.reader import ReadOptions, blocks, delimited, read_export, sheets
+from htsr_npu.series.reader import ReadOptions, blocks, read_export, sheets
+from htsr_npu.series.reader.formats import delimited
 
 TIMES = [datetime(2026, 3, 14, 8) + timedelta(minutes=30 * i) for i in range(60)]
 VALUES = [[1400.25 + i, -i / 2] for i in range(60)]

@@ -1,4 +1,4 @@
-"""The cells of a text file, a block of lines at a time."""
+"""Read the cells of a CSV, TSV or other delimited text file, a block of lines at a time."""
 
 import csv
 import re
@@ -13,8 +13,10 @@ from charset_normalizer import CharsetMatch, from_path
 from pyarrow import csv as arrow_csv
 
 from htsr_npu.series.reader.blocks import PREAMBLE_ROWS, SAMPLE_ROWS, Block, block_of, require_cells
-from htsr_npu.series.reader.options import Unreadable
+from htsr_npu.series.reader.options import ReadOptions, Unreadable
+from htsr_npu.series.reader.sheets import Sheet, sheet_of_blocks
 
+SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ("\t", ";", "|", ",", "，")
 # In order of preference. Everyday Chinese is within gb2312; the Western `°C` is a rare character of gb18030.
 ENCODINGS = ["utf_8", "utf_16", "gb2312", "cp1252", "gb18030"]
@@ -22,7 +24,12 @@ BLOCK_CHARACTERS = 2 << 20
 _ONE_VALUE = re.compile(r"[-+]?\d[^\t;|,，]*(,[\d.]+)*")
 
 
+def read(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
+    return sheet_of_blocks(text_blocks(path, options.encoding, notes))
+
+
 def text_blocks(path: Path, encoding: str | None, notes: list[str]) -> Iterator[Block]:
+    """Cut a text file into cells. Its encoding, separator and quotation mark are guessed from its first lines."""
     with path.open(encoding=encoding or _encoding(path, notes), errors="replace", newline="") as file:
         filled = filter(str.strip, file)
         sample = [*islice(filled, SAMPLE_ROWS), *islice(filled, 0, PREAMBLE_ROWS, PREAMBLE_ROWS // 50)]
@@ -62,7 +69,7 @@ def _merit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:
 
 
 def _regular(lines: list[str], first: int, separator: str, quote: str) -> tuple[Block, int] | None:
-    """pyarrow is several times as fast as `csv`, but needs every line to be one row of the same width."""
+    """Cut lines into cells with pyarrow, which is much faster than `csv`. None unless all are rows of one width."""
     text = "".join(lines)
     if not separator.isascii() or text.count(quote) % 2 or f" {quote}" in text:
         return None
@@ -82,7 +89,7 @@ def _regular(lines: list[str], first: int, separator: str, quote: str) -> tuple[
 
 
 def _ragged(lines: list[str], rest: Iterator[str], first: int, separator: str, quote: str) -> tuple[Block, int]:
-    """And how many lines that took: a quoted cell may go on into the `rest`."""
+    """Cut lines of any width into cells, and count the lines taken: a quoted cell may go on into the `rest`."""
     reader = csv.reader(chain(lines, rest), delimiter=separator, quotechar=quote, skipinitialspace=True)
     rows: list[tuple[int, list[str]]] = []
     while (before := reader.line_num) < len(lines):

@@ -1,4 +1,4 @@
-"""The cells of an Excel workbook, a block of rows at a time."""
+"""Read the cells of an Excel workbook, a block of rows at a time."""
 
 import re
 import shutil
@@ -9,12 +9,16 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
-from htsr_npu.series.reader.blocks import Block, block_of
+from htsr_npu.series.reader.blocks import Block, block_of, cell_text
 from htsr_npu.series.reader.names import key
-from htsr_npu.series.reader.options import Unreadable, some
+from htsr_npu.series.reader.options import ReadOptions, Unreadable, some
+from htsr_npu.series.reader.sheets import Sheet, require_size, sheet_of_blocks
 
+EXCEL = (".xlsx", ".xlsm")
+# The old format is listed so that it is refused by name, and not passed over in a folder.
+SUFFIXES = (*EXCEL, ".xls")
 BLOCK_ROWS = 2000
 CHUNK_BYTES = 1 << 20
 _STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
@@ -22,7 +26,15 @@ _END_OF_A_VALUE = re.compile(rb"</(?:\w+:)?(?:v|is)>")
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
+def read(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
+    if path.suffix.lower() not in EXCEL:
+        raise Unreadable("this is Excel's old format. Save it as .xlsx or CSV.")
+    require_size(unpacked_size(path))
+    return sheet_of_blocks(excel_blocks(path, options.sheet, notes))
+
+
 def unpacked_size(path: Path) -> int:
+    """The bytes that a workbook's parts hold once they are unzipped."""
     try:
         with zipfile.ZipFile(path) as archive:
             return sum(entry.file_size for entry in archive.infolist())
@@ -36,6 +48,7 @@ def unpacked_size(path: Path) -> int:
 
 
 def excel_blocks(path: Path, wanted: str | None, notes: list[str]) -> Iterator[Block]:
+    """The cells of the `wanted` sheet, or of the largest."""
     rows = _rows(path, wanted, notes)
     while True:
         try:
@@ -76,7 +89,7 @@ def _rows(path: Path, wanted: str | None, notes: list[str]) -> Iterator[tuple[in
             notes.append(f"read the largest sheet, {sheet.title!r}, of {some(book.sheetnames)}; --sheet chooses")
         sheet.reset_dimensions()
         for line, row in enumerate(sheet.iter_rows(values_only=True), start=1):
-            yield line, list(map(_text, row))
+            yield line, list(map(cell_text, row))
 
 
 def _filled_cells(archive: zipfile.ZipFile, part: str) -> int:
@@ -85,17 +98,10 @@ def _filled_cells(archive: zipfile.ZipFile, part: str) -> int:
 
 
 def _as_transitional(strict: zipfile.ZipFile, copy: IO[bytes]) -> IO[bytes]:
-    """Strict OOXML has the same cells under other namespaces, which each part names at its start."""
+    """Copy a Strict OOXML workbook into the form that openpyxl opens. Only the namespaces of its parts differ."""
     with zipfile.ZipFile(copy, "w") as archive:
         for name in strict.namelist():
             with strict.open(name) as old, archive.open(name, "w", force_zip64=True) as new:
                 new.write(_STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", old.read(CHUNK_BYTES)))
                 shutil.copyfileobj(old, new)
     return copy
-
-
-def _text(value: Any) -> str:
-    """A number gets an exponent, so that 1.234 is never taken for thousands."""
-    return (
-        "" if value is None else f"{value}e0" if isinstance(value, float) and f"{value}"[-4:-3] == "." else str(value)
-    )

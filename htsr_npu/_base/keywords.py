@@ -1,0 +1,75 @@
+"""Check the keywords of a Python call as typer checks a command's flags. Messages name the flag."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, TypeVar
+
+from htsr_npu._base.errors import UsageError
+
+Choice = TypeVar("Choice", bound=str)
+PathLike = str | os.PathLike[str]
+# What a repeatable flag takes in Python, and what a repeatable KEY=VALUE flag takes.
+Texts = str | Sequence[str] | None
+Pairs = str | Sequence[str] | Mapping[Any, str] | None
+
+
+def listed(value: Any) -> list[Any]:
+    """The values of a repeatable flag, from None, one value or several. A table counts as one value."""
+    if value is None:
+        return []
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return list(value) if is_several and not hasattr(value, "columns") else [value]
+
+
+def text_of(value: object) -> str:
+    """A value as it would be typed. A column's name or position may be given as a number."""
+    return str(value.value if isinstance(value, Enum) else value)
+
+
+def texts_of(value: object) -> list[str]:
+    return list(map(text_of, listed(value)))
+
+
+def pairs_of(value: Pairs) -> list[str]:
+    """KEY=VALUE texts, from a mapping or from such texts."""
+    if isinstance(value, Mapping):
+        return [f"{key}={'' if each is None else text_of(each)}" for key, each in value.items()]
+    return texts_of(value)
+
+
+def one_of(flag: str, value: object, choices: Sequence[Choice]) -> Choice:
+    """The choice that `value` names, in any letter case."""
+    for choice in choices:
+        if choice.casefold() == text_of(value).casefold():
+            return choice
+    raise UsageError(f"{flag} is {value!r}. Choose from {', '.join(choices)}.")
+
+
+def whole_number(flag: str, value: Any, least: int, most: int | None = None) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if least <= number and (most is None or number <= most):
+            return number
+    wanted = f"of {least:,} or more" if most is None else f"from {least:,} to {most:,}"
+    raise UsageError(f"{flag} is {value!r}. Give a whole number {wanted}.")
+
+
+def share(flag: str, value: Any) -> float:
+    if isinstance(value, Real) and 0 <= float(value) <= 1:
+        return float(value)
+    raise UsageError(f"{flag} is {value!r}. Give a share from 0 to 1.")
+
+
+def path_of(flag: str, value: object) -> Path:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    raise UsageError(f"{flag} takes a path, and not a {type(value).__name__}.")
+
+
+def existing_file(flag: str, value: object) -> Path:
+    if not (path := path_of(flag, value)).is_file():
+        raise UsageError(f"{flag} is {path}, and there is no such file.")
+    return path

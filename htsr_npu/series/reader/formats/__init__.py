@@ -1,0 +1,42 @@
+"""The file formats that an export or a log may have. Each module here is one, and is found by being here.
+
+A module has `SUFFIXES`, in lower case, and `read(path, options, notes) -> Sheet`, which gives the file's cells and
+raises `Unreadable` if it cannot. It need not say what the cells mean. `sheet_of_frame` in `dataframe.py` makes a sheet
+from a DataFrame, and `sheets.py` makes one from an Arrow table or from rows of text.
+"""
+
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from htsr_npu.series.reader.formats import dataframe, delimited
+from htsr_npu.series.reader.options import ReadOptions, Unreadable
+from htsr_npu.series.reader.sheets import Sheet, require_size
+from htsr_npu.series.reader.source import NamedFrame, Source
+
+
+class Format(Protocol):
+    """What a module of this folder offers."""
+
+    SUFFIXES: tuple[str, ...]
+
+    def read(self, path: Path, options: ReadOptions, notes: list[str]) -> Sheet: ...
+
+
+def formats_by_suffix() -> dict[str, Format]:
+    modules = (cast(Format, import_module(f"{__name__}.{each.name}")) for each in pkgutil.iter_modules(__path__))
+    return {suffix: module for module in modules for suffix in module.SUFFIXES}
+
+
+FORMATS = formats_by_suffix()
+
+
+def read_sheet(path: Source, options: ReadOptions, notes: list[str]) -> Sheet:
+    """The cells of a file or a DataFrame. A file whose suffix no format has is read as delimited text."""
+    if isinstance(path, NamedFrame):
+        return dataframe.sheet_of_frame(path.frame, notes, first_row=0)
+    if not path.is_file():
+        raise Unreadable("there is no such file.")
+    require_size(path.stat().st_size)
+    return FORMATS.get(path.suffix.lower(), delimited).read(path, options, notes)
