@@ -39,7 +39,7 @@ PEERS_ENV = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name,
 
 
 def write_data(folder: Path, steps: int) -> None:
-    """Write the benchmark's dataset, with new plots for every step, so that remembering an earlier one saves nothing."""
+    """Write the dataset, with new plots for every step, so that remembering an earlier one saves nothing."""
     machine, rng = load_machine("pump"), np.random.default_rng(0)
     rows = [
         {

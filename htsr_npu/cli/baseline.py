@@ -1,14 +1,16 @@
 """`htsr-npu baseline`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import report
 from htsr_npu.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from htsr_npu.runs.api import BaselineComparison
 
 app = typer.Typer(no_args_is_help=True, help="Keep a run's numbers, and hold other runs to them.")
 
@@ -22,16 +24,9 @@ def record(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Store each step's loss, gradient norm, reward, speed and memory, and the answers if the run recorded them."""
-    from htsr_npu._base.staging import require_writable
-    from htsr_npu.runs.baseline import read_baseline
+    from htsr_npu.runs.api import record_baseline
 
-    require_writable(out)
-    if out.is_file() and not overwrite:
-        raise HtsrError(f"{out} already exists. Choose another --out, or add --overwrite.")
-    baseline = read_baseline(run)
-    if flaw := baseline.flaw():
-        raise HtsrError(f"{run} cannot be a baseline: {flaw}.")
-    baseline.write(out)
+    baseline = record_baseline(run, out, overwrite=overwrite, progress=report).baseline
     print(f"Wrote {out}: {len(baseline.steps)} steps" + (", with answers to replay" if baseline.answers else ""))
 
 
@@ -46,30 +41,36 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print the checks as JSON.")] = False,
 ) -> None:
     """Exit 1 if a step or a metric is missing, a number differs or drifts, or the same hardware does worse."""
-    from htsr_npu.runs import comparison
-    from htsr_npu.runs.baseline import read_baseline
+    from htsr_npu.runs.api import compare_to_baseline
 
-    expected, found = read_baseline(baseline), read_baseline(run)
-    if flaw := expected.flaw():
-        raise HtsrError(f"{baseline} cannot be a baseline: {flaw}.")
-    tolerances = comparison.Tolerances(tolerance, speed_tolerance, memory_tolerance)
-    checks = comparison.compare(expected, found, tolerances, numbers_only)
-    passed = all(check.passed is not False for check in checks)
-    sides = {"baseline": expected, "run": found}
+    result = compare_to_baseline(
+        baseline,
+        run,
+        tolerance=tolerance,
+        speed_tolerance=speed_tolerance,
+        memory_tolerance=memory_tolerance,
+        numbers_only=numbers_only,
+        progress=report,
+    )
     if as_json:
-        about = {name: side.model_dump(include={"device", "dtype", "versions"}) for name, side in sides.items()}
-        result = {"passed": passed, "tolerances": asdict(tolerances), "checks": list(map(asdict, checks))}
-        print(json.dumps({"format_version": 1, **result, **about}))
+        print(json.dumps(result.as_json()))
     else:
-        for name, side in sides.items():
-            if device := side.device:
-                ranks = device.nodes * device.ranks_per_node
-                print(f"The {name}: {ranks} x {device.name}, {side.dtype}, on {device.processor or 'an unknown host'}")
-        for package in sorted(expected.versions.keys() & found.versions.keys()):
-            if expected.versions[package] != found.versions[package]:
-                print(f"{package} is {found.versions[package]}, and was {expected.versions[package]}")
-        words = {True: "ok", False: "FAILED", None: "-"}
-        print_table(("metric", "result", "detail"), ((each.name, words[each.passed], each.detail) for each in checks))
-        print(f"{'Passed' if passed else 'Failed'}, with numbers held to {100 * tolerance:g}%.")
-    if not passed:
+        _print_comparison(result)
+    if not result.passed:
         raise typer.Exit(1)
+
+
+def _print_comparison(result: "BaselineComparison") -> None:
+    for name, side in (("baseline", result.baseline), ("run", result.run)):
+        if device := side.device:
+            ranks = device.nodes * device.ranks_per_node
+            print(f"The {name}: {ranks} x {device.name}, {side.dtype}, on {device.processor or 'an unknown host'}")
+    before, now = result.baseline.versions, result.run.versions
+    for package in sorted(before.keys() & now.keys()):
+        if before[package] != now[package]:
+            print(f"{package} is {now[package]}, and was {before[package]}")
+    words = {True: "ok", False: "FAILED", None: "-"}
+    print_table(
+        ("metric", "result", "detail"), ((each.name, words[each.passed], each.detail) for each in result.checks)
+    )
+    print(f"{'Passed' if result.passed else 'Failed'}, with numbers held to {100 * result.tolerances.numbers:g}%.")

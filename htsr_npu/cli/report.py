@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base import progress
+
 
 def report(
     runs: Annotated[list[Path], typer.Argument(help="Run folders, finished or live. Several are overlaid.")],
     out: Annotated[Path | None, typer.Option(help="By default, report.html in the first run's folder.")] = None,
 ) -> None:
     """Write one page with a run's rewards, health, time, memory and sample answers."""
-    from htsr_npu.runs.report import write_report
+    from htsr_npu.runs import api
 
-    out = out or runs[0] / "report.html"
-    write_report(runs, out)
-    print(f"Wrote {out}")
+    print(f"Wrote {api.report(runs, out=out, progress=progress.report).path}")

@@ -1,1 +1,1 @@
-"""What a run leaves behind: its record, metrics and checkpoints."""
+"""The run folder: its record, metrics, events and checkpoints, and the baselines and reports made from them."""

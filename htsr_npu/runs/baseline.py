@@ -1,4 +1,4 @@
-"""A run's numbers at each step, kept to hold later runs to."""
+"""Baselines: a run's numbers at each step, stored so that later runs can be compared with them."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ _CONSOLE_VALUE = re.compile(r"([^\s:]+):(?:np\.\w+\()?(-?(?:nan|inf|\d+(?:\.\d*)
 
 
 class RecordedGroup(BaseModel):
-    """The answers to one question. `prompt` is a digest of its tokens."""
+    """The answers sampled for one question, kept for a replay. `prompt` is a digest of the question's tokens."""
 
     prompt: str
     tokens: list[list[int]]
@@ -35,11 +35,16 @@ class RecordedGroup(BaseModel):
 
 
 class RecordedAnswers(BaseModel):
+    """The file that holds one step's answers in a run folder."""
+
     groups: list[RecordedGroup]
 
 
 class Baseline(BaseModel):
-    """A log names neither its device nor its versions. None stands for a value that was not finite."""
+    """A run's numbers at each step, with its hardware, versions and any recorded answers.
+
+    None stands for a value that was not finite. One that was read from a log names neither device nor versions.
+    """
 
     format_version: int = Field(default=1, le=1)
     device: Device | None = None
@@ -53,7 +58,7 @@ class Baseline(BaseModel):
         replace_text(out, self.model_dump_json() + "\n")
 
     def flaw(self) -> str | None:
-        """Why no run can be held to this."""
+        """Say why this cannot serve as a baseline, or give None if it can."""
         for step, values in self.steps.items():
             if missing := [names[0] for names in REQUIRED if not values.keys() & set(names)]:
                 return f"step {step} has no {missing[0]}"
@@ -64,7 +69,7 @@ class Baseline(BaseModel):
 
 
 def read_baseline(source: Path) -> Baseline:
-    """From a run folder, a stored baseline, a `metrics.jsonl` or verl's console log."""
+    """Read a run's numbers from a run folder, a stored baseline, a `metrics.jsonl` or verl's console log."""
     if source.is_dir():
         return _of_run(RunFolder(source))
     if not source.is_file():
@@ -84,6 +89,7 @@ def read_baseline(source: Path) -> Baseline:
 
 
 def write_answers(run: RunFolder, step: int, groups: list[RecordedGroup]) -> None:
+    """Store a step's answers in the run folder, from where a baseline takes them."""
     run.answers.mkdir(exist_ok=True)
     replace_text(run.answers / f"{step}.json", RecordedAnswers(groups=groups).model_dump_json())
 

@@ -1,4 +1,4 @@
-"""Curves over steps, laid out for an SVG."""
+"""Lay out curves over steps, for the report's template to draw as SVG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ MAX_DOTS = 30
 
 @dataclass(frozen=True)
 class Curve:
+    """One run's values of one metric."""
+
     label: str
     colour: str
     steps: Sequence[int]
@@ -23,6 +25,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Line:
+    """A curve in the chart's coordinates. `band` outlines its extremes, where it was too long to draw whole."""
+
     curve: Curve
     points: str
     band: str
@@ -31,7 +35,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """A tick is a place and a label."""
+    """A chart that is ready to draw. `across` and `up` are its axes' ticks, each a position and a label."""
 
     title: str
     lines: list[Line]
@@ -40,6 +44,7 @@ class Chart:
 
 
 def chart(title: str, curves: Sequence[Curve], last_step: int, from_zero: bool = False) -> Chart:
+    """Fit curves into one chart, whose horizontal axis runs from 0 to `last_step`."""
     low = min(0 if from_zero else np.inf, *(min(curve.values) for curve in curves))
     high = max(max(curve.values) for curve in curves)
     flat = high - low <= 1e-9 * max(abs(high), 1e-3)

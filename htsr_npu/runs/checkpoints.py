@@ -1,4 +1,4 @@
-"""Which checkpoints are whole, and how they are sealed, chosen and removed."""
+"""A run's checkpoints: which are complete, whether they are intact, and which to keep."""
 
 import errno
 import hashlib
@@ -25,9 +25,9 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import replace_text
 
 TRACKER = "latest_checkpointed_iteration.txt"
-SEAL = "checkpoint.json"
-# There from a save's start, until it is renamed to the seal.
-UNSEALED = "checkpoint.json.partial"
+MANIFEST = "checkpoint.json"
+# There from a save's start, until it is renamed to the manifest.
+PARTIAL_MANIFEST = "checkpoint.json.partial"
 REMOVING = ".removing"
 # What verl's config calls each kind of shard, and how its files begin.
 SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
@@ -35,7 +35,10 @@ WEIGHTS, ADAPTER_SETTINGS = "model_world_size_*_rank_*.pt", "lora_train_meta.jso
 
 
 class CheckpointManifest(BaseModel):
-    """Written last. `files` has each file's size, and `metrics` what was known of the step before its validation."""
+    """The record that marks a checkpoint as complete, and is therefore written last.
+
+    `files` has each file's size, and `metrics` what was known of the step before its validation.
+    """
 
     format_version: int = Field(default=1, le=1)
     files: dict[str, int]
@@ -45,60 +48,70 @@ class CheckpointManifest(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The folder that holds a run's checkpoints, one `global_step_N` for each."""
+
     path: Path
 
     def folder(self, step: int) -> Path:
         return self.path / f"global_step_{step}"
 
     def policy(self, step: int) -> Path:
-        """The SFT trainer has only one model, and no folder for it."""
+        """The folder with the policy's shards. The SFT trainer has only one model, and no subfolder for it."""
         return self.folder(step) / "actor" if (self.folder(step) / "actor").is_dir() else self.folder(step)
 
     def begun(self) -> list[int]:
+        """The steps that have a folder, whether or not their save finished."""
         names = (re.fullmatch(r"global_step_(\d+)", path.name) for path in self.path.glob("global_step_*"))
         return sorted(int(name[1]) for name in names if name)
 
     def saved(self) -> list[int]:
+        """The steps whose save finished, oldest first."""
         return [
             step
             for step in self.begun()
-            if (self.folder(step) / SEAL).is_file() or (self.ranks(step) and not self._is_unfinished(step))
+            if (self.folder(step) / MANIFEST).is_file() or (self.ranks(step) and not self._is_unfinished(step))
         ]
 
     def ranks(self, step: int) -> int | None:
-        """None for Megatron's checkpoints, which fit any number."""
+        """How many ranks saved a step. None for Megatron's checkpoints, which fit any number."""
         counts = (shard.name.split("_")[3] for shard in self.policy(step).glob(WEIGHTS))
         return next((int(count) for count in counts if count.isdecimal()), None)
 
     def begin(self, step: int) -> None:
-        """From here on, only its seal makes this save count."""
+        """Mark a save as started. From here on, only its manifest makes it count."""
         self.folder(step).mkdir(parents=True, exist_ok=True)
-        (self.folder(step) / UNSEALED).touch()
+        (self.folder(step) / PARTIAL_MANIFEST).touch()
 
     def seal(self, step: int, optimiser: dict[str, Any], metrics: dict[str, float]) -> None:
+        """Finish a save: flush its files to the disk, and write its manifest."""
         folder = self.folder(step)
-        files = [path for path in folder.rglob("*") if path.is_file() and path.name != UNSEALED]
+        files = [path for path in folder.rglob("*") if path.is_file() and path.name != PARTIAL_MANIFEST]
         # An older checkpoint is removed on the strength of this one, so it has to outlast a power cut.
         for path in files:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
         sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
-        seal = CheckpointManifest(files=sizes, optimiser=optimiser, metrics=metrics)
-        replace_text(folder / UNSEALED, json.dumps(seal.model_dump()))
-        (folder / UNSEALED).replace(folder / SEAL)
+        manifest = CheckpointManifest(files=sizes, optimiser=optimiser, metrics=metrics)
+        replace_text(folder / PARTIAL_MANIFEST, json.dumps(manifest.model_dump()))
+        (folder / PARTIAL_MANIFEST).replace(folder / MANIFEST)
 
     def seal_of(self, step: int) -> CheckpointManifest | None:
-        path = self.folder(step) / SEAL
+        """Read a step's manifest. None if it has none, as when verl saved it without our trainer."""
+        path = self.folder(step) / MANIFEST
         try:
             return CheckpointManifest.model_validate_json(path.read_bytes()) if path.is_file() else None
         except ValidationError:
-            raise HtsrError(f"{SEAL} is damaged or from a newer htsr-npu") from None
+            raise HtsrError(f"{MANIFEST} is damaged or from a newer htsr-npu") from None
 
     def damage(self, step: int, contents: Collection[str] = tuple(SHARDS)) -> str | None:
-        """Reads every tensor file: torch writes a checksum with each record. Without a seal, it needs `contents`."""
+        """Say what is wrong with a checkpoint, or give None if it is intact.
+
+        This reads every tensor file, since torch writes a checksum with each record. Without a manifest, `contents`
+        says which kinds of shard to expect.
+        """
         folder, ranks = self.folder(step), self.ranks(step) or 0
         try:
-            seal = self.seal_of(step)
+            manifest = self.seal_of(step)
         except HtsrError as problem:
             return str(problem)
         shards = [
@@ -107,20 +120,20 @@ class Checkpoints:
             for part in (SHARDS[name] for name in contents if name in SHARDS)
             for rank in range(ranks)
         ]
-        expected: Mapping[str, int | None] = seal.files if seal else dict.fromkeys([*shards, "data.pt"])
+        expected: Mapping[str, int | None] = manifest.files if manifest else dict.fromkeys([*shards, "data.pt"])
         return _damage(folder, expected)
 
     def damage_for_merging(self, step: int) -> str | None:
         """As `damage`, but what only resuming needs, such as the optimiser, may have been deleted to save room."""
         folder, ranks = self.folder(step), self.ranks(step) or 0
         try:
-            seal = self.seal_of(step)
+            manifest = self.seal_of(step)
         except HtsrError as problem:
             return str(problem)
         policy = self.policy(step).relative_to(folder)
         shards = [str(policy / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
         needed = {*shards, str(policy / ADAPTER_SETTINGS)}
-        sizes = seal.files if seal else {}
+        sizes = manifest.files if manifest else {}
         return _damage(
             folder,
             {name: sizes.get(name) for name in [*shards, *sizes] if name in needed or (folder / name).exists()},
@@ -131,14 +144,14 @@ class Checkpoints:
         return max((step for step in self.saved() if step in rewards), key=lambda s: (rewards[s], s), default=None)
 
     def keep_newest(self, count: int, rewards: Mapping[int, float]) -> None:
-        """And the best."""
+        """Remove all checkpoints but the newest `count`, and the best one."""
         best = self.best(rewards)
         for step in self.saved()[:-count]:
             if step != best:
                 self._remove(step)
 
     def clear_interrupted(self) -> None:
-        """Saves and removals that were cut short. Only for a run that is not live."""
+        """Remove what is left of saves and removals that were cut short. Only for a run that is not live."""
         shutil.rmtree(self.path / REMOVING, ignore_errors=True)
         for step in self.begun():
             if self._is_unfinished(step):
@@ -147,20 +160,21 @@ class Checkpoints:
                     self._remove(step)
 
     def set_aside(self, step: int) -> Path:
+        """Rename a damaged checkpoint so that it no longer counts, and give its new path."""
         return self.folder(step).replace(tempfile.mkdtemp(prefix=f"damaged_step_{step}_", dir=self.path))
 
     def track(self, step: int) -> None:
-        """So that the saves after `step` count only once they are over."""
+        """Point verl's tracker file at `step`, so that later saves count only once they are over."""
         self.path.mkdir(parents=True, exist_ok=True)
         replace_text(self.path / TRACKER, str(step))
 
     def _is_unfinished(self, step: int) -> bool:
-        """For a save that was never to be sealed, verl's tracker decides: it moves once the save is over."""
-        if (self.folder(step) / SEAL).is_file():
+        """For a save that was never to get a manifest, verl's tracker decides: it moves once the save is over."""
+        if (self.folder(step) / MANIFEST).is_file():
             return False
         tracker = self.path / TRACKER
         newest = tracker.read_text(errors="replace").strip() if tracker.is_file() else ""
-        return (self.folder(step) / UNSEALED).exists() or (newest.isdecimal() and step > int(newest))
+        return (self.folder(step) / PARTIAL_MANIFEST).exists() or (newest.isdecimal() and step > int(newest))
 
     def _remove(self, step: int) -> None:
         """Renamed first, so that half a checkpoint never has a checkpoint's name."""

@@ -1,4 +1,4 @@
-"""Hold a run to a baseline."""
+"""Compare a run with a baseline: its numbers at each step, their drift, and its speed and memory."""
 
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -16,7 +16,7 @@ DRIFT_CHANCE, DRIFT_SHARE = 0.01, 0.25
 
 @dataclass(frozen=True)
 class Check:
-    """`passed` is None for what was not judged."""
+    """The verdict on one metric. `passed` is None for what was not judged."""
 
     name: str
     passed: bool | None
@@ -25,12 +25,15 @@ class Check:
 
 @dataclass(frozen=True)
 class Tolerances:
+    """How far a run may be from its baseline, each as a share of the baseline's value."""
+
     numbers: float
     speed: float
     memory: float
 
 
 def compare(baseline: Baseline, run: Baseline, tolerances: Tolerances, numbers_only: bool = False) -> list[Check]:
+    """Check that the run has the baseline's steps, and then each metric that the baseline has."""
     missing = [step for step in baseline.steps if step not in run.steps]
     shared = [step for step in baseline.steps if step in run.steps]
     detail = f"the run lacks {len(missing)}, from step {missing[0]}" if missing else f"all {len(shared)} are there"

@@ -16,12 +16,16 @@ from htsr_npu.runs.metrics import read_metrics, validation_rewards
 
 
 class DataFile(BaseModel):
+    """A parquet file that a run read, identified by its checksum."""
+
     path: str
     rows: int
     sha256: str
 
 
 class Device(BaseModel):
+    """The hardware that a run used. `profile` names the device profile, and `processor` the host's CPU."""
+
     profile: str
     kind: str
     name: str
@@ -32,7 +36,11 @@ class Device(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """`model` is what the user named, and `model_path` the folder that it led to."""
+    """How a run was started, as run.json holds it.
+
+    `model` is what the user named, and `model_path` the folder that it led to. `resumed` has the time of each later
+    launch.
+    """
 
     format_version: int = Field(default=1, le=1)
     script: str
@@ -52,6 +60,8 @@ class RunRecord(BaseModel):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run (RUN_DIR), with the paths of its files and readers for them."""
+
     path: Path
 
     @property
@@ -72,6 +82,7 @@ class RunFolder:
 
     @property
     def stop_request(self) -> Path:
+        """The file whose presence asks a live run to save and stop."""
         return self.path / "stop"
 
     @property
@@ -95,7 +106,7 @@ class RunFolder:
             raise HtsrError(f"{path} is damaged or from a newer htsr-npu: {error.errors()[0]['msg']}") from None
 
     def config(self) -> dict[str, Any]:
-        """verl's, as the last launch resolved it."""
+        """Read verl's config, as the last launch resolved it."""
         path = self.path / "config.yaml"
         with suppress(FileNotFoundError, yaml.YAMLError):
             if isinstance(config := yaml.safe_load(path.read_bytes()), dict):
@@ -110,7 +121,7 @@ class RunFolder:
         return Checkpoints(self.checkpoints).policy(self._step(step))
 
     def verified_shards(self, step: str = "last") -> Path:
-        """The same, if the checkpoint is whole. Another step is never taken in its place."""
+        """As `shards`, but raises if the checkpoint is damaged. Another step is never taken in its place."""
         checkpoints, number = Checkpoints(self.checkpoints), self._step(step)
         shards = checkpoints.policy(number)
         if damage := checkpoints.damage_for_merging(number) or self._other_alpha(shards):

@@ -1,4 +1,4 @@
-"""`metrics.jsonl`, as verl's file logger writes it."""
+"""The names of a run's metrics, and readers for `metrics.jsonl`, which verl's file logger writes."""
 
 import json
 import math
@@ -47,13 +47,14 @@ Entry = tuple[int, dict[str, Any]]
 
 
 class MetricsReader:
-    """Reads a file that may still be growing."""
+    """Follows a metrics file that may still be growing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offset = 0
 
     def new_entries(self) -> list[Entry]:
+        """The steps and their metrics that were logged since the last call."""
         if not self.path.is_file():
             return []
         with self.path.open("rb") as file:
@@ -64,7 +65,7 @@ class MetricsReader:
 
 
 def parse_entry(line: bytes) -> Entry | None:
-    """None for what a power cut or a full disk has left of a line."""
+    """Parse one line into its step and metrics. None for what a power cut or a full disk has left of a line."""
     try:
         entry = json.loads(line)
         return int(entry["step"]), dict(entry["data"])
@@ -77,7 +78,7 @@ def read_metrics(path: Path) -> list[Entry]:
 
 
 def validation_reward(data: Mapping[str, Any]) -> float | None:
-    """The mean over data sources, or None if this step was not validated."""
+    """A step's validation reward, as the mean over data sources. None if the step was not validated."""
     rewards = [
         value
         for name, value in data.items()
@@ -91,10 +92,11 @@ def validation_rewards(entries: Iterable[Entry]) -> dict[int, float]:
 
 
 def is_finite(value: Any) -> bool:
-    """verl writes null for a value that is not."""
+    """Whether a logged value is a finite number. verl writes null for one that is not."""
     return isinstance(value, int | float) and math.isfinite(value)
 
 
 def require_finite(step: int, data: Mapping[str, Any]) -> None:
+    """End the run, with an event for the supervisor, if a step's reward, loss or gradient is not finite."""
     if names := [name for name in MUST_BE_FINITE if name in data and not is_finite(data[name])]:
         raise recorded_failure(EventKind.NOT_FINITE, f"At step {step}, these are not finite: {', '.join(names)}.")

@@ -1,4 +1,4 @@
-"""One page about one run or several."""
+"""The report of one run or several: a self-contained page with charts, timings and sample answers."""
 
 import os
 from collections import defaultdict
@@ -76,6 +76,7 @@ class _Run:
 
 
 def write_report(folders: Sequence[Path], out: Path) -> None:
+    """Write the report of these run folders to `out`, with their curves overlaid."""
     paths = list(dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders))
     if len(paths) > len(COLOURS):
         raise UsageError(f"A report overlays at most {len(COLOURS)} runs.")

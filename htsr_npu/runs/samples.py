@@ -11,12 +11,17 @@ MOMENTS = ("latest", "first")
 
 
 class ScoredAnswer(BaseModel):
+    """An answer of the model's, with the reward that it got."""
+
     text: str
     reward: float
 
 
 class Sample(BaseModel):
-    """`answers` are the group's best and worst. `plot_width` is known for the plots that we drew."""
+    """One question with its plots, and the best and worst answers of its group.
+
+    `plot_width` is known for the plots that we drew.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -28,6 +33,8 @@ class Sample(BaseModel):
 
 
 class Samples(BaseModel):
+    """The file that holds one step's samples in a run folder."""
+
     model_config = Sample.model_config
 
     format_version: int = Field(default=1, le=1)
@@ -36,6 +43,7 @@ class Samples(BaseModel):
 
 
 def write_samples(run: Path, samples: Samples) -> None:
+    """Store a step's samples. A run keeps those of its first step and of its latest."""
     folder = run / "samples"
     folder.mkdir(exist_ok=True)
     name = "latest" if samples.step > 1 and (folder / "first.json").is_file() else "first"
@@ -43,7 +51,7 @@ def write_samples(run: Path, samples: Samples) -> None:
 
 
 def read_samples(run: Path) -> list[Samples]:
-    """The latest first."""
+    """Read a run's samples, the latest first."""
     found = []
     for path in (run / "samples" / f"{moment}.json" for moment in MOMENTS):
         try:

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.data.toy_task import picture
+from htsr_npu.runs.api import compare_to_baseline, record_baseline, report
 from htsr_npu.runs.baseline import read_baseline
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, Samples, write_samples
@@ -73,6 +74,25 @@ def test_what_fails_a_comparison(options, failed, tmp_path):
     assert found.keys() == failed.keys()
     assert all(words in found[name] for name, words in failed.items())
     assert (result["format_version"], result["baseline"]["device"]["name"]) == (1, "H100")
+
+
+def test_the_library_takes_strings_returns_results_and_prints_nothing(tmp_path, capfd):
+    first, slower = made_run(tmp_path / "a"), made_run(tmp_path / "b", scaled(SPEED, lambda step: 0.5))
+    recorded = record_baseline(str(first), str(tmp_path / "base.json"))
+    assert read_baseline(recorded.path) == recorded.baseline
+    comparison = compare_to_baseline(str(recorded.path), str(slower))
+    assert (comparison.passed, [check.name for check in comparison.checks if not check.passed]) == (False, [SPEED])
+    assert compare_to_baseline(recorded.path, slower, speed_tolerance=0.6).passed
+    assert report(str(first)).path == first / "report.html"
+    assert "<polyline" in (first / "report.html").read_text()
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["tolerance", "speed_tolerance", "memory_tolerance"])
+@pytest.mark.parametrize("share", [-0.1, float("nan")])
+def test_a_tolerance_that_would_judge_nothing_is_refused(name, share, tmp_path):
+    with pytest.raises(UsageError, match=f"^{name} is"):
+        compare_to_baseline(run := made_run(tmp_path / "a"), run, **{name: share})
 
 
 def test_what_cannot_be_recorded(tmp_path):

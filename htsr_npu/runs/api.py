@@ -1,0 +1,130 @@
+"""The jobs behind `htsr-npu baseline` and `htsr-npu report`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.progress import ProgressCallback, api_call
+from htsr_npu._base.staging import require_writable
+from htsr_npu.runs.baseline import Baseline, read_baseline
+from htsr_npu.runs.comparison import Check, Tolerances, compare
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RecordedBaseline:
+    """A baseline that `record_baseline` has written to `path`."""
+
+    path: Path
+    baseline: Baseline
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BaselineComparison:
+    """How a run compares with a baseline, with one check for its steps and one for each metric."""
+
+    baseline: Baseline
+    run: Baseline
+    tolerances: Tolerances
+    checks: tuple[Check, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed. One that was not judged does not count against the run."""
+        return all(check.passed is not False for check in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        """The document that `baseline compare --json` prints."""
+        about = {"device", "dtype", "versions"}
+        return {
+            "format_version": 1,
+            "passed": self.passed,
+            "tolerances": asdict(self.tolerances),
+            "checks": list(map(asdict, self.checks)),
+            "baseline": self.baseline.model_dump(include=about),
+            "run": self.run.model_dump(include=about),
+        }
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """The page that `report` has written to `path`."""
+
+    path: Path
+    warnings: tuple[str, ...] = ()
+
+
+def record_baseline(
+    run: AnyPath, out: AnyPath, *, overwrite: bool = False, progress: ProgressCallback | None = None
+) -> RecordedBaseline:
+    """Store a run's loss, gradient norm, reward, speed and memory at each step in the JSON file `out`.
+
+    `run` is a run folder, a baseline, a `metrics.jsonl` or verl's console log. Answers that it recorded are stored too.
+    """
+    with api_call(progress) as warnings:
+        path = Path(out)
+        require_writable(path)
+        if path.is_file() and not overwrite:
+            raise HtsrError(f"{path} already exists. Choose another --out, or add --overwrite.")
+        baseline = _sound_baseline(Path(run))
+        baseline.write(path)
+        return RecordedBaseline(path, baseline, tuple(warnings))
+
+
+def compare_to_baseline(
+    baseline: AnyPath,
+    run: AnyPath,
+    *,
+    tolerance: float = 0.02,
+    speed_tolerance: float = 0.25,
+    memory_tolerance: float = 0.1,
+    numbers_only: bool = False,
+    progress: ProgressCallback | None = None,
+) -> BaselineComparison:
+    """Compare a run with a baseline, step by step. A run that differs is a result, and raises no error.
+
+    Each is anything that `record_baseline` reads or writes. The tolerances are shares: of a number's size, of the speed
+    that may be lost, and of the memory that may be added. `numbers_only` leaves out speed and memory.
+    """
+    with api_call(progress) as warnings:
+        for name, share in (("tolerance", tolerance), ("speed_tolerance", speed_tolerance)):
+            if not 0 <= share <= 1:
+                raise UsageError(f"{name} is {share}. Give a share from 0 to 1.")
+        if not memory_tolerance >= 0:
+            raise UsageError(f"memory_tolerance is {memory_tolerance}. Give a share of 0 or more.")
+        expected, found = _sound_baseline(Path(baseline)), read_baseline(Path(run))
+        tolerances = Tolerances(tolerance, speed_tolerance, memory_tolerance)
+        checks = compare(expected, found, tolerances, numbers_only)
+        return BaselineComparison(expected, found, tolerances, tuple(checks), tuple(warnings))
+
+
+def report(
+    runs: AnyPath | Sequence[AnyPath], *, out: AnyPath | None = None, progress: ProgressCallback | None = None
+) -> RunReport:
+    """Write one page with the rewards, health, time, memory and sample answers of a run, or of several overlaid.
+
+    The runs may still be training. By default, the page is report.html in the first one's folder.
+    """
+    # Only the page needs matplotlib.
+    from htsr_npu.runs.report import write_report
+
+    with api_call(progress) as warnings:
+        folders = [Path(runs)] if isinstance(runs, str | os.PathLike) else list(map(Path, runs))
+        if not folders:
+            raise UsageError("A report needs at least one run folder.")
+        path = folders[0] / "report.html" if out is None else Path(out)
+        write_report(folders, path)
+        return RunReport(path, tuple(warnings))
+
+
+def _sound_baseline(source: Path) -> Baseline:
+    baseline = read_baseline(source)
+    if flaw := baseline.flaw():
+        raise HtsrError(f"{source} cannot be a baseline: {flaw}.")
+    return baseline
