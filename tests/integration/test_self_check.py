@@ -167,7 +167,7 @@ def test_a_limit_that_is_no_limit_is_refused(limit):
 def test_a_check_that_cannot_be_made_has_its_reason(settings, replayed, weights, log_probs):
     import verl
 
-    from htsr_npu.verl_ext.trainer.checked import log_probs_obstacle, weights_obstacle
+    from htsr_npu.verl_ext.trainer.sampler_check import log_probs_obstacle, weights_obstacle
 
     defaults = OmegaConf.load(Path(verl.__file__).parent / "trainer/config/_generated_ppo_trainer.yaml")
     defaults.actor_rollout_ref.rollout.merge_with({"name": "vllm"} | settings)

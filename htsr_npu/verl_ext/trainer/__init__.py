@@ -1,1 +1,1 @@
-"""Our trainers: one adapter to verl's, and the plain objects that it calls."""
+"""verl's trainer, adapted: `adapter` holds every override, and calls the plain objects of the other modules."""

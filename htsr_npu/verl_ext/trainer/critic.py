@@ -1,8 +1,7 @@
 """A critic for any model that can be the policy. verl's own needs TRL for a VLM, and with LoRA freezes its head."""
 
-from typing import Any
-
 import torch
+from transformers import PreTrainedModel
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 
@@ -11,7 +10,7 @@ from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
 
 
 class ValueHead(torch.nn.Module):
-    """In place of the language model's head. It starts at 0, so that the first advantages are the rewards alone."""
+    """Gives a value for each token. It starts at 0, so that the first advantages are the rewards alone."""
 
     def __init__(self, width: int, dtype: torch.dtype) -> None:
         super().__init__()
@@ -24,7 +23,9 @@ class ValueHead(torch.nn.Module):
 
 
 class CriticEngine(SeededEngine, FSDPEngineWithValueHead):
-    def _build_module(self) -> Any:
+    """Trains the policy's kind of model as a critic, with a `ValueHead` in place of its own head."""
+
+    def _build_module(self) -> PreTrainedModel:
         self.model_config.model_type = "language_model"
         try:
             model = super()._build_module()
@@ -34,7 +35,7 @@ class CriticEngine(SeededEngine, FSDPEngineWithValueHead):
         model.set_output_embeddings(self._head)
         return model
 
-    def _build_lora_module(self, module: Any) -> Any:
+    def _build_lora_module(self, module: PreTrainedModel) -> torch.nn.Module:
         module = super()._build_lora_module(module)
         self._head.requires_grad_()
         return module

@@ -1,23 +1,28 @@
 """Record a run's answers, and give them to another run in place of sampled ones."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import transfer_queue as tq
 import xxhash
+from tensordict import TensorDict
+from transfer_queue import KVBatchMeta
+from verl.utils import tensordict_utils as tu
 from verl.workers.rollout.replica import TokenOutput
 
-from htsr_npu._base.errors import HtsrError
+from htsr_npu.runs import events
 from htsr_npu.runs.baseline import RecordedGroup
-from htsr_npu.verl_ext.trainer.groups import real_groups
+from htsr_npu.runs.events import EventKind
+from htsr_npu.verl_ext.trainer.groups import ReadRows, real_groups
 
 # The column in which a question takes its recorded answers to the agent loop.
 COLUMN = "recorded_answers"
 
 
-def recorded_groups(batch: Any, with_log_probs: bool) -> list[RecordedGroup]:
+def recorded_groups(batch: KVBatchMeta, with_log_probs: bool, read: ReadRows = tq.kv_batch_get) -> list[RecordedGroup]:
+    """A batch's answers, as a baseline stores them."""
     fields = ["prompts", "responses", *(["rollout_log_probs"] if with_log_probs else [])]
-    data = tq.kv_batch_get(batch.keys, batch.partition_id, fields)
+    data = read(batch.keys, batch.partition_id, fields)
     prompts, answers, *sampled = ([row.tolist() for row in data[name].unbind()] for name in fields)
     return [
         RecordedGroup(
@@ -29,18 +34,24 @@ def recorded_groups(batch: Any, with_log_probs: bool) -> list[RecordedGroup]:
     ]
 
 
+def attach_answers(prompts: TensorDict, groups: Sequence[RecordedGroup]) -> None:
+    """Give each of a step's questions the answers that were recorded for it."""
+    tu.assign_non_tensor_stack(prompts, COLUMN, [group.model_dump_json() for group in groups])
+
+
 class Replayer:
-    """Stands where a rollout server's client would."""
+    """Gives one recorded answer, where a rollout server's client would sample one."""
 
-    def __init__(self, sample: dict[str, Any]) -> None:
-        self.group, self.answer = RecordedGroup.model_validate_json(sample[COLUMN]), sample["session_id"]
-        self.step = sample["global_steps"]
+    def __init__(self, sample: Mapping[str, object]) -> None:
+        self.group = RecordedGroup.model_validate_json(str(sample[COLUMN]))
+        self.answer, self.step = cast(int, sample["session_id"]), cast(int, sample["global_steps"])
 
-    async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> TokenOutput:
+    async def generate(self, prompt_ids: list[int], sampling_params: Mapping[str, object], **_: object) -> TokenOutput:
         if _digest(prompt_ids) != self.group.prompt:
-            raise HtsrError(
+            raise events.recorded_failure(
+                EventKind.BAD_INPUT,
                 f"Step {self.step} asks another question than the baseline did. A replay needs the same data, "
-                "SEED, MAX_PIXELS and tokenizer."
+                "SEED, MAX_PIXELS and tokenizer.",
             )
         log_probs = self.group.log_probs if sampling_params.get("logprobs") else None
         return TokenOutput(

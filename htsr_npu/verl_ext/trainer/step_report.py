@@ -1,0 +1,144 @@
+"""Report on each step's answers: metrics by level and by part of the reward, and samples for the run's report."""
+
+import io
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean
+from typing import TypedDict
+
+from omegaconf import DictConfig
+from PIL import Image
+from tensordict import TensorDict
+from transfer_queue import KVBatchMeta
+from verl.utils import tensordict_utils as tu
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.config.options import RecipeOptions
+from htsr_npu.data.files import paths_in
+from htsr_npu.rewards import KEYS
+from htsr_npu.rewards.htsr import scored_parts
+from htsr_npu.runs import metrics as names
+from htsr_npu.runs.folder import RunFolder
+from htsr_npu.runs.samples import Sample, Samples, ScoredAnswer, write_samples
+from htsr_npu.series.store import series_path
+from htsr_npu.task.card import Card
+from htsr_npu.task.claim import Truth, parse_truth
+from htsr_npu.verl_ext.trainer.groups import ReadRows, real_groups, uid_of
+
+SAMPLES, SECONDS_BETWEEN_SAMPLES = 4, 20
+LARGEST_PLOT = (1024, 1024)
+TEXT_PARTS = ("valid", "verdict", "length")
+# Groups that verl drops as stale or flat never come back, and each holds its plots.
+BATCHES_REMEMBERED = 8
+
+
+class _Message(TypedDict):
+    content: str | list[Mapping[str, object]]
+
+
+class _Question(TypedDict):
+    messages: list[_Message]
+    series: str | None
+
+
+class StepReport:
+    """Gives each step's metrics of our own, and now and then writes a few of its answers. `decode` gives their text."""
+
+    def __init__(self, config: DictConfig, run: RunFolder, read: ReadRows, decode: Callable[[list[int]], str]) -> None:
+        self._data, self._options = config.data, RecipeOptions.of(config)
+        self._run, self._read, self._decode = run, read, decode
+        self.questions: dict[str, _Question] = {}
+        self._sampled_at = -float("inf")
+
+    def note_questions(self, prompts: TensorDict) -> None:
+        """Call this as the questions go to the rollout."""
+        columns = (tu.get(prompts, key) for key in ("uid", "raw_prompt", "extra_info"))
+        for uid, messages, about in zip(*columns, strict=True):
+            self.questions[uid] = {"messages": messages, "series": (about or {}).get("series_id")}
+
+    def report(self, step: int, batch: KVBatchMeta, is_last: bool) -> dict[str, float]:
+        """Return the metrics of a scored batch, and write samples of it if they are due."""
+        rows = self._read(batch.keys, batch.partition_id, ["rm_scores", "reward_model", "extra_fields"])
+        rewards = [float(row.sum()) for row in rows["rm_scores"].unbind()]
+        truths = [str(each.get("ground_truth")) for each in tu.get(rows, "reward_model")]
+        parts = [(each or {}).get("reward_extra_info") or {} for each in tu.get(rows, "extra_fields")]
+        answered = self._take_questions(batch)
+        if answered and (is_last or time.monotonic() > self._sampled_at + SECONDS_BETWEEN_SAMPLES):
+            self._sampled_at = time.monotonic()
+            samples = [
+                self._sample(batch, group, each, rewards, truths[group[0]]) for group, each in answered[:SAMPLES]
+            ]
+            write_samples(self._run.path, Samples(step=step, samples=samples))
+        return self._metrics(batch, rewards, truths, parts)
+
+    def _take_questions(self, batch: KVBatchMeta) -> list[tuple[list[int], _Question]]:
+        found = [(group, self.questions.pop(uid_of(batch.keys[group[0]]), None)) for group in real_groups(batch)]
+        for uid in list(self.questions)[: -BATCHES_REMEMBERED * self._data.train_batch_size]:
+            del self.questions[uid]
+        return [(group, question) for group, question in found if question]
+
+    def _metrics(
+        self, batch: KVBatchMeta, rewards: list[float], truths: list[str], parts: Sequence[Mapping[str, float]]
+    ) -> dict[str, float]:
+        values = defaultdict(list)
+        for group in real_groups(batch):
+            truth = _truth(truths[group[0]])
+            unscored = self._unscored_parts(truth)
+            values[names.SPREAD].append(float(len({rewards[row] for row in group}) > 1))
+            for row in group:
+                values[names.CUT_OFF].append(batch.tags[row]["response_len"] >= self._data.max_response_length)
+                if truth:
+                    values[names.BY_LEVEL + truth.level].append(rewards[row])
+                for part, value in parts[row].items():
+                    if part not in unscored and names.is_finite(value):
+                        values[names.BY_PART + part].append(value)
+        return {name: fmean(found) for name, found in values.items()}
+
+    def _unscored_parts(self, truth: Truth | None) -> set[str]:
+        """The reward gives every part's key for every question."""
+        scored = scored_parts(truth) if truth else set(TEXT_PARTS)
+        if self._options.thinking_depth is not None:
+            scored.add("length")
+        return {*KEYS, "acc"} - scored
+
+    def _sample(
+        self, batch: KVBatchMeta, group: list[int], question: _Question, rewards: list[float], truth: str
+    ) -> Sample:
+        """The question, with its best and its worst answer."""
+        ranked = sorted(group, key=lambda row: -rewards[row])
+        rows = list(dict.fromkeys([ranked[0], ranked[-1]]))
+        responses = self._read([batch.keys[row] for row in rows], batch.partition_id, ["responses"])["responses"]
+        texts = [self._decode(tokens.tolist()) for tokens in responses.unbind()]
+        parts: list[Mapping[str, object]] = []
+        for content in (message["content"] for message in question["messages"]):
+            parts += [{"text": content}] if isinstance(content, str) else content
+        folders, series = [path.parent for path in paths_in(self._data.train_files)], question["series"] or ""
+        plot = next((Card.read(each).plot for each in folders if series_path(each, series).is_file()), None)
+        return Sample(
+            question="\n".join(str(part["text"]) for part in parts if "text" in part),
+            ground_truth=truth,
+            plots=[png for part in parts if (png := _png(part.get("image")))],
+            plot_width=plot.width if plot else None,
+            answers=[ScoredAnswer(text=text, reward=rewards[row]) for text, row in zip(texts, rows, strict=True)],
+        )
+
+
+def _truth(ground_truth: str) -> Truth | None:
+    with suppress(HtsrError):
+        return parse_truth(ground_truth)
+    return None
+
+
+def _png(image: object) -> bytes | None:
+    if isinstance(image, str):
+        # It may be an address or inline data, which are left out.
+        with suppress(OSError):
+            image = Image.open(image.removeprefix("file://"))
+    if not isinstance(image, Image.Image):
+        return None
+    small, png = image.convert("RGB"), io.BytesIO()
+    small.thumbnail(LARGEST_PLOT)
+    small.save(png, "PNG")
+    return png.getvalue()
