@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TextIO
 
 from htsr_npu._base.errors import HtsrError
 
@@ -24,6 +24,7 @@ class Progress:
     `info` and `warning` are sentences. `count` says that `done` items of the work named in `message` are finished, of
     `total` if that is known, and `counted` that this work has ended. `step` is a training or validation step, with its
     number in `done` and verl's `metrics`. `log` is the raw output of a child process, if that was asked for.
+    A warning from doctor has its `finding`'s id.
     """
 
     kind: Literal["info", "warning", "count", "counted", "step", "log"]
@@ -31,11 +32,13 @@ class Progress:
     done: int | None = None
     total: int | None = None
     metrics: Mapping[str, float | None] | None = None
+    finding: str | None = None
 
     def __str__(self) -> str:
         if self.kind in ("count", "counted"):
             return f"{self.message}: {self.done}{f'/{self.total}' if self.total else ''}"
-        return f"warning: {self.message}" if self.kind == "warning" else self.message
+        label = f" [{self.finding}]" if self.finding else ""
+        return f"warning{label}: {self.message}" if self.kind == "warning" else self.message
 
 
 ProgressCallback = Callable[[Progress], None]
@@ -43,13 +46,16 @@ ProgressCallback = Callable[[Progress], None]
 
 def to_stderr(progress: Progress) -> None:
     """Print each report that is a line of its own. This is where reports go outside `reporting_to`."""
-    if progress.kind in ("count", "counted"):
-        return
+    if progress.kind not in ("count", "counted"):
+        print_line(str(progress), sys.stderr)
+
+
+def print_line(line: str, stream: TextIO) -> None:
+    """Print, unless the terminal has gone, which is no failure of the job."""
     try:
-        print(progress, file=sys.stderr, flush=True)
+        print(line, file=stream, flush=True)
     except OSError:
-        # The terminal has gone, and the job goes on.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 _callback: ContextVar[ProgressCallback] = ContextVar("progress", default=to_stderr)

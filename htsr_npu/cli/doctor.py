@@ -1,14 +1,12 @@
 """`htsr-npu doctor`."""
 
 import json
-import os
 from dataclasses import asdict
 from enum import Enum
 from typing import Annotated
 
 import typer
 
-from htsr_npu._base.errors import UsageError
 from htsr_npu.cli.launch import Overrides
 
 
@@ -32,22 +30,9 @@ def doctor(
     overrides: Overrides = None,
 ) -> None:
     """Check the environment, the settings and the data, without starting anything. Exits 1 on an error."""
-    from dataclasses import replace
+    from htsr_npu.training.check_launch import check_launch
 
-    from htsr_npu.stack.devices import default_profile, detect
-    from htsr_npu.training.scripts import read_script
-
-    if device or script:
-        # The command line says which device is meant, whatever the variable does.
-        os.environ.pop("HTSR_DEVICE", None)
-    hardware = detect({**os.environ, "HTSR_DEVICE": device.value} if device else os.environ)
-    launch = read_script(script or default_profile(hardware).script, overrides or [])
-    if device and launch.profile.kind != device.value:
-        raise UsageError(f"{script} is for {launch.profile.title}, not for --device {device.value}.")
-    if not script and not os.environ.get("DEVICES_PER_NODE") and hardware.chips:
-        launch = replace(launch, ranks=min(launch.ranks, len(hardware.chips)))
-
-    findings = launch.examine(waive or [], environment_only)
+    findings = check_launch(device and device.value, script, overrides or [], waive or [], environment_only)
     if as_json:
         print(json.dumps({"findings": [asdict(finding) for finding in findings]}, ensure_ascii=False))
     else:

@@ -1,6 +1,5 @@
 """`htsr-npu selftest`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,10 +18,8 @@ def selftest(
     from htsr_npu._base.staging import replace_text, require_writable
     from htsr_npu.selftest import run_selftest
 
-    if device:
-        os.environ["HTSR_DEVICE"] = device.value
     require_writable(out)
-    report = run_selftest(devices)
+    report = run_selftest(devices, device and device.value)
     replace_text(out, report.to_json())
     typer.echo(f"{report.summary()} Wrote {out}", err=as_json)
     if as_json:

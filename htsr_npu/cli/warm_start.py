@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.progress import report
 from htsr_npu.cli.launch import Overrides
+from htsr_npu.config.defaults import MAX_PIXELS, MIN_PIXELS
 
 
 def warm_start(
@@ -13,12 +15,23 @@ def warm_start(
     out: Annotated[Path, typer.Option(help="The model folder to write, for use as MODEL_PATH.")],
     model: Annotated[str | None, typer.Option(help="A folder or hub name. By default, the device's model.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="Each takes 4 answers a device.")] = 80,
-    max_pixels: Annotated[int, typer.Option(min=4096, envvar="MAX_PIXELS", help="A plot's pixel budget.")] = 512 * 512,
+    max_pixels: Annotated[
+        int, typer.Option(min=MIN_PIXELS, envvar="MAX_PIXELS", help="A plot's pixel budget.")
+    ] = MAX_PIXELS,
     devices: Annotated[int | None, typer.Option(min=1, envvar="DEVICES_PER_NODE", help="By default, all.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Teach a model the answer format with a short supervised run, so that GRPO has rewards to compare."""
-    from htsr_npu.training.sft import warm_model
+    from htsr_npu.training import api
 
-    warm_model(data, out, model, steps, max_pixels, devices, overrides or [])
+    api.warm_start(
+        data,
+        out,
+        model=model,
+        steps=steps,
+        max_pixels=max_pixels,
+        devices=devices,
+        overrides=overrides or [],
+        progress=report,
+    )
     print(f"Wrote {out}")

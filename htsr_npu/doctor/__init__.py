@@ -58,6 +58,7 @@ RUN_CHECKS = (
 
 
 def run_checks(context: CheckContext, waived: Collection[str] = (), environment_only: bool = False) -> list[Finding]:
+    """Run every check. A finding whose id is `waived` counts as ok."""
     checks = ENVIRONMENT_CHECKS + (() if environment_only else RUN_CHECKS)
     findings = [finding for check in checks for finding in check(context)]
     return [finding.waived() if finding.id in waived else finding for finding in findings]

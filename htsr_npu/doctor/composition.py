@@ -1,6 +1,7 @@
 """Compose overrides against verl's config, setting aside those that verl would reject or never read."""
 
 import ast
+import copy
 import difflib
 import re
 from collections.abc import Iterator
@@ -23,7 +24,10 @@ PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.ht
 
 @dataclass
 class Composition:
-    """Unless `whole`, verl's config could not be read and `config` holds the overrides alone."""
+    """The settings to check, and the `unknown` keys that were set aside, each with a remedy.
+
+    Unless `whole`, verl's config could not be read, and `config` holds the overrides alone.
+    """
 
     config: DictConfig
     whole: bool
@@ -31,7 +35,8 @@ class Composition:
     problem: str = ""
 
 
-def compose_leniently(verl: Package | None, overrides: list[str]) -> Composition:
+def compose_leniently(verl: Package | None, overrides: list[str], composed: DictConfig | None = None) -> Composition:
+    """Sort out the overrides that verl would reject or ignore. `composed` is what all of them give, if known."""
     unknown: dict[str, str] = {}
     try:
         if verl is None:
@@ -44,7 +49,10 @@ def compose_leniently(verl: Package | None, overrides: list[str]) -> Composition
             if override not in groups and (remedy := _remedy(verl.folder, base, key, override.startswith("+"))):
                 unknown[key] = remedy
         known = [override for override, key in keys.items() if key not in unknown]
-        config = compose_config("ppo_trainer", known, verl.folder)
+        config = (
+            copy.deepcopy(composed) if composed and not unknown else compose_config("ppo_trainer", known, verl.folder)
+        )
+        OmegaConf.set_readonly(config, False)
         mistyped = _restore_numbers(config, OmegaConf.create(base), [keys[override] for override in known])
         return Composition(config, True, unknown, "; ".join(mistyped))
     except HtsrError as error:

@@ -1,15 +1,17 @@
-"""All that the checks look at."""
+"""What doctor's checks look at: the settings, the hardware, the installed packages, the model and the data."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.config.overrides import under
+from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.data.shards import files_named
 from htsr_npu.doctor.composition import Composition, compose_leniently
 from htsr_npu.doctor.shape import ModelShape
@@ -25,11 +27,27 @@ MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "acto
 
 @dataclass
 class CheckContext:
+    """A launch as the checks see it. Each fact is looked up when a check first needs it.
+
+    `settings` is what `overrides` compose to, where that is known already.
+    """
+
     profile: Profile
     overrides: list[str]
     has_data: bool = True
     site: Site = field(default_factory=Site)
     nodes: int = 1
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    settings: DictConfig | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, config: ResolvedConfig, has_data: bool, environ: Mapping[str, str]) -> "CheckContext":
+        """The context of a resolved launch. A node's sizes are shown where the user set them, in `ray_init`."""
+        sizes = {name: value for name, value in config.node_sizes.items() if value is not None}
+        config = config.extended(under("ray_kwargs.ray_init", sizes)) if sizes else config
+        context = cls(config.profile, list(config.overrides), has_data, Site(), config.nodes, environ, config.settings)
+        context.hardware = config.hardware
+        return context
 
     def get(self, key: str, default: Any = None) -> Any:
         value = OmegaConf.select(self.composition.config, key, throw_on_resolution_failure=False)
@@ -41,7 +59,9 @@ class CheckContext:
     @cached_property
     def composition(self) -> Composition:
         verl = self.package("verl")
-        return compose_leniently(verl if verl and verl.within(self.stack.accepts["verl"]) else None, self.overrides)
+        return compose_leniently(
+            verl if verl and verl.within(self.stack.accepts["verl"]) else None, self.overrides, self.settings
+        )
 
     @cached_property
     def stack(self) -> Stack:
@@ -49,7 +69,7 @@ class CheckContext:
 
     @cached_property
     def hardware(self) -> Hardware:
-        return probe(self.profile.kind, os.environ)
+        return probe(self.profile.kind, self.environ)
 
     @cached_property
     def model_folder(self) -> Path | None:
@@ -124,6 +144,6 @@ class CheckContext:
 
     def variable(self, name: str) -> str | None:
         """An environment variable as Ray's workers get it."""
-        inherited = None if name in self.profile.unset else os.environ.get(name)
+        inherited = None if name in self.profile.unset else self.environ.get(name)
         value = self.get(f"ray_kwargs.ray_init.runtime_env.env_vars.{name}", inherited)
         return None if value is None else str(value)

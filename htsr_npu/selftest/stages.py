@@ -1,5 +1,6 @@
-"""The stages, and what each has to show."""
+"""Run the self-test's stages in turn, and judge each by what it measured."""
 
+import os
 import platform
 import tempfile
 from dataclasses import asdict, replace
@@ -8,7 +9,7 @@ from typing import Any
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.process import Stopped, torchrun
-from htsr_npu._base.progress import inform
+from htsr_npu._base.progress import inform, reporting_to
 from htsr_npu.config.overrides import text
 from htsr_npu.config.switches import GROUP_ENGINE, group_engine_is_on
 from htsr_npu.data.toy_task import write_verdict_task
@@ -21,8 +22,11 @@ from htsr_npu.stack.devices import detect, profile_for, require_hardware
 from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.stack.patching import Site, survey
 from htsr_npu.stack.required_packages import installed_versions
-from htsr_npu.training import grpo
 from htsr_npu.training.environment import run_variables
+from htsr_npu.training.launch import run_launch
+from htsr_npu.training.preflight import findings_for
+from htsr_npu.training.request import LaunchRequest
+from htsr_npu.training.resolve import resolve
 from htsr_npu.training.scripts import read_script
 from htsr_npu.training.supervisor.supervise import supervise
 
@@ -37,6 +41,8 @@ STAGE_OF_FAILURE = {
     EventKind.SAMPLER_STALE.value: SAMPLER_WEIGHTS,
     EventKind.SAMPLER_DRIFT.value: SAMPLER_WEIGHTS,
 }
+# The user's, for real runs.
+SUPERVISOR_VARIABLES = ("MAX_RESTARTS", "STALL_SECONDS", "RESUME", "JOIN_SECONDS")
 SERVE = "serve"
 STEPS, RESUME_FROM = 4, 2
 PROCESS_SECONDS = 1200
@@ -46,11 +52,14 @@ SMALLEST_MOVE, LARGEST_GAP_SHARE = 0.01, 0.1
 LARGEST_FIRST_GAP = 0.01
 
 
-def run_selftest(ranks: int | None = None) -> SelftestSummary:
-    hardware = detect()
+def run_selftest(ranks: int | None = None, device: str | None = None) -> SelftestSummary:
+    """Try each stage on `ranks` devices of the kind `device`: by default on two, if there are, of this machine's."""
+    environ = {name: value for name, value in os.environ.items() if name not in SUPERVISOR_VARIABLES}
+    environ |= {"HTSR_DEVICE": device} if device else {}
+    hardware = detect(environ)
     profile = profile_for(hardware)
     ranks = ranks or min(2, len(hardware.chips))
-    require_hardware(profile, ranks)
+    require_hardware(profile, ranks, environ)
     site = Site()
     report = SelftestSummary(
         {
@@ -61,7 +70,7 @@ def run_selftest(ranks: int | None = None) -> SelftestSummary:
     )
     with tempfile.TemporaryDirectory(prefix="htsr-selftest-") as name:
         folder = Path(name)
-        script = read_script(profile.script, [], recipes=False)
+        script = read_script(profile.script, [], recipes=False, environ=environ)
         launch = replace(script, model=str(folder / "model"), data=None, run=RunFolder(folder), nodes=1, ranks=ranks)
         settings = _sizes(ranks)
         server = profile.server
@@ -70,7 +79,9 @@ def run_selftest(ranks: int | None = None) -> SelftestSummary:
             report.add("vllm", None, "vLLM is not installed, so the stages below sample with transformers")
             settings += ["actor_rollout_ref.rollout.name=transformers", "actor_rollout_ref.rollout.dtype=float32"]
         launch = replace(launch, trailing=settings)
-        findings = [finding for finding in launch.examine(environment_only=True) if finding.level != "ok"]
+        findings = [
+            finding for finding in findings_for(launch, resolve(launch), environment_only=True) if finding.level != "ok"
+        ]
         report.about["findings"] = [{key: redact(value) for key, value in asdict(each).items()} for each in findings]
 
         if absent := [name for name in ("torch", "transformers") if site.find(name) is None]:
@@ -108,7 +119,7 @@ def _not_run(report: SelftestSummary, reason: str) -> None:
             report.add(name, None, reason)
 
 
-def _device_stages(report: SelftestSummary, launch: grpo.Launch, renumbered: bool) -> bool:
+def _device_stages(report: SelftestSummary, launch: LaunchRequest, renumbered: bool) -> bool:
     """These also make the model. Return whether they all ran."""
     profile, run = launch.profile, launch.run
     probe = ["-m", "htsr_npu.selftest.probe", profile.kind, profile.backend, profile.dtype, str(run.path)]
@@ -128,7 +139,7 @@ def _device_stages(report: SelftestSummary, launch: grpo.Launch, renumbered: boo
     return True
 
 
-def _training_stages(report: SelftestSummary, launch: grpo.Launch) -> None:
+def _training_stages(report: SelftestSummary, launch: LaunchRequest) -> None:
     first = RunFolder(launch.run.path / "first")
     steps, failure, kind = _train(replace(launch, run=first))
     if kind in STAGE_OF_FAILURE:
@@ -211,12 +222,13 @@ def _serve(report: SelftestSummary, run: RunFolder, server: str, site: Site) -> 
             report.add(SERVE, False, _cause(error))
 
 
-def _train(launch: grpo.Launch) -> tuple[dict[int, dict[str, float]], str, str]:
+def _train(launch: LaunchRequest) -> tuple[dict[int, dict[str, float]], str, str]:
     """Each step's metrics and, if the run failed, the cause and the kind of the event that recorded it."""
     failure = kind = ""
     inform(f"{'':<8} starting verl, which takes a minute or two")
     try:
-        grpo.train(launch, quiet=True, seconds=PROCESS_SECONDS)
+        with reporting_to(None):
+            run_launch(launch, PROCESS_SECONDS)
     except Stopped:
         raise
     except HtsrError as error:

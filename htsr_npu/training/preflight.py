@@ -1,30 +1,44 @@
-"""What stops a launch before Ray starts."""
+"""Run doctor's checks on a launch, and stop it before Ray starts if one finds an error."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu._base.progress import inform, warn
-from htsr_npu.doctor import Finding
+from htsr_npu._base.progress import Progress, report, warn
+from htsr_npu.config.resolved import ResolvedConfig
+from htsr_npu.doctor import CheckContext, Finding, run_checks
+from htsr_npu.training.request import LaunchRequest
+
+APPLY_PATCHES = "Run: htsr-npu apply-patches"
+
+
+def findings_for(
+    request: LaunchRequest, config: ResolvedConfig, waived: Sequence[str] = (), environment_only: bool = False
+) -> list[Finding]:
+    """What doctor finds in the config that `request` was resolved to."""
+    context = CheckContext.of(config, request.has_data, request.environ)
+    return run_checks(context, [*waived, *_waived_ids(request.environ)], environment_only)
 
 
 def act_on(findings: Sequence[Finding], quiet: bool = False) -> None:
+    """Report the warnings, with all missing patches as one, and raise if there is an error."""
     warnings = [finding for finding in findings if finding.level == "warning" and not quiet]
-    unpatched = [each for each in warnings if each.id.startswith("patch-") and each.remedy.endswith("apply-patches")]
+    unpatched = [each for each in warnings if each.remedy == APPLY_PATCHES]
     if unpatched:
-        warn(f"{len(unpatched)} fixes for the installed packages are missing. {unpatched[0].remedy}")
+        warn(f"{len(unpatched)} fixes for the installed packages are missing. {APPLY_PATCHES}")
     for finding in warnings:
         if finding not in unpatched:
-            inform(str(finding))
+            report(
+                Progress("warning", "\n  ".join(filter(None, [finding.message, finding.remedy])), finding=finding.id)
+            )
     if errors := [str(finding) for finding in findings if finding.level == "error"]:
         raise HtsrError(
             "\n".join(["The run was not started.", *errors, "HTSR_WAIVE=ID,... starts it in spite of a finding."])
         )
 
 
-def waived_ids() -> list[str]:
-    return os.environ.get("HTSR_WAIVE", "").replace(",", " ").split()
+def unless_waived(findings: Iterable[Finding], environ: Mapping[str, str]) -> list[Finding]:
+    return [finding for finding in findings if finding.id not in _waived_ids(environ)]
 
 
-def unless_waived(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.id not in waived_ids()]
+def _waived_ids(environ: Mapping[str, str]) -> list[str]:
+    return environ.get("HTSR_WAIVE", "").replace(",", " ").split()

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,55 @@ from omegaconf import DictConfig, OmegaConf
 
 from htsr_npu._base.staging import replace_text
 from htsr_npu.config.options import RecipeOptions
+from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.data.files import count_rows, fingerprint
-from htsr_npu.runs.folder import DataFile, RunFolder, RunRecord
+from htsr_npu.models.files import model_fingerprint
+from htsr_npu.runs.folder import DataFile, Device, RunFolder, RunRecord
+from htsr_npu.stack.devices import Hardware, Profile
+from htsr_npu.stack.required_packages import installed_versions
 from htsr_npu.task.card import Card
 
 
+def record_of(config: ResolvedConfig) -> RunRecord:
+    """The `run.json` of a GRPO launch, with fingerprints of its model and data."""
+    settings = config.final_settings
+    assert config.model_folder
+    return RunRecord(
+        script=config.script,
+        started=now(),
+        seed=settings.data.seed,
+        model=config.model,
+        model_path=str(config.model_folder),
+        model_fingerprint=model_fingerprint(config.model_folder),
+        dtype=settings.actor_rollout_ref.rollout.dtype,
+        device=describe_device(
+            config.profile, config.hardware, settings.trainer.nnodes, settings.trainer.n_gpus_per_node
+        ),
+        versions=installed_versions(),
+        data=list(map(describe_file, (*config.train_files, *config.val_files))),
+        environment=dict(config.variables),
+        steps=config.steps,
+    )
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def describe_device(profile: Profile, hardware: Hardware, nodes: int, ranks: int) -> Device:
+    return Device(
+        profile=profile.name,
+        kind=profile.kind,
+        name=hardware.chips[0].name if hardware.chips else "",
+        backend=profile.backend,
+        nodes=nodes,
+        ranks_per_node=ranks,
+        processor=processor(),
+    )
+
+
 def processor() -> str:
-    """A step's speed depends on the host, on an accelerator too."""
+    """The host's CPU, on which a step's speed depends even with an accelerator."""
     name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
 
@@ -26,6 +69,7 @@ def describe_file(path: Path) -> DataFile:
 
 
 def open_run(run: RunFolder, record: RunRecord, config: DictConfig, overrides: list[str], card: Card) -> None:
+    """Write the config, the overrides, the card and the record of an attempt that is about to start."""
     run.path.mkdir(parents=True, exist_ok=True)
     replace_text(run.path / "config.yaml", OmegaConf.to_yaml(config, resolve=True))
     replace_text(run.path / "overrides.txt", "".join(f"{override}\n" for override in overrides))

@@ -1,9 +1,9 @@
 """Where a launch starts in a folder that may already hold a run."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import warn
 from htsr_npu._base.staging import replace_text
 from htsr_npu.config.overrides import text
+from htsr_npu.config.trainer_settings import MANAGER_KEY, VERL_KEEP_KEYS
 from htsr_npu.runs.checkpoints import Checkpoints, optimiser_settings
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.metrics import parse_entry, read_metrics
@@ -25,21 +26,27 @@ FIXED = (
     *("actor_rollout_ref.actor.strategy", "algorithm.adv_estimator", "critic.enable"),
     *("data.seed", "data.shuffle", "data.train_max_samples"),
 )
+# The launcher sets these anew for each launch or attempt.
+NOT_THE_USERS_CHOICE = (
+    *("ray_kwargs.", "hydra.", "trainer.resume_", "trainer.val_before_train", MANAGER_KEY, *VERL_KEEP_KEYS),
+    *("actor_rollout_ref.actor.checkpoint.load_contents", "critic.checkpoint.load_contents"),
+)
 ANOTHER_FOLDER = "Set another RUN_DIR. To build on this run, `htsr-npu merge` it and give that as MODEL_PATH."
 
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """`step` is the last one that is kept."""
+    """Where a launch starts: after `step`, with `overrides`. `damaged` says what is wrong with newer checkpoints."""
 
     step: int
     overrides: Sequence[str] = ()
     finished: bool = False
+    damaged: Mapping[int, str] = field(default_factory=dict)
 
 
 @contextmanager
 def locked(run: RunFolder) -> Iterator[None]:
-    """The lock ends with this process, however that ends."""
+    """Keep other launches out of the folder. The lock ends with this process, however that ends."""
     run.path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(run.path / ".lock")
     try:
@@ -56,7 +63,7 @@ def locked(run: RunFolder) -> Iterator[None]:
 
 
 def is_used(run: RunFolder) -> bool:
-    """A launch that failed before its first step leaves nothing to go on from."""
+    """Whether there is anything to go on from. A launch that failed before its first step leaves nothing."""
     return bool(run.saved_steps()) or any(step for step, _ in read_metrics(run.metrics))
 
 
@@ -65,6 +72,7 @@ def checkpoints_of(config: DictConfig) -> Checkpoints:
 
 
 def require_same_run(run: RunFolder, record: RunRecord, config: DictConfig) -> None:
+    """Raise unless this launch has the model, the data and the fixed settings of the run in the folder."""
     if config.trainer.resume_mode == "disable" or config.trainer.val_only or not run.has_record:
         raise HtsrError(f"{run.path} already holds a run. Set another RUN_DIR.")
     before = run.record()
@@ -95,39 +103,54 @@ def require_same_run(run: RunFolder, record: RunRecord, config: DictConfig) -> N
 
 
 def changed_settings(run: RunFolder, overrides: Sequence[str]) -> list[str]:
+    """Each setting that differs from the last launch's, as a phrase."""
     earlier = (run.path / "overrides.txt").read_text(encoding="utf-8", errors="replace").splitlines()
     before, now = (dict(line.lstrip("+").partition("=")[::2] for line in lines) for lines in (earlier, overrides))
     return [
         f"{key} was {before.get(key, 'not set')}, and is {now.get(key, 'not set')}"
         for key in before | now
-        if before.get(key) != now.get(key) and not key.startswith(("ray_kwargs.", "hydra."))
+        if before.get(key) != now.get(key)
+        and not key.startswith(NOT_THE_USERS_CHOICE)
+        # Our own modules move between releases.
+        and not all(each.get(key, "").startswith("pkg://htsr_npu.") for each in (before, now))
     ]
 
 
+def plan_start(run: RunFolder, config: DictConfig, steps: int, weights_only: bool) -> ResumePoint:
+    """Where a launch would start, without changing the folder. `weights_only` allows a fresh optimiser if needed."""
+    checkpoints = checkpoints_of(config)
+    logged = {step for step, _ in read_metrics(run.metrics)}
+    step, damaged = (0, {}) if config.trainer.resume_mode == "disable" else _newest_whole(checkpoints, config)
+    if step >= steps and (step in logged or not checkpoints.seal_of(step)):
+        return ResumePoint(step, finished=True, damaged=damaged)
+    if steps in logged and config.trainer.save_freq <= 0:
+        return ResumePoint(steps, finished=True, damaged=damaged)
+    return ResumePoint(step, _resuming(checkpoints, step, config, weights_only) if step else [], damaged=damaged)
+
+
 def find_start(run: RunFolder, config: DictConfig, steps: int, weights_only: bool) -> ResumePoint:
-    """Also takes the folder back to that step. `weights_only` allows a fresh optimiser where the saved one is unfit."""
+    """As `plan_start`, and take the folder back to that step."""
     checkpoints = checkpoints_of(config)
     checkpoints.clear_interrupted()
-    logged = {step for step, _ in read_metrics(run.metrics)}
-    step = 0 if config.trainer.resume_mode == "disable" else _newest_whole(checkpoints, config)
-    if step >= steps and (step in logged or not checkpoints.seal_of(step)):
-        return ResumePoint(step, finished=True)
-    if steps in logged and config.trainer.save_freq <= 0:
-        return ResumePoint(steps, finished=True)
-    overrides = _resuming(checkpoints, step, config, weights_only) if step else []
-    _rewind(run, step)
-    if config.trainer.resume_mode != "disable" or not checkpoints.begun():
-        checkpoints.track(step)
-    return ResumePoint(step, overrides)
-
-
-def _newest_whole(checkpoints: Checkpoints, config: DictConfig) -> int:
-    for step in reversed(checkpoints.saved()):
-        if (damage := checkpoints.damage(step, config.actor_rollout_ref.actor.checkpoint.load_contents)) is None:
-            return step
+    start = plan_start(run, config, steps, weights_only)
+    for step, damage in start.damaged.items():
         place = checkpoints.set_aside(step)
         warn(f"the checkpoint of step {step} is damaged, and is passed over: {damage}. It is now {place}")
-    return 0
+    if not start.finished:
+        _rewind(run, start.step)
+        if config.trainer.resume_mode != "disable" or not checkpoints.begun():
+            checkpoints.track(start.step)
+    return start
+
+
+def _newest_whole(checkpoints: Checkpoints, config: DictConfig) -> tuple[int, dict[int, str]]:
+    """That checkpoint's step, or 0, and the damage of each newer one."""
+    damaged: dict[int, str] = {}
+    for step in reversed(checkpoints.saved()):
+        if (damage := checkpoints.damage(step, config.actor_rollout_ref.actor.checkpoint.load_contents)) is None:
+            return step, damaged
+        damaged[step] = damage
+    return 0, damaged
 
 
 def _resuming(checkpoints: Checkpoints, step: int, config: DictConfig, weights_only: bool) -> list[str]:

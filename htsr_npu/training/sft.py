@@ -1,8 +1,10 @@
-"""A short supervised LoRA run on a dataset's worked answers, with verl's SFT trainer."""
+"""The warm start: a short SFT run with LoRA on a dataset's worked answers, with verl's SFT trainer."""
 
+import os
 import shlex
 import shutil
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +12,30 @@ from omegaconf import DictConfig, ListConfig
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.process import Stopped, torchrun
-from htsr_npu._base.progress import inform
+from htsr_npu._base.progress import Progress, inform, report
 from htsr_npu._base.staging import file_name, require_room, staged_folder, workspace
+from htsr_npu.config import defaults
 from htsr_npu.config.compose import compose_config
 from htsr_npu.config.overrides import file_list, join, require_counts, text, under
-from htsr_npu.data.files import read_rows
+from htsr_npu.config.resolved import ResolvedConfig
+from htsr_npu.data.files import count_rows, read_rows
 from htsr_npu.data.shards import files_named, require_joinable
 from htsr_npu.doctor.checks.data import generation, worked_answer
 from htsr_npu.doctor.checks.literals import references
 from htsr_npu.doctor.checks.lora import adapter
+from htsr_npu.models.families import tower_pattern
 from htsr_npu.models.files import model_fingerprint, require_sound, size_as
 from htsr_npu.models.hub import local_folder, model_folder
 from htsr_npu.models.merge_run import merge_run
-from htsr_npu.runs.folder import DataFile, RunFolder, RunRecord
-from htsr_npu.stack.devices import detect, profile_for, require_hardware
+from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.stack.devices import Profile, detect, profile_for, require_hardware
 from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.stack.required_packages import check_packages, installed_versions
 from htsr_npu.task.card import Card
 from htsr_npu.training import preflight
 from htsr_npu.training.environment import run_variables, without_ray
-from htsr_npu.training.grpo import describe_device
-from htsr_npu.training.record import describe_file, open_run
+from htsr_npu.training.record import describe_device, describe_file, now, open_run
+from htsr_npu.training.resolve import model_overrides
 from htsr_npu.training.supervisor.step_lines import number
 from htsr_npu.training.supervisor.supervise import supervise
 
@@ -41,13 +46,13 @@ SETTINGS = [
     "++data.htsr='${oc.select:htsr,null}'",
     "++data.max_prompt_length=4096",
     "++data.filter_overlong_prompts=False",
-    "++data.mm_processor_kwargs.min_pixels=4096",
+    f"++data.mm_processor_kwargs.min_pixels={defaults.MIN_PIXELS}",
     "data.use_dynamic_bsz=False",
     f"data.micro_batch_size_per_gpu={ANSWERS_PER_RANK}",
     "data.num_workers=0",
-    "model.lora_rank=16",
-    "model.lora_alpha=32",
-    "model.exclude_modules='.*(visual|vision_model|connector).*'",
+    f"model.lora_rank={defaults.LORA_RANK}",
+    f"model.lora_alpha={defaults.LORA_ALPHA}",
+    f"model.exclude_modules={text(tower_pattern(None))}",
     "engine.strategy=fsdp2",
     "optim.lr_scheduler_type=cosine",
     "optim.lr_warmup_steps_ratio=0.05",
@@ -60,18 +65,29 @@ SETTINGS = [
 ]
 
 
-def warm_model(
-    data: Path, out: Path, model: str | None, steps: int, max_pixels: int, ranks: int | None, trailing: list[str]
-) -> None:
+@dataclass(frozen=True)
+class SftRequest:
+    """What a user asks of a warm start. No `model` means the device's, and no `ranks` every visible device."""
+
+    data: Path
+    model: str | None
+    steps: int
+    max_pixels: int
+    ranks: int | None
+    trailing: list[str]
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+
+
+def warm_model(request: SftRequest, out: Path) -> None:
     """Train, and merge into the model folder `out`. A failure leaves the run, with its log and its checkpoint."""
     with staged_folder(out) as folder:
-        if model and (base := local_folder(model)):
+        if request.model and (base := local_folder(request.model)):
             require_sound(base)
-            require_room(folder, size_as(base, profile_for(detect()).dtype))
+            require_room(folder, size_as(base, profile_for(detect(request.environ), request.environ).dtype))
         with workspace(out, f"{file_name(out.resolve().name)}-run") as space:
             run = RunFolder(space.path)
             try:
-                warm_start(data, run, model, steps, max_pixels, ranks, trailing)
+                run_sft(request, run)
             except HtsrError as error:
                 if run.saved_steps() or (run.log.exists() and not isinstance(error, Stopped)):
                     space.keep()
@@ -88,83 +104,97 @@ def warm_model(
     shutil.rmtree(run.path, ignore_errors=True)
 
 
-def warm_start(
-    data: Path, run: RunFolder, model: str | None, steps: int, max_pixels: int, ranks: int | None, trailing: list[str]
-) -> None:
-    """Leave the adapter in `run`'s checkpoints. Uses every visible device unless `ranks` says otherwise."""
-    hardware = detect()
-    profile = profile_for(hardware)
-    ranks = ranks or len(hardware.chips)
-    require_hardware(profile, ranks)
-    path = data.absolute() / "train.parquet"
-    check_packages()
-    variables = without_ray(run_variables(profile, run, 1, ranks, hardware.renumbered))
-    env = without_ray(process_environment(profile, variables))
-    model = model or profile.model
-
-    overrides = join(
-        SETTINGS,
-        under("model", profile.model_settings),
-        under("engine", profile.engine_settings),
-        [
-            f"model.path={text(model)}",
-            f"data.train_files={text(path)}",
-            f"data.train_batch_size={ANSWERS_PER_RANK * ranks}",
-            f"++data.mm_processor_kwargs.max_pixels={max_pixels}",
-            f"optim.lr={profile.warm_start_rate}",
-            f"trainer.device={profile.kind}",
-            f"trainer.total_training_steps={steps}",
-            # The steps end the run, whatever the size of the data.
-            "trainer.total_epochs=${trainer.total_training_steps}",
-            f"trainer.default_local_dir={text(run.checkpoints)}",
-            f"hydra.run.dir={text(run.path)}",
-        ],
-        trailing,
-    )
-    config = compose_config("sft_trainer_engine", overrides)
-    # Trailing overrides may change the model, the data or the steps, so read them from the composed config.
-    model, steps, paths = (
-        str(config.model.path),
-        config.trainer.total_training_steps,
-        files_named(config.data.train_files),
-    )
-    train_files = _worked_answers(paths)
-    _require_a_checkpoint(config, run, sum(file.rows for file in train_files))
-    folder = model_folder(model)
-    overrides = join(overrides, [f"model.path={text(folder)}", f"data.train_files={file_list(paths)}"])
-    config = compose_config("sft_trainer_engine", overrides)
-    findings = [*references(config), *generation(folder), *adapter(config.model, "model", folder)]
-    preflight.act_on(preflight.unless_waived(findings))
+def run_sft(request: SftRequest, run: RunFolder) -> None:
+    """Train, and leave the adapter in `run`'s checkpoints."""
+    config = _resolve(request, run)
+    settings, folder, steps = config.final_settings, config.model_folder, config.steps
+    assert folder
+    findings = [*references(settings), *generation(folder), *adapter(settings.model, "model", folder)]
+    preflight.act_on(preflight.unless_waived(findings, request.environ))
+    env = without_ray(process_environment(config.profile, config.variables, environ=request.environ))
     record = RunRecord(
-        script="warm-start",
-        started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        seed=config.trainer.seed,
-        model=model,
+        script=config.script,
+        started=now(),
+        seed=settings.trainer.seed,
+        model=config.model,
         model_path=str(folder),
         model_fingerprint=model_fingerprint(folder),
-        dtype=profile.dtype,
-        device=describe_device(profile, hardware, 1, ranks),
+        dtype=config.profile.dtype,
+        device=describe_device(config.profile, config.hardware, 1, config.devices_per_node),
         versions=installed_versions(),
-        data=train_files,
-        environment=variables,
+        data=list(map(describe_file, config.train_files)),
+        environment=dict(config.variables),
     )
-    open_run(run, record, config, overrides, Card.read(data))
+    open_run(run, record, settings, list(config.overrides), Card.read(request.data))
 
-    def report(step: int, values: dict[str, Any]) -> None:
+    def report_step(step: int, values: dict[str, Any]) -> None:
         if step == 1 or step == steps or step % 5 == 0:
-            inform(f"step {step}/{steps}  loss {number(values['train/loss'])}")
+            report(Progress("step", f"step {step}/{steps}  loss {number(values['train/loss'])}", step, steps, values))
 
-    inform(f"Warming up {model} on {hardware}: {steps} steps. The log is {run.log}")
-    supervise([*torchrun(ranks), "-m", "verl.trainer.sft_trainer", *overrides], env, run, report)
+    inform(f"Warming up {config.model} on {config.hardware}: {steps} steps. The log is {run.log}")
+    supervise([*torchrun(config.devices_per_node), "-m", config.program, *config.overrides], env, run, report_step)
 
 
-def _worked_answers(paths: list[Path]) -> list[DataFile]:
+def _resolve(request: SftRequest, run: RunFolder) -> ResolvedConfig:
+    """Check the data before the model is fetched, so that no download is in vain."""
+    hardware = detect(request.environ)
+    profile = profile_for(hardware, request.environ)
+    ranks = request.ranks or len(hardware.chips)
+    require_hardware(profile, ranks, request.environ)
+    check_packages()
+    variables = without_ray(run_variables(profile, run, 1, ranks, hardware.renumbered, request.environ))
+    # A missing toolkit shows here.
+    process_environment(profile, variables, environ=request.environ)
+    asked = join(SETTINGS, _overrides_for(request, profile, run, ranks), request.trailing)
+    settings = compose_config("sft_trainer_engine", asked)
+    # The user's overrides may have changed the model, the data or the steps.
+    model, paths = str(settings.model.path), files_named(settings.data.train_files)
+    questions = _count_worked_answers(paths)
+    _require_a_checkpoint(settings, run, questions)
+    folder = model_folder(model)
+    return ResolvedConfig(
+        script="warm-start",
+        profile=profile,
+        hardware=hardware,
+        run_dir=run.path,
+        overrides=tuple(asked),
+        variables=variables,
+        settings=settings,
+        model=model,
+        devices_per_node=ranks,
+        program="verl.trainer.sft_trainer",
+        model_folder=folder,
+        train_files=tuple(paths),
+        questions=questions,
+        steps=settings.trainer.total_training_steps,
+    ).extended([*model_overrides("model", settings.model, folder), f"data.train_files={file_list(paths)}"])
+
+
+def _overrides_for(request: SftRequest, profile: Profile, run: RunFolder, ranks: int) -> list[str]:
+    return [
+        *under("model", profile.model_settings),
+        *under("engine", profile.engine_settings),
+        f"model.path={text(request.model or profile.model)}",
+        f"data.train_files={text(request.data.absolute() / 'train.parquet')}",
+        f"data.train_batch_size={ANSWERS_PER_RANK * ranks}",
+        f"++data.mm_processor_kwargs.max_pixels={request.max_pixels}",
+        f"optim.lr={profile.warm_start_rate}",
+        f"trainer.device={profile.kind}",
+        f"trainer.total_training_steps={request.steps}",
+        # The steps end the run, whatever the size of the data.
+        "trainer.total_epochs=${trainer.total_training_steps}",
+        f"trainer.default_local_dir={text(run.checkpoints)}",
+        f"hydra.run.dir={text(run.path)}",
+    ]
+
+
+def _count_worked_answers(paths: list[Path]) -> int:
     for path in paths:
         for index, row in enumerate(read_rows(path, ["extra_info"])):
             if not worked_answer(row):
                 raise HtsrError(f"{path}, row {index}: there is no worked answer in extra_info.answer to learn from.")
     require_joinable(paths)
-    return list(map(describe_file, paths))
+    return sum(map(count_rows, paths))
 
 
 def _require_a_checkpoint(config: DictConfig, run: RunFolder, rows: int) -> None:

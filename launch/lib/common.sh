@@ -21,12 +21,11 @@ DATA=(
   ++data.mm_processor_kwargs.max_pixels="$MAX_PIXELS"
 )
 
+# The launcher keeps the adapter off the vision tower, with an exclude_modules that suits the model.
 MODEL=(
   actor_rollout_ref.model.lora_rank="$DEFAULT_LORA_RANK"
   actor_rollout_ref.model.lora_alpha="$DEFAULT_LORA_ALPHA"
   actor_rollout_ref.model.target_modules=all-linear
-  # vLLM ignores adapters on the vision tower, and verl's freeze_vision_tower does nothing.
-  "actor_rollout_ref.model.exclude_modules='.*(visual|vision_model|connector).*'"
 )
 
 ACTOR=(

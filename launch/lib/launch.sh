@@ -15,7 +15,7 @@ launch() {
     load_recipe "$recipe"
   done
   settings=("${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" "${ALGORITHM[@]}" "${TRAINER[@]}")
-  # doctor and selftest read a script's settings this way.
+  # doctor, selftest and the Python API read a script's settings this way.
   if [[ -n ${HTSR_DESCRIBE:-} ]]; then
     printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${MODEL_PATH:-}" "${NNODES:-}" "${settings[@]}"
     return

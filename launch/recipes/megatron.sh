@@ -1,4 +1,5 @@
 # shellcheck shell=bash disable=SC2016
+# NEVER RUN, on any device: these settings were only checked against verl's source.
 # Train all weights with Megatron, which on Ascend is MindSpeed. The launcher leaves out the script's FSDP settings.
 
 load_recipe full

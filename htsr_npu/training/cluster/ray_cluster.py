@@ -17,6 +17,7 @@ from htsr_npu._base.network import is_loopback
 from htsr_npu._base.process import process_tree
 from htsr_npu._base.progress import inform
 from htsr_npu._base.staging import replace_text
+from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.config.supervisor import ClusterNode
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.stack.devices import Profile
@@ -28,7 +29,7 @@ from htsr_npu.training.supervisor.step_lines import duration
 POLL_SECONDS = 0.5
 RAY_START_SECONDS = 120
 # How long a node waits for node 0 to say why it has gone.
-WORD_SECONDS = 30
+NOTICE_SECONDS = 30
 SILENCE_SECONDS = 3
 OWN_TOKEN = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 # The rest of a node's `ray.init` arguments are for the driver.
@@ -37,7 +38,7 @@ NODE_SETTINGS = ("num_cpus", "num_gpus", "object_store_memory")
 
 @dataclass(frozen=True)
 class Cluster:
-    """This node's part in it. `settings` are verl's `ray_init`."""
+    """This node's part in a run's own Ray cluster. `settings` holds the node's sizes, as in verl's `ray_init`."""
 
     node: ClusterNode
     profile: Profile
@@ -64,15 +65,15 @@ class Cluster:
         finally:
             (self.folder / "token").unlink(missing_ok=True)
             with suppress(OSError):
-                self._tell(outcome)
+                self._write_state(outcome)
 
     def expect_another_attempt(self) -> None:
-        self._tell({"attempt": secrets.token_hex(8)})
+        self._write_state({"attempt": secrets.token_hex(8)})
 
     @contextmanager
     def lead(self, env: Mapping[str, str]) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
         """Gives the environment and the `ray.init` arguments with which a driver joins."""
-        address = self._leader()
+        address = _leader_address(self.node)
         if interface_of(address, interfaces()) is None:
             raise UsageError(f"NODE_RANK is 0, and MASTER_ADDR ({address}) is no address of this node.")
         if self._is_open(address):
@@ -92,7 +93,7 @@ class Cluster:
                     raise failure("Ray did not start", said.splitlines(), log)
                 time.sleep(POLL_SECONDS)
             try:
-                yield env, {"address": f"{address}:{self.node.port}", "_node_ip_address": address}
+                yield env, driver_arguments(self.node)
             except RunFailure as fault:
                 if fault.may_pass and (lost := self._silent_nodes()):
                     raise LOST_NODE.fault([f"node {rank} has gone" for rank in lost], self.run.log) from None
@@ -100,28 +101,28 @@ class Cluster:
 
     def follow(self, env: Mapping[str, str]) -> None:
         """On any other node: lend its devices to each attempt, and end as node 0 does."""
-        leader, seen = self._leader(), self._word()
+        leader, seen = _leader_address(self.node), self._read_state()
         inform(
             f"Node {self.node.rank} waits up to {duration(self.join_seconds)} for node 0 at {leader}:{self.node.port}"
         )
-        word = self._await_leader(leader, seen if "code" in seen else None)
-        while "code" not in word:
-            self._serve(env, leader, word)
-            word = self._await_leader(leader, None)
-        if word["code"]:
-            error = HtsrError(f"Node 0 ended the run. {word['message']}")
-            error.exit_code = word["code"]
+        state = self._await_leader(leader, seen if "code" in seen else None)
+        while "code" not in state:
+            self._serve(env, leader, state)
+            state = self._await_leader(leader, None)
+        if state["code"]:
+            error = HtsrError(f"Node 0 ended the run. {state['message']}")
+            error.exit_code = state["code"]
             raise error
         inform("The run has finished.")
 
     def _await_leader(self, leader: str, earlier_end: dict[str, Any] | None) -> dict[str, Any]:
         deadline, open_since = time.monotonic() + self.join_seconds, None
         while time.monotonic() < deadline:
-            is_open, word = self._is_open(leader), self._word()
-            if (is_open and "attempt" in word) or ("code" in word and word != earlier_end):
-                return word
+            is_open, state = self._is_open(leader), self._read_state()
+            if (is_open and "attempt" in state) or ("code" in state and state != earlier_end):
+                return state
             open_since = (open_since or time.monotonic()) if is_open else None
-            if open_since and time.monotonic() > open_since + 2 * WORD_SECONDS:
+            if open_since and time.monotonic() > open_since + 2 * NOTICE_SECONDS:
                 raise HtsrError(
                     f"Node 0 is up, and this node does not see its {self.run.path}.\n"
                     "Set RUN_DIR to a folder that every node has under the same path."
@@ -132,7 +133,7 @@ class Cluster:
             "See its terminal, check MASTER_ADDR, MASTER_PORT and the firewall, or raise JOIN_SECONDS."
         )
 
-    def _serve(self, env: Mapping[str, str], leader: str, word: dict[str, Any]) -> None:
+    def _serve(self, env: Mapping[str, str], leader: str, state: dict[str, Any]) -> None:
         """Until node 0 has something new to say."""
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
             # It sends nothing, and only picks the route.
@@ -143,13 +144,13 @@ class Cluster:
         inform(f"Joining from {address}. Node 0 shows the progress, which is also in {self.run.progress}")
         with process_tree(command, env, log, on_sigterm=self.run.stop_request.touch) as ray:
             well_at = time.monotonic()
-            while self._word() in (word, {}):
+            while self._read_state() in (state, {}):
                 leader_is_up = self._is_open(leader)
                 if ray.poll() is None:
                     with suppress(OSError):
                         pulse.write_text(secrets.token_hex(4))
                     well_at = time.monotonic() if leader_is_up else well_at
-                if time.monotonic() > well_at + WORD_SECONDS:
+                if time.monotonic() > well_at + NOTICE_SECONDS:
                     if leader_is_up:
                         raise failure("Ray ended on this node", log.read_text(errors="replace").splitlines(), log)
                     raise HtsrError(f"Node 0 was lost: {leader} no longer answers. Start every node again to resume.")
@@ -186,27 +187,42 @@ class Cluster:
         inherited = {name: value for name, value in env.items() if name not in ("MASTER_ADDR", "MASTER_PORT")}
         return defaults | {"VLLM_HOST_IP": address} | inherited | {"RAY_AUTH_MODE": "token"}
 
-    def _leader(self) -> str:
-        try:
-            address = socket.gethostbyname(self.node.leader)
-        except OSError:
-            raise UsageError(f"MASTER_ADDR is {self.node.leader!r}, which has no IPv4 address here.") from None
-        if is_loopback(address):
-            raise UsageError(
-                f"MASTER_ADDR is {self.node.leader!r}, which here means {address}, where no other node can reach it.\n"
-                "Give node 0's address on the network that the nodes share."
-            )
-        return address
-
     def _is_open(self, address: str) -> bool:
         with suppress(OSError), socket.create_connection((address, self.node.port), timeout=1):
             return True
         return False
 
-    def _tell(self, word: dict[str, Any]) -> None:
-        replace_text(self.folder / "state.json", json.dumps(word | {"id": secrets.token_hex(8)}))
+    def _write_state(self, state: dict[str, Any]) -> None:
+        replace_text(self.folder / "state.json", json.dumps(state | {"id": secrets.token_hex(8)}))
 
-    def _word(self) -> dict[str, Any]:
+    def _read_state(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             return json.loads((self.folder / "state.json").read_bytes())
         return {}
+
+
+def cluster_of(config: ResolvedConfig) -> Cluster | None:
+    """The cluster that this launch starts itself, if it does."""
+    if (node := config.supervisor.node) is None:
+        return None
+    run, join_seconds = RunFolder(config.run_dir), config.supervisor.join_seconds
+    return Cluster(node, config.profile, run, config.devices_per_node, config.node_sizes, join_seconds)
+
+
+def driver_arguments(node: ClusterNode) -> dict[str, str]:
+    """The `ray.init` arguments with which a driver on node 0 joins."""
+    address = _leader_address(node)
+    return {"address": f"{address}:{node.port}", "_node_ip_address": address}
+
+
+def _leader_address(node: ClusterNode) -> str:
+    try:
+        address = socket.gethostbyname(node.leader)
+    except OSError:
+        raise UsageError(f"MASTER_ADDR is {node.leader!r}, which has no IPv4 address here.") from None
+    if is_loopback(address):
+        raise UsageError(
+            f"MASTER_ADDR is {node.leader!r}, which here means {address}, where no other node can reach it.\n"
+            "Give node 0's address on the network that the nodes share."
+        )
+    return address

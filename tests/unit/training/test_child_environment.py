@@ -53,7 +53,7 @@ def test_the_warm_start_does_not_make_verl_ask_ray_for_a_device(ascend_root, pum
     given = {}
     monkeypatch.setenv("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
     monkeypatch.setattr(sft, "supervise", lambda command, env, *_, **__: given.update(env))
-    sft.warm_start(pump, RunFolder(tmp_path / "run"), str(model), 1, 4096, 1, [])
+    sft.run_sft(sft.SftRequest(pump, str(model), 1, 4096, 1, []), RunFolder(tmp_path / "run"))
     assert not ray_noset_visible_devices(given)
     assert given["VERL_PLATFORM"] == "huawei"
 

@@ -18,13 +18,16 @@ from engine import families
 from harness import USER_VARIABLES, read_until, run, started
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.overrides import text
-from htsr_npu.config.supervisor import SupervisorSettings
 from htsr_npu.data.shards import files_named, require_joinable
 from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.doctor.checks import lora
-from htsr_npu.stack.devices import detect
 from htsr_npu.stack.log_patterns import SWALLOWED_ERROR, failure
-from htsr_npu.training import grpo, resume
+from htsr_npu.task.card import Card
+from htsr_npu.training import resume
+from htsr_npu.training.check_launch import check_launch
+from htsr_npu.training.launch import prepare_job
+from htsr_npu.training.record import open_run
+from htsr_npu.training.resolve import resolve
 from htsr_npu.training.scripts import read_script
 
 MODEL = "actor_rollout_ref.model"
@@ -48,11 +51,13 @@ def model(tiny_model, tmp_path, monkeypatch):
 
 
 def errors(*overrides, level="error"):
-    return {each.id: each.message for each in read_script("grpo_cpu", list(overrides)).examine() if each.level == level}
+    findings = check_launch(script="grpo_cpu", overrides=overrides)
+    return {each.id: each.message for each in findings if each.level == level}
 
 
 def prepared(*overrides):
-    return grpo._prepare(read_script("grpo_cpu", list(overrides)), SupervisorSettings(), detect(), quiet=True)
+    request = read_script("grpo_cpu", list(overrides))
+    return prepare_job(request, resolve(request))
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "qwen2_5_vl", "smolvlm", "qwen3", "gpt2"])
@@ -146,7 +151,7 @@ def test_a_filter_that_leaves_under_a_batch(tmp_path, monkeypatch):
     filtered = ["data.filter_overlong_prompts=True", "data.max_prompt_length=200"]
     assert "leaves 3 questions" in errors(*filtered, "data.train_batch_size=4")["data-size"]
     assert "leaves 1 q" in errors(*filtered, "data.train_max_samples=9", "data.shuffle=False")["data-size"]
-    assert prepared(*filtered, "trainer.total_training_steps=5").config.trainer.total_epochs == 5, "a step an epoch"
+    assert prepared(*filtered, "trainer.total_training_steps=5").settings.trainer.total_epochs == 5, "a step an epoch"
     pq.write_table(pa.Table.from_pylist(long), data / "val.parquet")
     assert "0 questions of data.val_files" in errors(*filtered)["data-size"]
 
@@ -197,8 +202,8 @@ def test_a_wildcard_or_a_folder_stands_for_its_shards(named, verdict_task, tmp_p
     shards = [shutil.copy(verdict_task / "train.parquet", folder / f"train-{n}.parquet") for n in (0, 1)]
     (folder / "._train-0.parquet").write_text("what macOS adds")
     job = prepared(f"data.train_files={text(folder / named)}")
-    assert [os.path.normpath(each) for each in job.config.data.train_files] == list(map(str, shards))
-    assert (job.steps, [each.rows for each in job.record.data]) == (8, [8, 8, 8])
+    assert [os.path.normpath(each) for each in job.settings.data.train_files] == list(map(str, shards))
+    assert (job.config.steps, [each.rows for each in job.record.data]) == (8, [8, 8, 8])
 
 
 def test_validation_data_is_not_trained_on_unnoticed(verdict_task):
@@ -217,11 +222,11 @@ def test_a_path_that_verl_would_resolve(name, tmp_path, monkeypatch):
 
 def test_a_damaged_config_stops_a_resume_with_a_message():
     job = prepared()
-    job._open(used=False)
-    resume.require_same_run(job.run, job.record, job.config)
+    open_run(job.run, job.record, job.settings, list(job.config.overrides), Card())
+    resume.require_same_run(job.run, job.record, job.settings)
     (job.run.path / "config.yaml").write_bytes(b"data: {seed: \x00")
     with pytest.raises(HtsrError, match=r"config\.yaml is missing or damaged"):
-        resume.require_same_run(job.run, job.record, job.config)
+        resume.require_same_run(job.run, job.record, job.settings)
 
 
 @pytest.mark.parametrize("score", ["nan", "inf"])
@@ -260,8 +265,8 @@ def test_ctrl_c_does_not_wait_for_a_process_that_ignores_sigterm(tmp_path):
 def test_the_checks_import_no_torch():
     code = """if True:
         import sys
-        from htsr_npu.training.scripts import read_script
-        found = read_script("grpo_cpu", ["actor_rollout_ref.model.target_modules=[query]"]).examine()
+        from htsr_npu.training.check_launch import check_launch
+        found = check_launch(script="grpo_cpu", overrides=["actor_rollout_ref.model.target_modules=[query]"])
         print("lora-targets" in [each.id for each in found], "torch" in sys.modules)
     """
     variables = {name: os.environ[name] for name in ("MODEL_PATH", "DATA_DIR")}

@@ -1,0 +1,164 @@
+"""The public functions that train a model: `warm_start` with SFT, and `train` with GRPO."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from htsr_npu._base.errors import UsageError
+from htsr_npu._base.progress import ProgressCallback, api_call
+from htsr_npu._base.staging import typed_path
+from htsr_npu.config import defaults
+from htsr_npu.config.overrides import Overrides, as_overrides
+from htsr_npu.config.resolved import ResolvedConfig
+from htsr_npu.config.supervisor import count
+from htsr_npu.models.api import ModelFolder
+from htsr_npu.runs import metrics
+from htsr_npu.runs.folder import RunFolder
+from htsr_npu.stack.devices import detect, profile_for
+from htsr_npu.training.launch import preview_launch, run_launch
+from htsr_npu.training.request import LaunchRequest
+from htsr_npu.training.scripts import read_script
+from htsr_npu.training.sft import SftRequest, warm_model
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """A run that has reached its last step or, after a dry run, what would be started. It serves as a run's path.
+
+    `rewards` has the mean reward of each training step, `validation_rewards` that of each validation, and `metrics`
+    all that verl logged, by step. `checkpoints` are the steps that are saved.
+    """
+
+    path: Path
+    config: ResolvedConfig = field(repr=False)
+    rewards: Mapping[int, float] = field(default_factory=dict)
+    validation_rewards: Mapping[int, float] = field(default_factory=dict)
+    checkpoints: tuple[int, ...] = ()
+    metrics: Mapping[int, Mapping[str, float | None]] = field(default_factory=dict, repr=False)
+    warnings: tuple[str, ...] = ()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    script: AnyPath | None = None,
+    *,
+    data_dir: AnyPath | None = None,
+    model_path: AnyPath | None = None,
+    run_dir: AnyPath | None = None,
+    recipe: AnyPath | Sequence[AnyPath] | None = None,
+    overrides: Overrides = (),
+    nnodes: int | None = None,
+    devices_per_node: int | None = None,
+    seed: int | None = None,
+    max_pixels: int | None = None,
+    env: Mapping[str, str] | None = None,
+    dry_run: bool = False,
+    progress: ProgressCallback | None = None,
+) -> TrainingRun:
+    """Train with GRPO, or resume the run in `run_dir`, as `htsr-npu launch` does.
+
+    `script` is a launch script's name or path. Without one, this machine's is used, on as many of its devices as there
+    are. Each keyword from `data_dir` to `max_pixels` but `overrides` stands for the variable of the same name in upper
+    case, and wins over it. `env` sets any other variable for this run alone, such as `MAX_RESTARTS`. `overrides` are
+    Hydra's, as `key=value` strings or a mapping. With `dry_run`, nothing is started, and only `config` is filled in.
+
+    To make a running job save and stop, create the file `stop` in its folder. The call then raises `HtsrError`.
+    """
+    recipes = [recipe] if isinstance(recipe, str | os.PathLike) else recipe
+    keywords = {
+        "DATA_DIR": data_dir,
+        "MODEL_PATH": model_path,
+        "RUN_DIR": run_dir,
+        "RECIPE": None if recipes is None else ",".join(os.fspath(each) for each in recipes),
+        "NNODES": nnodes,
+        "DEVICES_PER_NODE": devices_per_node,
+        "SEED": seed,
+        "MAX_PIXELS": max_pixels,
+    }
+    with api_call(progress) as warnings:
+        request = request_for(script, as_overrides(overrides), _environment(env, keywords))
+        run = train_request(request, dry_run)
+    return replace(run, warnings=tuple(warnings))
+
+
+def request_for(script: AnyPath | None, overrides: list[str], environ: Mapping[str, str]) -> LaunchRequest:
+    """Read `script` or, without one, this machine's, for no more devices than the machine has."""
+    if script is not None:
+        return read_script(
+            script if isinstance(script, str) else str(Path(script).absolute()), overrides, True, environ
+        )
+    hardware = detect(environ)
+    name = profile_for(hardware, environ).script
+    request = read_script(name, overrides, True, environ)
+    if environ.get("DEVICES_PER_NODE") or request.ranks <= len(hardware.chips):
+        return request
+    # Again, because a recipe may divide the devices.
+    return read_script(name, overrides, True, {**environ, "DEVICES_PER_NODE": str(len(hardware.chips))})
+
+
+def train_request(request: LaunchRequest, dry_run: bool = False) -> TrainingRun:
+    """What `train` does once it has a script's settings. A launch script hands its own over, and starts here."""
+    if dry_run:
+        return TrainingRun(request.run.path, preview_launch(request))
+    config = run_launch(request)
+    run = RunFolder(config.run_dir)
+    entries = metrics.read_metrics(run.metrics)
+    by_step: dict[int, dict[str, float | None]] = {}
+    for step, values in entries:
+        by_step.setdefault(step, {}).update(values)
+    return TrainingRun(
+        path=run.path,
+        config=config,
+        rewards={step: values[metrics.REWARD] for step, values in entries if metrics.REWARD in values},
+        validation_rewards=metrics.validation_rewards(entries),
+        checkpoints=tuple(run.saved_steps()),
+        metrics=by_step,
+    )
+
+
+def warm_start(
+    data: AnyPath,
+    out: AnyPath,
+    *,
+    model: AnyPath | None = None,
+    steps: int = 80,
+    max_pixels: int | None = None,
+    devices: int | None = None,
+    overrides: Overrides = (),
+    env: Mapping[str, str] | None = None,
+    progress: ProgressCallback | None = None,
+) -> ModelFolder:
+    """Teach a model the answer format with a short SFT run on a dataset's worked answers, and write it to `out`.
+
+    `model` is a folder or a hub's name, and by default the device's model. Each step takes four answers a device.
+    `max_pixels` and `devices` default to the variables `MAX_PIXELS` and `DEVICES_PER_NODE`, and then to the usual
+    pixel budget and all devices. `overrides` are for verl's SFT trainer, and `env` sets variables for this run alone.
+    """
+    with api_call(progress) as warnings:
+        environ = _environment(env, {"MAX_PIXELS": max_pixels, "DEVICES_PER_NODE": devices})
+        budget = count("max_pixels", environ.get("MAX_PIXELS") or str(defaults.MAX_PIXELS))
+        if budget < defaults.MIN_PIXELS:
+            raise UsageError(f"max_pixels is {budget}. Give at least {defaults.MIN_PIXELS}.")
+        request = SftRequest(
+            data=typed_path(os.fspath(data)),
+            model=None if model is None else os.fspath(model),
+            steps=count("steps", str(steps)),
+            max_pixels=budget,
+            ranks=count("devices", ranks) if (ranks := environ.get("DEVICES_PER_NODE")) else None,
+            trailing=as_overrides(overrides),
+            environ=environ,
+        )
+        warm_model(request, folder := typed_path(os.fspath(out)))
+    return ModelFolder(folder, warnings=tuple(warnings))
+
+
+def _environment(env: Mapping[str, str] | None, keywords: Mapping[str, object]) -> dict[str, str]:
+    given = {**(env or {}), **{name: value for name, value in keywords.items() if value is not None}}
+    return os.environ | {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else str(value) for name, value in given.items()
+    }

@@ -1,0 +1,103 @@
+"""From a request to a finished run: resolve it, check it, fetch its model, and run it on this node."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.process import outliving_the_terminal
+from htsr_npu._base.progress import copied_to, warn
+from htsr_npu.config.resolved import ResolvedConfig, Unresolved
+from htsr_npu.models.hub import model_folder
+from htsr_npu.runs.folder import RunFolder
+from htsr_npu.stack.devices import require_hardware
+from htsr_npu.stack.devices.environment import process_environment
+from htsr_npu.training import preflight, resume
+from htsr_npu.training.cluster.ray_cluster import cluster_of
+from htsr_npu.training.job import TrainingJob
+from htsr_npu.training.record import record_of
+from htsr_npu.training.request import MEGATRON, LaunchRequest
+from htsr_npu.training.resolve import NotFetched, missing_data, resolve
+
+UNTRIED_SCRIPTS = ("grpo_qwen3next_80b_a3",)
+
+
+def preview_launch(request: LaunchRequest) -> ResolvedConfig:
+    """The config that `run_launch` would start from, resuming included. It changes nothing, and needs nothing."""
+    _warn_if_never_run(request)
+    config, unresolved = resolve(request), []
+    try:
+        require_hardware(request.profile, 1, request.environ)
+    except HtsrError as error:
+        unresolved.append(Unresolved("the variables that depend on the devices", error))
+    if not request.environ.get("RUN_DIR"):
+        unresolved.append(Unresolved("the run's folder", HtsrError("RUN_DIR is not set, so it is named by the time.")))
+    try:
+        if not config.unresolved and resume.is_used(request.run):
+            settings = config.final_settings
+            resume.require_same_run(request.run, record_of(config), settings)
+            start = resume.plan_start(request.run, settings, config.steps, config.supervisor.weights_only)
+            config = config.extended(start.overrides)
+    except HtsrError as error:
+        unresolved.append(Unresolved("the checkpoint to resume from", error))
+    return replace(config, unresolved=(*config.unresolved, *unresolved))
+
+
+def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedConfig:
+    """Train to the last step, or resume. Gives the config of the last attempt, and fails after `seconds`."""
+    _warn_if_never_run(request)
+    config, run = resolve(request), request.run
+    node = config.supervisor.node
+    require_hardware(request.profile, request.ranks if node else 1, request.environ)
+    if node and node.rank:
+        _follow_node_0(config, request.environ)
+        return config
+    if not request.has_data:
+        raise missing_data()
+    if run.has_record:
+        # Before doctor, which would only find a live run's memory and devices taken.
+        with resume.locked(run):
+            pass
+    try:
+        job = prepare_job(request, config)
+    except HtsrError:
+        if cluster := cluster_of(config):
+            # Or the other nodes would wait in vain.
+            with resume.locked(run), cluster.announced():
+                raise
+        raise
+    with resume.locked(run), outliving_the_terminal(), copied_to(RunFolder(config.run_dir).progress):
+        return job.run_to_the_end(seconds)
+
+
+def prepare_job(request: LaunchRequest, config: ResolvedConfig) -> TrainingJob:
+    """Check the config, and fetch the models that it lacks. Doctor goes first, so that no download is in vain."""
+    findings = preflight.findings_for(request, config)
+    preflight.act_on(findings)
+    if absent := [each.error.model for each in config.unresolved if isinstance(each.error, NotFetched)]:
+        for model in absent:
+            model_folder(model)
+        config = resolve(request)
+        # Some checks need the model's own config and tokenizer.
+        preflight.act_on([finding for finding in preflight.findings_for(request, config) if finding not in findings])
+    env = process_environment(config.profile, config.variables, environ=request.environ)
+    return TrainingJob(config, record_of(config), env, cluster_of(config))
+
+
+def _follow_node_0(config: ResolvedConfig, environ: Mapping[str, str]) -> None:
+    """Node 0 checks this node's software and files against its own, so only verl's config has to be known here."""
+    if config.settings is None:
+        raise config.unresolved[0].error
+    cluster = cluster_of(config)
+    assert cluster
+    uses_vllm = config.settings.actor_rollout_ref.rollout.name == "vllm"
+    env = process_environment(config.profile, config.variables, for_vllm=uses_vllm, environ=environ)
+    with outliving_the_terminal():
+        cluster.follow(env)
+
+
+def _warn_if_never_run(request: LaunchRequest) -> None:
+    untried = [f"The script {request.script}"] * (request.script in UNTRIED_SCRIPTS)
+    untried += ["Training with Megatron"] * (MEGATRON in (*request.settings, *request.trailing))
+    for what in untried:
+        warn(f"{what} has never been run, on any device. Its settings were only checked against verl's source.")
