@@ -1,4 +1,4 @@
-"""Claimed events against true ones, matched one to one."""
+"""Match the claimed events with the true ones, one to one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ NEAR_MISS_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Match:
+    """A claimed event and its true one. `timing` is their IoU, with a little credit for a near miss."""
+
     claimed: Event
     true: Event
     iou: float
@@ -19,6 +21,7 @@ class Match:
 
 
 def match_events(claimed: Sequence[Event], true: Sequence[Event], length: int) -> list[Match]:
+    """The pairs with the greatest sum of `timing`, in a series of `length` steps."""
     if not claimed or not true:
         return []
     pairs = [[_compare(guess, event, length) for event in true] for guess in claimed]

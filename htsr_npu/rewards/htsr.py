@@ -1,10 +1,14 @@
-"""The HTSR reward. docs/reward.md gives the reasons for its shape."""
+"""The reward for questions about a series: how well the answer's claim agrees with the labels."""
 
 from collections.abc import Callable
 
 from htsr_npu.rewards.events import Match, match_events
-from htsr_npu.task.claim import URGENCIES, Claim, Level, Truth, parse_claim
+from htsr_npu.rewards.reward import Parts, Reward
+from htsr_npu.rewards.surplus import beside_the_claim
+from htsr_npu.rewards.text import within_budget
+from htsr_npu.task.claim import URGENCIES, Claim, Level, Truth, parse_claim, parse_truth
 
+DATA_SOURCE = "htsr"
 PARTS = ("valid", "verdict", "trends", "timing", "cause", "channels", "urgency")
 WRONG_VERDICT = 0.02
 RIGHT_VERDICT = 0.1
@@ -18,6 +22,7 @@ URGENCY_BY_DISTANCE = (1.0, 0.4, 0.1, 0.0)
 
 
 def score_answer(answer: str, truth: Truth) -> dict[str, float]:
+    """Score an answer's claim, with no regard to its length. Gives `score` and every one of `PARTS`."""
     result = dict.fromkeys(("score", *PARTS), 0.0)
     claim = parse_claim(answer)
     if claim is None:
@@ -87,3 +92,12 @@ def _trends(claim: Claim, truth: Truth) -> float:
     )
     moving = claimed.keys() | true.keys()
     return len(claimed.items() & true.items()) / len(moving) if moving else 1.0
+
+
+def _score(answer: str, ground_truth: str, depth: int | None) -> Parts:
+    truth = parse_truth(ground_truth)
+    reasoning = "" if depth is None else beside_the_claim(answer, truth)
+    return within_budget(score_answer(answer, truth), reasoning, depth)
+
+
+REWARDS = {DATA_SOURCE: Reward(_score, read_truth=parse_truth, parts=(*PARTS, "length"))}

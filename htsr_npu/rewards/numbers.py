@@ -1,4 +1,4 @@
-"""The final number of a worked solution, by value."""
+"""Read the final number of a worked solution, so that answers are compared by value."""
 
 import re
 from dataclasses import dataclass
@@ -60,14 +60,14 @@ _NEARBY = 30
 
 @dataclass(frozen=True)
 class FinalNumber:
-    """`rest` is the text without the answer."""
+    """A solution's final number, and the `rest` of its text, which counts as reasoning."""
 
     value: Fraction
     rest: str
 
 
 def final_number(text: str) -> FinalNumber | None:
-    """After the last `####`, `\\boxed{` or `<answer>`; without any, the last number.
+    """Find the number after the last `####`, `\\boxed{` or `<answer>` or, without any such mark, the last number.
 
     A mark with several numbers is a hedge, and an expression such as 3*4 is not worked out: neither has a value.
     """

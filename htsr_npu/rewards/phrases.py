@@ -1,4 +1,4 @@
-"""A short answer without what does not change its meaning."""
+"""Normalise a short answer in words, so that two spellings of it compare equal."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ _AMONG_WORDS = re.compile(
 
 
 def normalised(text: str) -> str:
-    """Without case, English articles and the punctuation of prose. Signs, symbols and a formula's marks stay."""
+    """The text without case, English articles and prose's punctuation. Signs, symbols and a formula's marks stay."""
     whole = " ".join(_MILLI.sub("milli", folded(text)).casefold().split())
     text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _PAUSE.sub("", _unwrapped(whole)))
     text = re.sub(r"(?<=\d) -+ (?=\d)", "-", text)

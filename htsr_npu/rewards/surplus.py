@@ -14,11 +14,13 @@ MARGIN_BYTES = 12
 
 
 def outside_the_tags(answer: str) -> str:
+    """The answer without its answer tags and what is between them."""
     before, _, rest = answer.partition(OPEN)
     return before + rest.partition(CLOSE)[2]
 
 
 def beside_the_claim(answer: str, truth: Truth) -> str:
+    """Text as long as all of the answer that is not a claim of honest size, to count against the budget."""
     if (claim := parse_claim(answer)) is None:
         return answer
     body = answer.partition(OPEN)[2].partition(CLOSE)[0]

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
 from fractions import Fraction
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.numbers import DRESSING_BYTES, final_number
 from htsr_npu.rewards.phrases import normalised
+from htsr_npu.rewards.reward import Parts, Reward
 from htsr_npu.rewards.surplus import outside_the_tags
 from htsr_npu.task.claim import CLOSE, OPEN
 from htsr_npu.task.thinking import BUDGET_WORDS, BYTES_A_WORD, words_in
@@ -19,23 +19,23 @@ LEAST_KEPT = 0.5
 # Blank space around the reasoning is free up to this.
 BLANK_WORDS = 2
 
-Parts = dict[str, float]
-
 
 def within_budget(parts: Parts, reasoning: str, depth: int | None) -> Parts:
-    """Reasoning past the budget costs up to half of the score, so that a right answer still beats a wrong one."""
+    """Lower the score for reasoning past the budget: by up to half, so that a right answer still beats a wrong one."""
     words = max(words_in(reasoning), len(reasoning.encode(errors="replace")) / BYTES_A_WORD - BLANK_WORDS)
     kept = 1.0 if depth is None else min(1, (BUDGET_WORDS[depth] + SLACK_WORDS) / (words + SLACK_WORDS))
     return parts | {"score": parts["score"] * (LEAST_KEPT + (1 - LEAST_KEPT) * kept), "length": kept}
 
 
 def true_number(truth: str) -> Fraction:
+    """The final number of a ground truth. Raises if it has none."""
     if (final := final_number(str(truth))) is None:
         raise HtsrError("the ground truth has no final number")
     return final.value
 
 
 def gsm8k(answer: str, truth: str, depth: int | None) -> Parts:
+    """Score 1 if the final number is right, and otherwise 0."""
     final, expected = final_number(answer), true_number(truth)
     right = float(final is not None and final.value == expected)
     parts = {"score": right, "valid": float(final is not None), "verdict": right}
@@ -43,7 +43,7 @@ def gsm8k(answer: str, truth: str, depth: int | None) -> Parts:
 
 
 def length(answer: str, truth: str, depth: int | None) -> Parts:
-    """How near the answer's length is to the depth's budget or, with no depth, to the reference's."""
+    """Score how near the answer's length is to the depth's budget or, with no depth, to the reference's."""
     if not answer.strip():
         return {}
     wanted = words_in(str(truth)) if depth is None else BUDGET_WORDS[depth]
@@ -52,12 +52,13 @@ def length(answer: str, truth: str, depth: int | None) -> Parts:
 
 
 def combined(answer: str, truth: str, depth: int | None) -> Parts:
+    """Score the final number, with `LENGTH_SHARE` of the score for the length."""
     parts, nearness = gsm8k(answer, truth, None), length(answer, truth, depth).get("length", 0.0)
     return parts | {"score": (1 - LENGTH_SHARE) * parts["score"] + LENGTH_SHARE * nearness, "length": nearness}
 
 
 def true_answers(truth: str) -> set[str]:
-    """A JSON list of them, or just one."""
+    """The accepted answers of a ground truth, which is a JSON list of them or just one. Raises if it has none."""
     try:
         listed = json.loads(truth) if re.match(r"\s*\[", str(truth)) else None
     except (ValueError, RecursionError):
@@ -68,6 +69,7 @@ def true_answers(truth: str) -> set[str]:
 
 
 def exact_match(answer: str, truth: str, depth: int | None) -> Parts:
+    """Score 1 if the text between the answer tags is an accepted answer, and otherwise 0."""
     expected, (stated, closed, _) = true_answers(truth), answer.partition(OPEN)[2].partition(CLOSE)
     valid = answer.count(OPEN) == 1 and bool(closed)
     meant = normalised(stated)
@@ -78,11 +80,11 @@ def exact_match(answer: str, truth: str, depth: int | None) -> Parts:
     return within_budget({"score": right, "valid": float(valid), "verdict": right}, reasoning, depth)
 
 
-TEXT_REWARDS: dict[str, Callable[[str, str, int | None], Parts]] = {
-    "gsm8k": gsm8k,
-    "length": length,
-    "combined": combined,
-    "exact_match": exact_match,
+REWARDS = {
+    "gsm8k": Reward(gsm8k, read_truth=true_number),
+    "length": Reward(length, read_truth=str),
+    "combined": Reward(combined, read_truth=true_number),
+    "exact_match": Reward(exact_match, read_truth=true_answers),
     # As verl's own scripts name it.
-    "openai/gsm8k": gsm8k,
+    "openai/gsm8k": Reward(gsm8k, read_truth=true_number),
 }

@@ -11,6 +11,6 @@ _QUOTES = str.maketrans("‘’′“”\N{FRACTION SLASH}\N{DIVISION SLASH}", "
 
 
 def folded(text: str) -> str:
-    """As NFKC, which alone would turn 5² into 52 and 1½ into 11/2. Every dash is a hyphen."""
+    """Normalise as NFKC does, but without turning 5² into 52 or 1½ into 11/2. Every dash becomes a hyphen."""
     text = _VULGAR_FRACTION.sub(r" \g<0>", _LOWERED.sub(r"_\g<0>", _RAISED.sub(r"^\g<0>", text)))
     return _DASHES.sub("-", unicodedata.normalize("NFKC", text)).translate(_QUOTES)
