@@ -3,7 +3,7 @@
 #
 #   bash launch/install.sh ascend|cuda|cpu
 #
-# DRY_RUN=1 prints the steps. docs/install.md lists the options.
+# DRY_RUN=1 prints the steps. docs/reference.md lists the options.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 

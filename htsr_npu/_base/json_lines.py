@@ -1,4 +1,4 @@
-"""A user's JSONL file."""
+"""Read a user's JSONL file, naming the line of any fault."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _SURROGATE = re.compile("[\\ud800-\\udfff]")
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object with its keys in lower case, and its place for a message."""
+    """Yield each line's place, for a message, and its object with the keys in lower case."""
     # A byte that is not UTF-8 becomes a surrogate, so that its line can be named.
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), start=1):
@@ -38,6 +38,6 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def whole_characters(value: Any) -> Any:
-    """With U+FFFD for half an emoji, which JSON can spell and which can be neither stored nor tokenised."""
+    """Put U+FFFD in place of half an emoji, which JSON can spell but which cannot be stored or tokenised."""
     text, halves = _SURROGATE.subn("\N{REPLACEMENT CHARACTER}", json.dumps(value, ensure_ascii=False))
     return json.loads(text) if halves else value

@@ -1,4 +1,4 @@
-"""The top-level files of the repository, which a wheel carries inside the package."""
+"""Locate the top-level files of the repository, which a wheel carries inside the package."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Outputs are checked before the work starts, appear whole or not at all, and are never deleted once finished.
+"""Write outputs safely: they are checked before the work starts, appear whole or not at all, and then stay.
 
 Work is done in a folder beside the output or, if the output is an empty folder, inside it: that folder may be a mount
 point or a shell's own, so it is filled and never replaced. A locked file marks work in progress. The lock ends with
@@ -34,14 +34,17 @@ _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder for work in progress, which is removed unless it is kept."""
+
     path: Path
 
     @property
     def mark(self) -> Path:
+        """The locked file that shows the folder to be in use."""
         return self.path.with_name(f".{self.path.name}.htsr-lock")
 
     def keep(self) -> None:
-        """From here on, neither this command nor a later one removes it."""
+        """Keep the folder: from here on, neither this command nor a later one removes it."""
         self.mark.unlink(missing_ok=True)
 
 
@@ -73,7 +76,7 @@ def require_writable(path: Path) -> None:
 
 
 def require_room(folder: Path, size: int) -> None:
-    """Some network file systems report no sizes at all."""
+    """Refuse an output of `size` bytes that does not fit. A file system that reports no sizes passes."""
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < size:
         raise HtsrError(
@@ -113,6 +116,7 @@ def workspace(target: Path, prefix: str) -> Iterator[Workspace]:
 
 
 def replace_text(target: Path, text: str) -> None:
+    """Write a text file whole or not at all, wherever its folder allows that."""
     content = text.encode("utf-8", errors="backslashreplace")
     if target.exists() and not target.is_file():
         # Such as /dev/stdout.
@@ -134,18 +138,18 @@ def replace_text(target: Path, text: str) -> None:
 
 
 def file_name(text: str) -> str:
-    """A user's name for something, as part of a file's name."""
+    """Make a user's name for something fit to be part of a file's name."""
     return re.sub(r"\W+", "_", text)[:40]
 
 
 def typed_path(text: str) -> Path:
-    """As a shell reads it: a `~` that names no user stays, where `Path.expanduser` would raise."""
+    """Expand `~` as a shell does: one that names no user stays, where `Path.expanduser` would raise."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
-    """SIGTERM and a hang-up run the block's clean-up, as Ctrl-C does, unless something else handles them."""
+    """Let SIGTERM and a hang-up run the block's clean-up, as Ctrl-C does, unless something else handles them."""
     unhandled = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
     with _handling(unhandled, lambda number, _: sys.exit(128 + number)):
         yield

@@ -1,4 +1,4 @@
-"""A Python file that the user has named: a reward, or tools."""
+"""Load a Python file that the user has named: a reward, or tools."""
 
 import importlib.util
 import sys
@@ -11,6 +11,7 @@ from htsr_npu._base.errors import HtsrError
 
 @cache
 def load_file(path: Path) -> ModuleType:
+    """Run the file as a module, once in a process. Whatever goes wrong in it becomes an `HtsrError`."""
     spec = importlib.util.spec_from_file_location(f"htsr_user_{len(sys.modules)}_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise HtsrError(f"{path} is not a Python file.")

@@ -17,7 +17,10 @@ CTRL_C_GRACE_SECONDS = 1
 def end_session(
     leader: int, signals: Sequence[int] = (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL), grace: float = GRACE_SECONDS
 ) -> None:
-    """The last signal is for processes that were starting as the one before was sent."""
+    """End every process of the session that `leader` leads, sending each signal in turn.
+
+    The last signal is for processes that were starting as the one before was sent.
+    """
     members: set[psutil.Process] = set()
     for number in signals:
         members |= _members(leader)

@@ -1,4 +1,4 @@
-"""Estimates of memory and disk. docs/doctor.md gives the method. None has been measured on an accelerator."""
+"""Checks that a run fits in memory and on disk. They are estimates, and none was measured on an accelerator."""
 
 import math
 import shutil
@@ -8,7 +8,6 @@ from htsr_npu._base.finding import Finding, Findings, error, ok, warning
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 from htsr_npu.doctor.shape import ModelShape
 from htsr_npu.stack.devices.limits import usable_cores, usable_memory
-from htsr_npu.stack.install import host
 
 GIB = 1 << 30
 PROCESS_BYTES, FORK_BYTES = 0.6 * GIB, 0.25 * GIB
@@ -55,6 +54,7 @@ def _compare(id: str, what: str, needed: float, available: float, remedy: str) -
 
 
 def device_memory(run: CheckContext) -> Findings:
+    """Estimate a device's peak memory in training, in the rollout and in the weight sync."""
     if (shape := run.shape) is None or run.profile.ranks_share_device:
         return
     total = min(
@@ -119,6 +119,7 @@ def _vllm_memory(run: CheckContext, shape: ModelShape, share: float) -> Finding:
 
 
 def host_memory(run: CheckContext) -> Findings:
+    """Estimate the host's memory that a node's processes take."""
     if (shape := run.shape) is None or not run.hardware.chips:
         return
     needed = (FORK_BYTES if run.profile.fork_workers else PROCESS_BYTES) * (SHARED_PROCESSES + 2 * run.ranks)
@@ -134,7 +135,7 @@ def host_memory(run: CheckContext) -> Findings:
 
 
 def ray_cpus(run: CheckContext) -> Findings:
-    """verl books CPUs for its ranks and its queue, and waits for ever if Ray has too few."""
+    """Check that Ray has the CPUs that verl books for its ranks and its queue, or verl waits for ever."""
     nodes = max(1, run.get("trainer.nnodes", 1))
     queue = run.get("transfer_queue.backend.SimpleStorage.num_data_storage_units", 0) + 1
     booked = CPUS_BOOKED_BY_A_RANK * run.ranks + math.ceil(queue / nodes)
@@ -147,6 +148,7 @@ def ray_cpus(run: CheckContext) -> Findings:
 
 
 def disk(run: CheckContext) -> Findings:
+    """Check that the run's disk has room for several checkpoints."""
     folder = Path(str(run.get("trainer.default_local_dir", "."))).absolute()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if (shape := run.shape) is None:
@@ -162,10 +164,8 @@ def disk(run: CheckContext) -> Findings:
 
 
 def shared_memory(run: CheckContext) -> Findings:
-    through_host = run.profile.kind == "cpu"
-    if run.stack.ipc_driver and run.hardware.chips:
-        through_host = host.older(host.driver_version(run.stack.kind), run.stack.ipc_driver)
-    through_host = through_host and run.uses_vllm
+    """Check that the weight sync's bucket holds the largest weight, and that /dev/shm is large enough."""
+    through_host = run.uses_vllm and run.profile.device_kind.syncs_through_host(run)
     if (
         run.uses_vllm
         and not run.sends_adapter

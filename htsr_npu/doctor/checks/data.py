@@ -1,4 +1,4 @@
-"""The model's folder, and the data's columns, ground truths, images and prompt lengths."""
+"""Checks of the model's folder, and of the data's columns, ground truths, images and prompt lengths."""
 
 import io
 from collections.abc import Container, Iterator
@@ -14,13 +14,13 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok, warning
 from htsr_npu.data.files import MAKE_DATA, read_rows
 from htsr_npu.data.shards import require_joinable
+from htsr_npu.doctor.checks.extensions import names_ours
 from htsr_npu.doctor.context import MODEL, CheckContext
 from htsr_npu.models.files import read_settings, require_sound
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import check_ground_truth
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
-OUR_REWARD = "pkg://htsr_npu.rewards"
 # Pictures are most of a file. The trainer measures every prompt before it loads the model.
 ROWS_WITH_PICTURES = 1000
 TEMPLATE_TOKENS_A_MESSAGE = 5
@@ -30,6 +30,7 @@ SAMPLING = {"temperature": 1, "top_p": 1, "top_k": 50, "min_p": None, "typical_p
 
 
 def model(run: CheckContext) -> Findings:
+    """Check that the model's folder is whole, if it is on this machine yet."""
     name = str(run.get(f"{MODEL}.path", ""))
     try:
         if folder := local_folder(name):
@@ -41,6 +42,7 @@ def model(run: CheckContext) -> Findings:
 
 
 def generation(model: Path) -> Findings:
+    """Check generation_config.json for values that transformers refuses, or that it ignores and vLLM does not."""
     path = model / "generation_config.json"
     given = {name: value for name, value in read_settings(path).items() if value is not None} if path.is_file() else {}
     counts = {name: given.get(name, 1) for name in ("max_new_tokens", "num_return_sequences", "num_beams")}
@@ -61,6 +63,7 @@ def generation(model: Path) -> Findings:
 
 
 def files(run: CheckContext) -> Findings:
+    """Check every row's ground truth, the first rows' prompts and pictures, and that there is a batch of questions."""
     if not run.has_data:
         yield ok("data", f"DATA_DIR is not set, so no data was checked. {MAKE_DATA}")
         return
@@ -120,7 +123,10 @@ def _left_by_filter(run: CheckContext, split: str, rows: dict[Path, int], limit:
 
 
 def answers(run: CheckContext) -> Findings:
-    """A warm start teaches answers as long as the worked ones, and an answer that is cut off has no claim."""
+    """Check that the worked answers fit in a response.
+
+    A warm start teaches answers as long as those, and an answer that is cut off has no claim.
+    """
     limit, count = run.get("data.max_response_length"), run.count_tokens
     # `files` reports what cannot be read.
     with suppress(HtsrError, OSError):
@@ -136,12 +142,13 @@ def answers(run: CheckContext) -> Findings:
 
 
 def worked_answer(row: dict[str, Any]) -> str | None:
+    """The answer that the warm start would teach for this row, if it has one."""
     answer = row["extra_info"].get("answer") if isinstance(row["extra_info"], dict) else None
     return answer if isinstance(answer, str) else None
 
 
 def _check_truths(run: CheckContext, path: Path) -> int:
-    ours, rows = run.get("reward.custom_reward_function.path") == OUR_REWARD, 0
+    ours, rows = names_ours(run, "reward.custom_reward_function", "compute_score"), 0
     for rows, row in enumerate(read_rows(path, ["data_source", "reward_model"]), start=1):
         try:
             if not isinstance(row["reward_model"], dict) or "ground_truth" not in row["reward_model"]:
@@ -149,7 +156,7 @@ def _check_truths(run: CheckContext, path: Path) -> int:
             if ours:
                 check_ground_truth(row["data_source"], row["reward_model"]["ground_truth"])
         except HtsrError as problem:
-            raise HtsrError(f"{path}, row {rows - 1}: {problem}.\ndocs/reward.md describes the ground truth.") from None
+            raise HtsrError(f"{path}, row {rows - 1}: {problem}.\ndocs/data.md describes the ground truth.") from None
     return rows
 
 

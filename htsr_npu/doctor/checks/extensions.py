@@ -1,6 +1,7 @@
-"""The `htsr` section: the user's own rewards, tools and documents. None of their code is run."""
+"""Checks of the `htsr` section: the user's own rewards, tools and documents. None of their code is run."""
 
 import ast
+import re
 from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError
@@ -12,16 +13,27 @@ from htsr_npu.rewards import KEYS
 from htsr_npu.runs.baseline import read_baseline
 
 REWARD_MODEL = "reward.reward_model"
-OUR_DATASET = "pkg://htsr_npu.verl_ext.task.dataset"
+DATASET_CLASS = "PromptDataset"
+
+
+def names_ours(run: CheckContext, section: str, name: str) -> bool:
+    """Whether a section's `path` and `name` choose this class or function of ours, in whichever module.
+
+    A user's own script may still give the module that it had in an earlier release.
+    """
+    in_our_package = re.match(r"pkg://htsr_npu([./]|$)", str(run.get(f"{section}.path")))
+    return bool(in_our_package) and run.get(f"{section}.name", name) == name
 
 
 def options(run: CheckContext) -> Findings:
+    """Check the `htsr` settings, and that the dataset, reward manager and trainer of the run act on them."""
     try:
         given = RecipeOptions.of(run.composition.config)
     except HtsrError as problem:
         yield error("recipe-setting", str(problem), f"The settings are {', '.join(RecipeOptions.model_fields)}.")
         return
-    if (given.uses_tools or given.thinking_depth is not None) and run.get("data.custom_cls.path") != OUR_DATASET:
+    needs_our_dataset = given.uses_tools or given.thinking_depth is not None
+    if needs_our_dataset and not names_ours(run, "data.custom_cls", DATASET_CLASS):
         yield error(
             "dataset-class", "Another dataset class ignores tools and thinking depth.", "Remove data.custom_cls."
         )

@@ -1,4 +1,4 @@
-"""Text that verl would take for a reference to another setting."""
+"""The check for text that verl would take for a reference to another setting."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +11,17 @@ from htsr_npu.doctor.context import CheckContext
 
 
 def paths(run: CheckContext) -> Findings:
+    """Check a GRPO run's settings and its model's folder for a literal `${`."""
     if run.composition.whole:
         # The launcher makes these absolute, and so brings in the names of the folders above.
         yield from references(run.composition.config, run.model_folder)
 
 
 def references(config: DictConfig, *later: Path | None) -> Findings:
-    """verl resolves its config in place, which takes the escape off a literal `${`, and then reads it again."""
+    """Report a literal `${` in the config, or in a path that goes into it `later`.
+
+    verl resolves its config in place, which takes the escape off, and then reads it again.
+    """
     texts = [*_texts(OmegaConf.to_container(config, resolve=True)), *map(str, later)]
     if found := [text for text in texts if "${" in text]:
         yield error(

@@ -1,4 +1,4 @@
-"""Recipes that cannot work together, on this device or with this model."""
+"""Checks for recipes that cannot work together, on this device or with this model."""
 
 import importlib.util
 
@@ -8,12 +8,10 @@ from htsr_npu.config.switches import GROUP_ENGINE
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 from htsr_npu.models.files import read_settings
 
-# verl adapts sequence parallelism and packing to the recurrent layers of these alone.
-ADAPTED_RECURRENT = "qwen3_5"
-
 
 def model(run: CheckContext) -> Findings:
-    if run.shape and run.shape.recurrent and not run.shape.family.startswith(ADAPTED_RECURRENT):
+    """Check that the model has a chat template, that its own code is trusted, and that its recurrent layers work."""
+    if run.shape and run.shape.recurrent and not run.shape.model_family.verl_splits_recurrent_state:
         yield from _recurrent(run)
     if (folder := run.model_folder) is None:
         return
@@ -54,6 +52,7 @@ def _recurrent(run: CheckContext) -> Findings:
 
 
 def online_dpo(run: CheckContext) -> Findings:
+    """Check that online DPO is used alone, and with the settings that make its gradient DPO's."""
     chosen = run.get("trainer.v1.trainer_mode") == "online_dpo"
     if not chosen and run.get("htsr.dpo_beta") is None:
         return
@@ -78,6 +77,7 @@ def online_dpo(run: CheckContext) -> Findings:
 
 
 def separate(run: CheckContext) -> Findings:
+    """Check the batch sizes, devices and packages of a rollout on devices of its own."""
     if not run.is_separate:
         return
     batch, mini_batch = run.get("data.train_batch_size", 1), run.get(f"{ACTOR}.ppo_mini_batch_size", 1)
@@ -102,6 +102,7 @@ def separate(run: CheckContext) -> Findings:
 
 
 def megatron(run: CheckContext) -> Findings:
+    """Check what Megatron cannot be combined with, and the packages that it needs."""
     if not run.uses_megatron or run.profile.ranks_share_device:
         return
     if run.has_critic:
@@ -114,4 +115,4 @@ def megatron(run: CheckContext) -> Findings:
 
 def _installed(modules: list[str], recipe: str) -> Findings:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
-        yield error(f"{recipe}-packages", f"{recipe} needs {', '.join(missing)}.", "docs/recipes.md has the steps.")
+        yield error(f"{recipe}-packages", f"{recipe} needs {', '.join(missing)}.", "docs/training.md has the steps.")

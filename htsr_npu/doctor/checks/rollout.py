@@ -1,20 +1,19 @@
-"""Settings against the installed vLLM and the model."""
+"""Checks of the rollout's settings against the installed vLLM and the model."""
 
 import difflib
 from contextlib import suppress
 
 from htsr_npu._base.finding import Findings, error, warning
 from htsr_npu.doctor.composition import annotated_names, classes_in
-from htsr_npu.doctor.context import MODEL, ROLLOUT, CheckContext
+from htsr_npu.doctor.context import ROLLOUT, CheckContext
+from htsr_npu.stack.devices.device_kind import MERGE_REMEDY
 
 MAX_LORA_RANK = 512
-# From this rank, vllm-ascend uses plain torch operations in place of its kernels.
-ASCEND_KERNEL_RANK = 128
 REMOVED_ARGUMENTS = {"disable_mm_preprocessor_cache": "mm_processor_cache_gb=0"}
-MERGE = f"Set {MODEL}.lora.merge=True"
 
 
 def engine(run: CheckContext) -> Findings:
+    """Check the rollout's parallelism, its longest sequence and the arguments that go to vLLM."""
     if run.get(f"{ROLLOUT}.pipeline_model_parallel_size", 1) > 1:
         yield error(
             "rollout-pipeline",
@@ -29,10 +28,8 @@ def engine(run: CheckContext) -> Findings:
                 f"Set {ROLLOUT}.tensor_model_parallel_size=1",
             )
         return
-    if run.shape and run.shape.family == "idefics3":
-        yield error(
-            "model-rollout", "verl cannot pass SmolVLM's prompts to vLLM.", "Use grpo_cpu, or a Qwen3-VL model."
-        )
+    if run.shape and (obstacle := run.shape.model_family.vllm_obstacle):
+        yield error("model-rollout", obstacle, "Use grpo_cpu, or a Qwen3-VL model.")
     limit, needed = (
         run.get(f"{ROLLOUT}.max_model_len"),
         run.get("data.max_prompt_length", 0) + run.get("data.max_response_length", 0),
@@ -69,6 +66,7 @@ def _engine_arguments(run: CheckContext) -> set[str]:
 
 
 def adapter(run: CheckContext) -> Findings:
+    """Check a run that gives vLLM the LoRA adapter itself, and not merged weights."""
     if not run.sends_adapter:
         return
     vllm = run.package("vllm")
@@ -76,32 +74,19 @@ def adapter(run: CheckContext) -> Findings:
         yield error(
             "vllm-vision-lora",
             f"vLLM {vllm.version} puts adapters on the vision tower, and fails in lora_shrink.",
-            f"Upgrade vLLM. Or: {MERGE}",
+            f"Upgrade vLLM. Or: {MERGE_REMEDY}",
         )
     if run.get(f"{ROLLOUT}.checkpoint_engine.backend", "naive") != "naive":
         yield error(
             "adapter-sync",
             "This kind of weight sync never sends the adapter, so vLLM would sample the first policy for ever.",
-            MERGE,
+            MERGE_REMEDY,
         )
     if run.lora_rank > MAX_LORA_RANK:
-        yield error("lora-rank", f"vLLM takes adapters up to rank {MAX_LORA_RANK}.", MERGE)
+        yield error("lora-rank", f"vLLM takes adapters up to rank {MAX_LORA_RANK}.", MERGE_REMEDY)
     if run.get(f"{ROLLOUT}.load_format", "dummy") == "dummy":
         yield warning(
             "load-format", "The whole base model would be sent to vLLM.", f"Set {ROLLOUT}.load_format=safetensors"
         )
-    if run.profile.kind != "npu":
-        return
-    narrowest = run.shape and max(1, run.shape.kv_heads // max(1, run.tensor_parallel)) * run.shape.head_size
-    if narrowest and narrowest < run.lora_rank < ASCEND_KERNEL_RANK:
-        yield error(
-            "lora-slice",
-            f"Ascend's LoRA kernels need a rank of at most {narrowest}, this model's narrowest slice.",
-            MERGE,
-        )
-    else:
-        yield warning(
-            "ascend-adapter",
-            "vllm-ascend does not list LoRA for Qwen3-VL as supported, and it can hang with tensor parallelism.",
-            MERGE,
-        )
+    narrowest = max(1, run.shape.kv_heads // max(1, run.tensor_parallel)) * run.shape.head_size if run.shape else None
+    yield from run.profile.device_kind.check_lora_in_vllm(run, narrowest)

@@ -1,4 +1,4 @@
-"""Settings that verl rejects late, accepts and ignores, or that are wrong for the device."""
+"""Checks for settings that verl rejects late, accepts and ignores, or that are wrong for the device."""
 
 import re
 
@@ -11,11 +11,10 @@ MOVED = {
     "reward_model": "reward.reward_model",
     "sandbox_fusion": "reward.sandbox_fusion",
 }
-TOWER_LAYER = {"idefics3": "model.vision_model.encoder.layers.0.mlp.fc1"}
-QWEN_TOWER_LAYER = "model.visual.blocks.0.attn.qkv"
 
 
 def keys(run: CheckContext) -> Findings:
+    """Check that the overrides compose against verl's config, and that Ray can take its variables."""
     composition = run.composition
     for key, remedy in composition.unknown.items():
         yield error("unknown-key", f"{key} is not in verl's config.", remedy)
@@ -35,6 +34,7 @@ def keys(run: CheckContext) -> Findings:
 
 
 def ignored(run: CheckContext) -> Findings:
+    """Check for settings that verl accepts and does not act on."""
     for key in (override.lstrip("+").partition("=")[0] for override in run.overrides):
         section, _, rest = key.partition(".")
         if section in MOVED:
@@ -62,7 +62,7 @@ def ignored(run: CheckContext) -> Findings:
             f"Use RECIPE=tools, or for verl's own tools set {ROLLOUT}.agent.default_agent_loop=tool_agent",
         )
     engines = [f"actor_rollout_ref.{role}.fsdp_config.use_torch_compile" for role in ("actor", "ref")]
-    wants_eager = run.profile.kind == "npu" or run.get(f"{ACTOR}.use_torch_compile") is False
+    wants_eager = not run.profile.device_kind.supports_torch_compile or run.get(f"{ACTOR}.use_torch_compile") is False
     if wants_eager and (compiled := [key for key in engines if run.get(key)]):
         yield warning(
             "torch-compile",
@@ -72,6 +72,7 @@ def ignored(run: CheckContext) -> Findings:
 
 
 def training(run: CheckContext) -> Findings:
+    """Check for settings with which training fails late, learns nothing or saves nothing."""
     if run.get("algorithm.adv_estimator") == "grpo" and run.get(f"{ROLLOUT}.n", 1) < 2:
         yield error("group-size", "GRPO compares answers, and there is one to each question.", f"Set {ROLLOUT}.n=8")
     if run.get("trainer.save_freq", -1) <= 0 and not run.get("trainer.val_only"):
@@ -80,14 +81,9 @@ def training(run: CheckContext) -> Findings:
         yield error(
             "truncation", "A prompt that is cut no longer matches its image features.", "Set data.truncation=error"
         )
-    if run.profile.kind == "cpu" and run.get(f"{ACTOR}.strategy") != "fsdp2":
-        yield error(
-            "strategy",
-            "On a CPU only FSDP2 runs: Megatron and FSDP need an accelerator.",
-            f"Set {ACTOR}.strategy=fsdp2, and drop RECIPE=megatron.",
-        )
     attention = run.get(f"{MODEL}.override_config.attn_implementation", "flash_attention_2")
-    if attention == "flash_attention_2" and run.profile.kind != "npu" and run.package("flash-attn") is None:
+    has_flash_attention = run.profile.device_kind.has_own_flash_attention or run.package("flash-attn")
+    if attention == "flash_attention_2" and not has_flash_attention:
         yield error(
             "flash-attn",
             "flash-attn is asked for and not installed.",
@@ -103,7 +99,7 @@ def training(run: CheckContext) -> Findings:
             f"Set data.image_patch_size={patch}",
         )
     if run.sends_adapter and run.get(f"{MODEL}.target_modules", "all-linear") == "all-linear":
-        excluded, layer = run.get(f"{MODEL}.exclude_modules", ""), TOWER_LAYER.get(run.shape.family, QWEN_TOWER_LAYER)
+        excluded, layer = run.get(f"{MODEL}.exclude_modules", ""), run.shape.model_family.tower_layer
         if not _excludes(excluded, layer):
             yield error(
                 "tower-adapter",
@@ -120,46 +116,9 @@ def _excludes(excluded: str | list[str], layer: str) -> bool:
         return False
 
 
-def ascend(run: CheckContext) -> Findings:
-    if run.profile.kind != "npu":
-        return
-    if run.get(f"{MODEL}.use_liger"):
-        yield error("liger", "Liger's kernels do not run on an NPU.", f"Set {MODEL}.use_liger=False")
-    if not run.uses_vllm:
-        return
-    if "expandable_segments:true" in (run.variable("PYTORCH_NPU_ALLOC_CONF") or "").lower():
-        yield error(
-            "expandable-segments",
-            "vLLM's sleep allocator rejects expandable segments.",
-            "Remove PYTORCH_NPU_ALLOC_CONF; verl switches it itself.",
-        )
-    if run.variable("VLLM_ASCEND_ENABLE_NZ") != "0" or run.get(
-        f"{ROLLOUT}.engine_kwargs.vllm.additional_config.weight_nz_mode", 0
-    ):
-        yield error(
-            "nz-format",
-            "vLLM cannot wake up with weights in the NZ format.",
-            "Leave VLLM_ASCEND_ENABLE_NZ and weight_nz_mode at 0.",
-        )
-    # verl gives vLLM the first in place of the second.
-    queue = "VLLM_ASCEND_TASK_QUEUE_ENABLE" if run.variable("VLLM_ASCEND_TASK_QUEUE_ENABLE") else "TASK_QUEUE_ENABLE"
-    for name, value in ((queue, "2"), ("ASCEND_LAUNCH_BLOCKING", "1")):
-        if run.variable(name) == value and not run.get(f"{ROLLOUT}.enforce_eager"):
-            yield error(
-                "graph-mode",
-                f"{name}={value} does not work with vLLM's graph mode.",
-                f"Unset it, or set {ROLLOUT}.enforce_eager=True",
-            )
-    for name in ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE"):
-        if not re.search("auto|[-,]", run.variable(name) or ""):
-            yield error(
-                "hccl-ports",
-                f"The trainer and vLLM share each NPU, and {name} gives them one port.",
-                "Set it to a range, or unset it.",
-            )
-    if run.hardware.renumbered and run.variable("RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"):
-        yield warning(
-            "device-ids",
-            "verl would take Ray's device ids for local ones, and the visible list does not start at 0.",
-            "Unset RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES.",
-        )
+def device(run: CheckContext) -> Findings:
+    """Check for settings that do not work on this kind of device."""
+    yield from run.profile.device_kind.check_settings(run)
+
+
+ascend = device

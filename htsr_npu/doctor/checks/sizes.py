@@ -1,4 +1,4 @@
-"""Batch, head and parallel sizes that must divide."""
+"""The check of the sizes that must divide each other."""
 
 import math
 
@@ -7,6 +7,7 @@ from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 
 
 def divisions(run: CheckContext) -> Findings:
+    """Check that the batch, head and parallel sizes divide, and name the first that does not."""
     tensor = f"{ROLLOUT}.tensor_model_parallel_size"
     sequence = f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size"
     batch, mini_batch, answers = "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", f"{ROLLOUT}.n"

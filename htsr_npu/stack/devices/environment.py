@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from htsr_npu.stack.devices.profiles import Profile
 
-# A user who wants any of these sets it otherwise.
+# No telemetry, and logs that are whole and on time. A user who wants any of these sets it otherwise.
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",

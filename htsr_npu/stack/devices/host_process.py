@@ -16,8 +16,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.stack.devices.kinds import all_kinds
 
-VENDOR_MODULES = ("torch_npu",)
+VENDOR_MODULES = tuple(module for kind in all_kinds().values() for module in kind.torch_plugins)
 CLEAN_UP_SECONDS = 1
 POLL_SECONDS = 0.1
 

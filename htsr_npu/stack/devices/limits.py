@@ -12,12 +12,13 @@ CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable_memory() -> int:
-    """In bytes."""
+    """The bytes of memory that the host and this process's control groups allow."""
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(size for (size,) in limits)])
 
 
 def usable_cores() -> int:
+    """The cores that this process's affinity and control groups allow."""
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([len(os.sched_getaffinity(0)), *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
 

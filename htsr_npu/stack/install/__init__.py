@@ -1,2 +1,5 @@
-"""The supported stacks, the host's driver and toolkit, and the installer. They run before anything is installed,
-so they use the standard library alone."""
+"""Install a stack from an index or from a bundle, make bundles, and renew the locks.
+
+The installers run before anything is installed, so `installer`, `offline` and what they import use the standard
+library alone. What differs between devices is in `stack/devices/kinds`.
+"""

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import threading
+import time
 import zipfile
 from dataclasses import dataclass
 from importlib import metadata
@@ -16,19 +18,16 @@ from pathlib import Path
 from packaging.markers import Marker
 
 from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.progress import Progress, inform, report
 from htsr_npu._base.resources import bundled
 from htsr_npu._base.staging import staged_folder
-from htsr_npu.stack.install.catalogue import ARCHITECTURES, SOURCE_ONLY, TORCH, Pin, Stack, load_stacks
+from htsr_npu.stack.devices.packages import Pin, Stack
+from htsr_npu.stack.install.catalogue import ARCHITECTURES, SOURCE_ONLY, load_stacks
 from htsr_npu.stack.install.installer import REPOSITORY
 from htsr_npu.stack.install.offline import ADDED, CHECKSUMS, FORMAT_VERSION, MANIFEST, MODEL, WHEELS
 
 PIP_SECONDS = 6 * 3600
 OTHER_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
-# The published wheels of these do not serve an Ascend host.
-ASCEND_BUILDS = {
-    "vllm": "its wheel is for CUDA, so it must be built with VLLM_TARGET_DEVICE=empty",
-    "vllm-ascend": "it must be built for the chip, with CANN; the published wheel serves an A2 alone",
-}
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,14 @@ class BundleTarget:
         return f"the {self.stack.name} stack, for {self.architecture} and Python {self.python}"
 
     def pins(self) -> list[Pin]:
+        """The locked packages for this machine, and uv."""
         machine = {"platform_machine": self.architecture, "python_version": self.python}
         pins = [*self.stack.locked(), *self.stack.locked_uv()]
         chosen = [pin for pin in pins if not pin.marker or Marker(pin.marker).evaluate(machine)]
-        cpu_builds = TORCH if (self.stack.kind, self.architecture) == ("npu", "x86_64") else ()
-        return [Pin(pin.name, pin.version + "+cpu" * (pin.name in cpu_builds)) for pin in chosen]
+        return [self.stack.build_for(Pin(pin.name, pin.version), self.architecture) for pin in chosen]
 
     def pip_options(self) -> list[str]:
+        """The options that make pip download this machine's wheels on any other."""
         newest = int(self.stack.glibc.partition(".")[2])
         systems = [*(f"_2_{minor}" for minor in range(newest, 4, -1)), "2014", "2010", "1"]
         platforms = [f"--platform=manylinux{system}_{self.architecture}" for system in systems]
@@ -57,7 +57,7 @@ class BundleTarget:
 
 
 def choose_target(stack: str, architecture: str | None = None, python: str | None = None) -> BundleTarget:
-    """By default this machine's architecture, and the Python of the vendor's image or else this one."""
+    """Validate a bundle's options. The defaults are this architecture, and the vendor's image's Python or this one."""
     stacks = load_stacks()
     chosen = stacks[_one_of("--stack", stack.lower(), list(stacks))]
     architecture = (architecture or platform.machine()).lower()
@@ -75,7 +75,7 @@ def _one_of(option: str, value: str, choices: list[str]) -> str:
 
 
 def write_bundle(target: BundleTarget, out: Path, model: Path | None = None) -> dict[str, str]:
-    """Return the requirements that could not be gathered, each with the reason."""
+    """Write the bundle, whole or not at all. Return the requirements that could not be gathered, with the reasons."""
     # Listed first, since `out` may be inside the model's folder.
     model_files = _model_files(model) if model else {}
     with staged_folder(out) as folder:
@@ -110,18 +110,17 @@ def _model_files(model: Path) -> dict[Path, Path]:
 
 def _gather(target: BundleTarget, wheels: Path) -> dict[str, str]:
     download = ["download", "--dest", str(wheels), *target.pip_options()]
-    builds = ASCEND_BUILDS if target.stack.kind == "npu" else {}
+    builds = target.stack.built_from_source
     pins = target.pins()
     not_gathered = {str(pin): builds[pin.name] for pin in pins if pin.name in builds}
-    elsewhere = {pin: "PyTorch's index of CPU builds" for pin in pins if pin.version.endswith("+cpu")}
-    elsewhere |= {pin: "Huawei's index" for pin in pins if pin.name == "triton-ascend"}
+    elsewhere = {pin: index for pin in pins if (index := target.stack.other_index(pin))}
     sources = [str(pin) for pin in pins if pin.name in SOURCE_ONLY]
     public = [str(pin) for pin in pins if pin not in elsewhere and pin.name not in (*builds, *SOURCE_ONLY)]
     _require(wheels, f"the wheels of {target}", *download, *public)
     if sources:
         _require(wheels, ", ".join(sources), "wheel", "--wheel-dir", str(wheels), *sources)
     for pin, index in elsewhere.items():
-        print(f"# {pin}, if your pip settings have {index}", file=sys.stderr, flush=True)
+        inform(f"# {pin}, if your pip settings have {index}")
         if not _pip(wheels, *download, str(pin), quiet=True):
             not_gathered[str(pin)] = f"it is on {index}, and pip did not find it with your settings"
     return not_gathered
@@ -147,7 +146,7 @@ def _product_wheel(wheels: Path) -> Path:
 
 
 def _require(wheels: Path, what: str, *arguments: str) -> None:
-    print(f"# {what}", file=sys.stderr, flush=True)
+    inform(f"# {what}")
     if not _pip(wheels, *arguments):
         raise HtsrError(f"pip could not gather {what}, so no bundle was written. Mend the cause above, and try again.")
 
@@ -157,19 +156,36 @@ def _pip(wheels: Path, *arguments: str, quiet: bool = False) -> bool:
     # pip keeps all its downloads in a temporary folder until the last, and /tmp is often small.
     scratch = wheels.with_name("scratch")
     scratch.mkdir()
-    output = subprocess.DEVNULL if quiet else sys.stderr
     try:
-        env = os.environ | {"TMPDIR": str(scratch)}
-        return not subprocess.run(command, env=env, stdout=output, stderr=output, timeout=PIP_SECONDS).returncode
-    except subprocess.TimeoutExpired:
-        raise HtsrError(f"pip took over {PIP_SECONDS // 3600} hours. Name a nearer index in its settings.") from None
+        return _run_pip(command, os.environ | {"TMPDIR": str(scratch)}, quiet) == 0
     finally:
         shutil.rmtree(scratch)
 
 
+def _run_pip(command: list[str], env: dict[str, str], quiet: bool) -> int:
+    """Report each line that pip prints, unless `quiet`, and return its exit code."""
+    deadline = time.monotonic() + PIP_SECONDS
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as pip:
+        timer = threading.Timer(PIP_SECONDS, pip.kill)
+        timer.start()
+        try:
+            for line in pip.stdout or ():
+                if not quiet:
+                    report(Progress("log", line.rstrip()))
+            pip.wait()
+        finally:
+            timer.cancel()
+            pip.kill()
+    if pip.returncode and time.monotonic() >= deadline:
+        raise HtsrError(f"pip took over {PIP_SECONDS // 3600} hours. Name a nearer index in its settings.")
+    return pip.returncode
+
+
 def _write_checksums(folder: Path) -> None:
     """As sha256sum writes them. The manifest comes last, by which install.sh knows that the list is whole."""
-    print("# the checksums", file=sys.stderr, flush=True)
+    inform("# the checksums")
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
     lines = []
     for path in [*files, folder / MANIFEST]:

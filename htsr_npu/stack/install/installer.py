@@ -1,28 +1,26 @@
-"""What `launch/install.sh` runs."""
+"""Install a stack, patch it and check it. `launch/install.sh` runs this, and it prints as a command does."""
 
 import argparse
 import hashlib
 import os
-import platform
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.resources import bundled
-from htsr_npu.stack.install import host
-from htsr_npu.stack.install.catalogue import CUDA_LIBRARIES, TORCH, Pin, Stack, load_stacks
+from htsr_npu.stack.devices.kinds import all_kinds, kind_named
+from htsr_npu.stack.devices.packages import Pin, Stack, Step, uv_pip
+from htsr_npu.stack.install.catalogue import load_stacks
 
 REPOSITORY = bundled("launch").parent
-VENDOR_STACK = ("torch-npu", "vllm", "vllm-ascend")
-# A vendor's builds of these fit each other and CANN, whatever their metadata says.
-HELD = (*VENDOR_STACK, *TORCH, "triton", "triton-ascend", "numpy", "fastapi")
+# The file in which a virtual environment records what it holds.
 STAMP = "htsr-npu-stack"
 PIP_TO_UV = {
     "index-url": "UV_INDEX_URL",
@@ -34,45 +32,19 @@ PIP_TO_UV = {
 }
 
 
-@dataclass(frozen=True)
-class Step:
-    """The command gets `pins` on its standard input."""
-
-    title: str
-    command: list[str]
-    env: dict[str, str] = field(default_factory=dict)
-    pins: list[Pin] = field(default_factory=list)
-
-
 def check_host(stack: Stack) -> list[str]:
     """Raise if the stack cannot run here. Return what uv needs besides to get builds that suit the driver."""
-    if stack.kind == "cpu":
-        return []
-    driver = host.driver_version(stack.kind)
-    if not driver:
-        tool = "nvidia-smi" if stack.kind == "cuda" else "npu-smi"
-        raise HtsrError(f"{tool} finds no driver. Install it, give the container the devices, or use --no-host-check.")
-    if stack.cann:
-        if not (cann := host.cann_version()):
-            raise HtsrError(f"{host.cann_file()} is missing. Install CANN {stack.cann}, or source its set_env.sh.")
-        if host.older(cann, stack.cann):
-            raise HtsrError(
-                f"CANN is {cann}, and this stack needs {stack.cann}. Upgrade it, or use the vendor's image."
-            )
-    if not stack.cuda12_driver or not host.older(driver, stack.driver):
-        return []
-    if host.older(driver, stack.cuda12_driver):
-        raise HtsrError(f"Driver {driver} is older than CUDA 12. Upgrade it to {stack.driver} or later.")
-    if not os.environ.get("VLLM_WHEEL"):
+    kind = kind_named(stack.kind)
+    driver = kind.driver_version(os.environ)
+    if stack.driver and not driver:
         raise HtsrError(
-            f"Driver {driver} supports CUDA 12, and the published vLLM is built for 13. Upgrade it to {stack.driver}, "
-            f"or set VLLM_WHEEL to the +{stack.cuda12_backend} wheel on the release page of vllm{stack.pins['vllm']}."
+            f"{kind.smi} finds no driver. Install it, give the container the devices, or use --no-host-check."
         )
-    wheel = os.environ["VLLM_WHEEL"]
-    return [f"--torch-backend={stack.cuda12_backend}", wheel if "://" in wheel else str(Path(wheel).resolve())]
+    return stack.check_host(driver)
 
 
 def installed(*names: str) -> dict[str, str]:
+    """The version of each of these packages that this interpreter has."""
     versions = {}
     for name in names:
         with suppress(metadata.PackageNotFoundError):
@@ -81,17 +53,21 @@ def installed(*names: str) -> dict[str, str]:
 
 
 def in_vendor_image(stack: Stack) -> bool:
-    return stack.kind == "npu" and len(installed(*VENDOR_STACK)) == len(VENDOR_STACK)
+    """Whether this interpreter has the vendor's own builds, which an installation must keep."""
+    return 0 < len(installed(*stack.image_packages)) == len(stack.image_packages)
 
 
-def vendor_constraints(pins: list[Pin]) -> str:
-    """What the image lacks is locked. What it has stays, or rises as far as the lock if we need a later one."""
+def vendor_constraints(pins: list[Pin], held: tuple[str, ...]) -> str:
+    """pip's constraints for installing into a vendor's image.
+
+    What the image lacks is locked. What it has stays or, unless it is `held`, rises as far as the lock if need be.
+    """
     present = installed(*(pin.name for pin in pins))
-    lines = [f"{name}=={version}" for name, version in installed(*HELD).items()]
+    lines = [f"{name}=={version}" for name, version in installed(*held).items()]
     for pin in pins:
         if pin.name not in present or pin.name == "verl":
             lines.append(str(pin))
-        elif pin.name not in HELD:
+        elif pin.name not in held:
             ceiling = max(pin.version, present[pin.name].partition("+")[0], key=_numbers)
             lines.append(str(replace(pin, version=ceiling)).replace("==", "<=", 1))
     return "".join(f"{line}\n" for line in lines)
@@ -102,7 +78,7 @@ def _numbers(version: str) -> list[int]:
 
 
 def verl_steps(install: list[str], stack: Stack, extras: list[str], wheel: Path | None = None) -> list[Step]:
-    """htsr-npu comes from the clone, unless there is a `wheel` of it."""
+    """Install htsr-npu and verl with pip. htsr-npu comes from the clone, unless there is a `wheel` of it."""
     wanted = f"[{','.join(['modelscope', *extras])}]"
     product = [f"{wheel}{wanted}"] if wheel else ["-e", f".{wanted}"]
     requirements = ["-r", str(bundled("launch") / "verl-requirements.txt")]
@@ -113,71 +89,26 @@ def verl_steps(install: list[str], stack: Stack, extras: list[str], wheel: Path 
 
 
 def vendor_steps(stack: Stack, extras: list[str], held: Path, wheel: Path | None = None) -> list[Step]:
-    """With pip, which leaves alone the conflicts that the image already has."""
-    held.write_text(vendor_constraints(stack.locked(dev=True)))
+    """Install into a vendor's image, with pip, which leaves alone the conflicts that the image already has."""
+    held.write_text(vendor_constraints(stack.locked(dev=True), stack.held_in_image))
     return verl_steps([sys.executable, "-m", "pip", "install", "-c", str(held)], stack, extras, wheel)
 
 
-def uv_pip(venv: Path, verb: str = "install") -> list[str]:
-    command = [str(venv / "bin" / "uv"), "pip", verb, "--python", str(venv / "bin" / "python")]
-    # Without compiled bytecode, each of Ray's processes may compile torch anew.
-    return [*command, "--compile-bytecode"] if verb == "install" else command
-
-
 def uv_steps(stack: Stack, venv: Path) -> list[Step]:
-    """A virtual environment with uv in it."""
+    """Make a virtual environment with uv in it."""
     python = venv / "bin" / "python"
     steps = [] if python.exists() else [Step("a virtual environment", [sys.executable, "-m", "venv", str(venv)])]
     return [*steps, Step("uv", [str(python), "-m", "pip", "install", "--quiet", *map(str, stack.locked_uv())])]
 
 
-def triton_steps(stack: Stack, venv: Path) -> list[Step]:
-    """triton and triton-ascend write the same folder, so only the second may be there, and whole."""
-    install = [*uv_pip(venv), "--no-deps", f"triton-ascend{stack.pins['triton-ascend']}"]
-    return [
-        Step("no other triton", [*uv_pip(venv, "uninstall"), "--quiet", "triton", "triton-ascend"]),
-        Step("triton-ascend, which is only on Huawei's index", install),
-    ]
-
-
 def venv_steps(stack: Stack, extras: list[str], venv: Path, for_driver: list[str]) -> list[Step]:
+    """Install the whole stack into a virtual environment."""
     install = [*uv_pip(venv), "--build-constraints", str(stack.dev_lock)]
-    if stack.kind == "npu":
-        return [*uv_steps(stack, venv), *_ascend_steps(stack, extras, venv, [*install, "--no-deps"])]
-    wanted = [*for_driver, "-e", f".[{','.join([stack.name, *extras])}]"]
-    # The builds for CUDA 12 bring their own libraries.
-    pins = [pin for pin in stack.locked(dev=True) if not (for_driver and pin.name.startswith(CUDA_LIBRARIES))]
-    step = Step(f"the stack, at the versions of {stack.lock}", [*install, "-c", "/dev/stdin", *wanted], pins=pins)
-    return [*uv_steps(stack, venv), step]
-
-
-def _ascend_steps(stack: Stack, extras: list[str], venv: Path, install: list[str]) -> list[Step]:
-    """Nothing is resolved, since these packages' own lists contradict each other. The lock has all that they need."""
-    pins = [pin for pin in stack.locked("dev" in extras) if pin.name not in ("vllm", "vllm-ascend", "triton-ascend")]
-    cpu_torch = ["--torch-backend=cpu"] if platform.machine() == "x86_64" else []
-    libraries = [*install, *cpu_torch, "-r", "/dev/stdin", "-e", "."]
-    vllm, plugin = (name + stack.pins[name] for name in ("vllm", "vllm-ascend"))
-    # uv's cache does not know which device a build was for.
-    build = [*install, "--no-build-isolation", "--no-cache", "--reinstall", "--no-binary", ":all:"]
-    if chip := host.chip_to_build_for():
-        with_cmake = f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-        variables = {"SOC_VERSION": chip, "PATH": with_cmake}
-        plugin_step = Step(f"vllm-ascend, built for {chip}", host.with_cann([*build, plugin]), variables)
-    else:
-        title = "vllm-ascend as published, for an A2; SOC_VERSION names another chip"
-        plugin_step = Step(title, [*install, "--reinstall", plugin])
-    # The build imports torch, which would load torch_npu, which needs CANN.
-    no_device = {"VLLM_TARGET_DEVICE": "empty", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-    return [
-        Step(f"htsr-npu, torch, verl and the rest of {stack.lock}", libraries, pins=pins),
-        Step("vLLM from source, since its wheel is for CUDA", [*build, vllm], no_device),
-        plugin_step,
-        *triton_steps(stack, venv),
-    ]
+    return [*uv_steps(stack, venv), *stack.install_steps(install, extras, venv, for_driver)]
 
 
 def uv_environment() -> dict[str, str]:
-    """The user's pip settings, which uv does not read. They may hold passwords, so they are never shown."""
+    """The environment with the user's pip settings, which uv does not read. It may hold passwords: never show it."""
     listing = subprocess.run(
         [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True, timeout=60
     )
@@ -200,7 +131,7 @@ def _exists(location: str) -> bool:
 
 
 def run_steps(steps: list[Step], dry: bool, env: dict[str, str] | None = None) -> None:
-    """By default with the user's pip settings."""
+    """Run the steps or, if `dry`, print them. `env` is by default this process's, with the user's pip settings."""
     env = env or ({} if dry or not steps else uv_environment())
     for step in steps:
         print(f"# {step.title}", file=sys.stderr, flush=True)
@@ -213,6 +144,7 @@ def run_steps(steps: list[Step], dry: bool, env: dict[str, str] | None = None) -
 
 
 def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool, dry: bool) -> None:
+    """Install from the clone: into `venv` or, without one, into the vendor's image or else .venv."""
     if not (REPOSITORY / "pyproject.toml").is_file():
         raise HtsrError(
             "The installer needs a clone. Beside a wheel, install the extra and run `htsr-npu apply-patches`."
@@ -237,8 +169,10 @@ def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool
 
 
 def patch_and_check(stack: Stack, python: str, host_check: bool, dry: bool, env: dict[str, str] | None = None) -> None:
+    """End an installation: apply the patches, and let doctor check the environment."""
     htsr = [python, "-m", "htsr_npu"]
-    waived = [] if host_check else [f"--waive={finding}" for finding in ("hardware", "driver", "cann")]
+    about_host = dict.fromkeys(finding for kind in all_kinds().values() for finding in kind.host_findings)
+    waived = [] if host_check else [f"--waive={finding}" for finding in about_host]
     doctor = Step("doctor", [*htsr, "doctor", "--device", stack.kind, "--environment-only", *waived])
     run_steps([Step("the patches", [*htsr, "apply-patches"]), doctor], dry, env)
     if not dry:
@@ -248,7 +182,8 @@ def patch_and_check(stack: Stack, python: str, host_check: bool, dry: bool, env:
 def read_stamp(stack: Stack, venv: Path) -> list[str]:
     """The stack that `venv` holds, a digest of its requirements, and its extras. Raise if `stack` cannot go there."""
     done = (venv / STAMP).read_text().split() if (venv / STAMP).is_file() else []
-    if done[:1] not in ([], [stack.name]) and "ascend" in (done[0], stack.name):
+    exclusive = {name for name, each in load_stacks().items() if each.needs_own_venv}
+    if done[:1] not in ([], [stack.name]) and exclusive & {done[0], stack.name}:
         raise HtsrError(f"{venv} holds the {done[0]} stack, whose torch cannot serve this one. Choose another --venv.")
     return done
 
@@ -257,8 +192,7 @@ def _fill_venv(stack: Stack, extras: list[str], venv: Path, for_driver: list[str
     """Does nothing, and so needs no network, if this has been done with the same requirements."""
     done = read_stamp(stack, venv)
     inputs = [path.read_bytes() for path in (REPOSITORY / "pyproject.toml", stack.lock, stack.dev_lock)]
-    chip = host.chip_to_build_for() if stack.kind == "npu" else ""
-    digest = hashlib.sha256(repr([inputs, for_driver, chip]).encode()).hexdigest()
+    digest = hashlib.sha256(repr([inputs, for_driver, stack.chip_to_build_for()]).encode()).hexdigest()
     if dry or done[:2] != [stack.name, digest] or not set(extras) <= set(done[2:]):
         run_steps(venv_steps(stack, extras, venv, for_driver), dry)
         if not dry:
@@ -266,7 +200,7 @@ def _fill_venv(stack: Stack, extras: list[str], venv: Path, for_driver: list[str
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    """Those that a bundle's installer has too."""
+    """Add the options that this installer shares with a bundle's."""
     parser.add_argument("--venv", type=Path, help="where to install; by default .venv, or a vendor's own environment")
     parser.add_argument("--no-host-check", action="store_true", help="for building an image where there is no device")
 

@@ -1,4 +1,4 @@
-"""What a bundle's install.sh runs, once it has checked the files."""
+"""Install a bundle with no network. Its install.sh runs this, once it has checked the files."""
 
 import argparse
 import json
@@ -8,14 +8,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.install import host
+from htsr_npu.stack.devices.host import older
+from htsr_npu.stack.devices.kinds import kind_named
+from htsr_npu.stack.devices.packages import Pin, Stack, Step, uv_pip
 from htsr_npu.stack.install import installer as online
-from htsr_npu.stack.install.catalogue import Pin, Stack, load_stacks
-from htsr_npu.stack.install.installer import Step
+from htsr_npu.stack.install.catalogue import load_stacks
 
 FORMAT_VERSION = 1
 MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
@@ -24,6 +24,7 @@ WHEELS, ADDED, MODEL = "wheels", "added", "model"
 
 
 def install(bundle: Path, venv: Path | None, host_check: bool, dry: bool) -> None:
+    """Install a bundle: into `venv` or, without one, into the vendor's image or else the bundle's .venv."""
     manifest = json.loads((bundle / MANIFEST).read_text(encoding="utf-8"))
     stack = load_stacks()[manifest["stack"]]
     _check_machine(stack, host_check)
@@ -62,15 +63,15 @@ def _environment() -> dict[str, str]:
 
 def _check_machine(stack: Stack, host_check: bool) -> None:
     library, version = platform.libc_ver()
-    if library != "glibc" or host.older(version, stack.glibc):
+    if library != "glibc" or older(version, stack.glibc):
         raise HtsrError(
             f"This bundle's wheels need glibc {stack.glibc}, and this machine has {version or 'none'}. "
             "Install it in a container with a newer system."
         )
     if not host_check:
         return
-    if stack.cuda12_driver and (driver := host.driver_version(stack.kind)) and host.older(driver, stack.driver):
-        raise HtsrError(f"This bundle is built for CUDA 13, and the driver is {driver}. Upgrade it to {stack.driver}.")
+    if driver := kind_named(stack.kind).driver_version(os.environ):
+        stack.check_bundle_host(driver)
     online.check_host(stack)
 
 
@@ -98,15 +99,12 @@ def _vendor_steps(stack: Stack, product: Path, held: Path) -> list[Step]:
 
 
 def _venv_steps(stack: Stack, product: Path, pins: list[Pin], venv: Path) -> list[Step]:
-    renewed = [f"--reinstall-package={name}" for name in ("htsr-npu", "vllm-ascend")]
-    command = [*online.uv_pip(venv), "--no-index", "--no-deps", *renewed, "-r", "/dev/stdin", str(product)]
-    pins = [pin for pin in pins if pin.name != "triton-ascend"]
+    renewed = [f"--reinstall-package={name}" for name in ("htsr-npu", *stack.built_for_chip)]
+    command = [*uv_pip(venv), "--no-index", "--no-deps", *renewed, "-r", "/dev/stdin", str(product)]
+    pins = [pin for pin in pins if pin.name not in stack.installed_last]
     # uv unpacks gigabytes before it links them, and /tmp is often small.
     steps = [*online.uv_steps(stack, venv), Step("the stack", command, {"TMPDIR": str(venv)}, pins)]
-    if stack.kind != "npu":
-        return steps
-    remove, add = online.triton_steps(stack, venv)
-    return [*steps, remove, replace(add, title="triton-ascend", command=[*add.command, "--no-index"])]
+    return [*steps, *stack.last_offline_steps(venv)]
 
 
 def main(bundle: str) -> None:

@@ -7,6 +7,7 @@ from importlib import metadata
 import pytest
 
 from harness import SCRIPTS, USER_VARIABLES, htsr, run, script
+from htsr_npu._base.finding import MissingPatch
 from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.doctor import CheckContext, run_checks
 from htsr_npu.doctor.checks import capacity
@@ -150,6 +151,20 @@ def test_bad_data(tmp_path, monkeypatch, columns, message):
     assert message in findings("grpo_cpu")["data"].message
 
 
+@pytest.mark.parametrize(
+    ("path", "name", "is_ours"),
+    [
+        ("pkg://htsr_npu.verl_ext.dataset", "PromptDataset", True),
+        ("pkg://htsr_npu/verl_ext/task/dataset", "PromptDataset", True),
+        ("pkg://htsr_npu.verl_ext.task.dataset", "RLHFDataset", False),
+        ("pkg://htsr_npu_fork.dataset", "PromptDataset", False),
+    ],
+)
+def test_our_dataset_class_is_known_under_its_released_path_too(path, name, is_ours):
+    chosen = [f"data.custom_cls.path={path}", f"data.custom_cls.name={name}", "++htsr.thinking_depth=1"]
+    assert ("dataset-class" not in findings("grpo_cpu", *chosen)) == is_ours
+
+
 def test_too_little_shared_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(capacity, "SHARED_MEMORY", tmp_path / "absent")
     assert "--shm-size" in findings("grpo_h100")["shared-memory"].remedy
@@ -260,7 +275,7 @@ def test_the_launcher_names_the_command_for_a_missing_patch(tmp_path, verdict_ta
 
 
 class TestPublicReports:
-    """Each rebuilds the situation of a public bug report, and shows what meets it."""
+    """Each rebuilds the setup of a public bug report, and shows what meets it."""
 
     @pytest.fixture
     def site(self, tmp_path):
@@ -289,6 +304,7 @@ class TestPublicReports:
 
     def test_verl_6773_no_card_1(self, site, ascend_host):
         assert findings("grpo_a3", site=site)["patch-verl-npu-card"].level == "error"
+        assert isinstance(findings("grpo_a3", site=site)["patch-verl-npu-card"], MissingPatch)
         apply_patches(Site(site))
         assert "patch-verl-npu-card" not in findings("grpo_a3", site=site)
 

@@ -14,6 +14,7 @@ import pytest
 
 from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, htsr, run
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import reporting_to
 from htsr_npu.stack.install import bundle, offline
 from htsr_npu.stack.install.catalogue import load_stacks
 from releases import add_release, add_version
@@ -173,9 +174,18 @@ def test_ascend_on_x86_gets_the_cpu_build_of_torch():
         assert torch in map(str, target.pins())
 
 
-def test_a_wheel_that_cannot_be_had_leaves_no_bundle(tmp_path):
-    with pytest.raises(HtsrError, match="no bundle was written"):
+def test_a_pip_that_takes_too_long_is_ended(monkeypatch):
+    monkeypatch.setattr(bundle, "PIP_SECONDS", 0.2)
+    with pytest.raises(HtsrError, match="nearer index"):
+        bundle._run_pip(["sleep", "1000"], dict(os.environ), quiet=False)
+
+
+def test_a_wheel_that_cannot_be_had_is_reported_and_leaves_no_bundle(tmp_path, capfd):
+    reports = []
+    with pytest.raises(HtsrError, match="no bundle was written"), reporting_to(reports.append):
         small_bundle(tmp_path, lock="alpha==1.0\nabsent==1.0")
+    assert any(each.kind == "log" and "absent==1.0" in each.message for each in reports)
+    assert capfd.readouterr() == ("", "")
     assert {path.name for path in tmp_path.iterdir()} == {"index", "locks"}
 
 

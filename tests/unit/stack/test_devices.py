@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.stack.devices import detect, limits, load_profile, profile_for, require_hardware
-from htsr_npu.stack.devices.smi import parse_npu_smi, parse_nvidia_smi
+from htsr_npu.stack.devices.environment import process_environment
+from htsr_npu.stack.devices.kinds.ascend import parse_npu_smi
+from htsr_npu.stack.devices.kinds.cuda import parse_nvidia_smi
 from smi_samples import a2, a3, gpus, machine
 
 
@@ -83,6 +85,16 @@ def test_the_wrong_hardware_names_the_right_script(tmp_path):
     with pytest.raises(HtsrError, match="DEVICES_PER_NODE=2"):
         require_hardware(load_profile("cuda"), 8, machine(tmp_path, cuda=gpus(2)))
     assert len(require_hardware(load_profile("a3"), 16, machine(tmp_path, npu=a3())).chips) == 16
+
+
+def test_a_callers_environment_stands_in_for_the_processes(monkeypatch):
+    monkeypatch.setenv("HTSR_DTYPE", "bfloat16")
+    mine = load_profile("a3", {"HTSR_DTYPE": "float32", "HTSR_ASCEND_ROOT": "/mine"})
+    assert (mine.dtype, str(mine.source[0])) == ("float32", "/mine/ascend-toolkit/set_env.sh")
+    usual = load_profile("a3", {})
+    assert (usual.dtype, str(usual.source_root)) == ("bfloat16", "/usr/local/Ascend")
+    assert usual.engine_settings == {"use_torch_compile": False}
+    assert process_environment(load_profile("cpu", {}), {"B": "2"}, environ={"A": "1"}) == {"A": "1", "B": "2"}
 
 
 def test_the_toolkit_scripts_are_sourced_in_order(tmp_path):

@@ -17,9 +17,11 @@ from packaging.utils import canonicalize_name
 
 from harness import ROOT, run, script
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.install import host, locking
-from htsr_npu.stack.install.catalogue import ARCHITECTURES, Pin, load_stacks, markdown_table
-from htsr_npu.stack.install.installer import triton_steps, uv_environment, vendor_constraints, vendor_steps, venv_steps
+from htsr_npu.stack.devices.kinds import ascend
+from htsr_npu.stack.devices.packages import Pin
+from htsr_npu.stack.install import locking
+from htsr_npu.stack.install.catalogue import ARCHITECTURES, load_stacks, markdown_table
+from htsr_npu.stack.install.installer import uv_environment, vendor_constraints, vendor_steps, venv_steps
 from releases import add_version, release
 from smi_samples import a2, a3, machine
 
@@ -63,11 +65,38 @@ def unmet(requirements, versions):
     return {name for name, each in wanted if name not in versions or versions[name] not in each.specifier}
 
 
-def test_the_stacks_agree_with_their_constraints_and_the_docs():
+def test_the_stacks_agree_with_their_constraints():
     for stack in load_stacks().values():
         for name, accepted in stack.accepts.items():
             assert re.search(r"[\d.]+\d", stack.pins[name])[0] in SpecifierSet(accepted)
-    assert markdown_table() in (ROOT / "docs" / "install.md").read_text()
+
+
+def test_the_version_table_says_what_the_locks_install_and_doctor_accepts():
+    head, rule, *rows = (
+        [cell.strip() for cell in line.strip("|").split("|")] for line in markdown_table().splitlines()
+    )
+    assert (head, rule) == (["Stack", "Installs", "Also accepts", "Host"], ["---"] * 4)
+    hosts = {name: host for name, _, _, host in rows}
+    assert hosts == {"cpu": "any", "cuda": "driver 580", "ascend": "driver 26.0, CANN 9.1.0"}
+    for name, installs, accepts, _ in rows:
+        installs, accepts = (re.findall("`(.+?)`", cell) for cell in (installs, accepts))
+        assert {"verl", "torch", "transformers", "ray"} <= names(installs)
+        assert ("vllm" in names(installs)) == (name != "cpu")
+        assert not unmet(installs + accepts, locked_for(STACKS[name], "3.12", "x86_64"))
+        assert "verl" not in names(accepts), "only the installed version will do"
+        assert "ray>=2.52" in accepts
+
+
+def test_the_installers_need_only_the_standard_library():
+    imports = "import htsr_npu.stack.install.offline as offline; print(*offline.load_stacks())"
+    assert run([sys.executable, "-S", "-E", "-c", imports], cwd=ROOT).stdout == "cpu cuda ascend\n"
+
+
+def test_a_venv_of_the_ascend_stack_takes_no_other(tmp_path):
+    for held, wanted, status in [("ascend", "cpu", 1), ("cuda", "ascend", 1), ("cpu", "cuda", 0)]:
+        (tmp_path / "htsr-npu-stack").write_text(f"{held} digest")
+        said = install(wanted, "--venv", tmp_path, "--no-host-check", DRY_RUN=1, expect=status).stderr
+        assert (f"holds the {held} stack" in said) == bool(status)
 
 
 def test_the_list_for_verl_lacks_only_numpy():
@@ -77,7 +106,7 @@ def test_the_list_for_verl_lacks_only_numpy():
 
 @pytest.mark.parametrize("stack", STACKS.values(), ids=STACKS)
 def test_the_locks_meet_what_we_declare_on_every_target(stack):
-    """If this fails, renew the locks as docs/install.md says."""
+    """If this fails, renew the locks with `python -m htsr_npu.stack.install.locking`."""
     wanted = [*declared(), *declared(stack.name), *requirements_in(stack.constraints)]
     wanted += [name + accepted for name, accepted in stack.accepts.items()]
     wanted += requirements_in(REQUIREMENTS) if stack.name == "ascend" else []
@@ -146,8 +175,8 @@ def test_vllm_ascend_is_built_for_the_chip_unless_that_is_an_a2(tmp_path, npu, s
 
 def test_a_build_gets_cann_in_a_shell_that_has_not_sourced_it(tmp_path, monkeypatch):
     (tmp_path / "set env.sh").write_text('export TEST_CANN="with $# arguments"\n')
-    monkeypatch.setattr(host, "CANN_SCRIPTS", {"TEST_CANN": str(tmp_path / "set env.sh")})
-    assert run(host.with_cann(["printenv", "TEST_CANN"])).stdout == "with 0 arguments\n"
+    monkeypatch.setattr(ascend, "CANN_SCRIPTS", {"TEST_CANN": str(tmp_path / "set env.sh")})
+    assert run(ascend.with_cann(["printenv", "TEST_CANN"])).stdout == "with 0 arguments\n"
 
 
 def test_triton_ascend_has_its_folder_to_itself(tmp_path):
@@ -166,7 +195,7 @@ def test_triton_ascend_has_its_folder_to_itself(tmp_path):
     (venv / "bin" / "uv").symlink_to(UV)
     for name in ("triton-ascend", "triton"):
         run([UV, "pip", "install", "--python", venv, "--no-index", "--no-deps", name], **local)
-    for step in triton_steps(STACKS["ascend"], venv):
+    for step in STACKS["ascend"].triton_steps(venv):
         run(step.command, **local)
     files = venv.glob("lib/*/site-packages/triton/*.py")
     assert {path.name: path.read_text() for path in files} == {"__init__.py": "# triton_ascend"}
@@ -235,7 +264,7 @@ def test_an_images_other_packages_stay_or_rise_as_far_as_the_lock(tmp_path, monk
     monkeypatch.syspath_prepend(tmp_path)
     marker = 'python_version == "3.12"'
     pins = [Pin("ray", "2.61.0", marker), Pin("newer", "9.0"), Pin("lacking", "3.0"), Pin("numpy", "1.26.4")]
-    lines = vendor_constraints(pins).splitlines()
+    lines = vendor_constraints(pins, STACKS["ascend"].held_in_image).splitlines()
     assert {f"ray<=2.61.0 ; {marker}", "newer<=10.0", "lacking==3.0", "fastapi==0.1"} < set(lines)
     assert [line for line in lines if line.startswith("numpy")] == ["numpy==1.26.0"]
 
@@ -254,7 +283,8 @@ def test_the_ascend_lock_has_what_vllm_and_vllm_ascend_need():
     """They are installed without their lists, so nothing else would tell."""
     lists = [next(release(name, "0.23.0").glob("*.dist-info")) for name in ("vllm", "vllm-ascend")]
     requirements = [Requirement(text) for info in lists for text in metadata.Distribution.at(info).requires]
-    set_aside = names([*locking.ASCEND_EXCLUDES, *locking.ASCEND_OVERRIDES])
+    rules = STACKS["ascend"].lock_rules()
+    set_aside = names([*rules.excludes, *rules.overrides])
     for python, architecture in TARGETS:
         target = {"python_version": python, "platform_machine": architecture, "extra": ""}
         wanted = [str(each) for each in requirements if not each.marker or each.marker.evaluate(target)]
