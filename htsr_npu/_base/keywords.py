@@ -26,6 +26,8 @@ def listed(value: Any) -> list[Any]:
 
 def text_of(value: object) -> str:
     """A value as it would be typed. A column's name or position may be given as a number."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     return str(value.value if isinstance(value, Enum) else value)
 
 

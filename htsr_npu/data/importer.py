@@ -17,6 +17,7 @@ from htsr_npu.data.sources.accounts import summary
 from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
 from htsr_npu.data.sources.easyr1 import ImageQuestions, read_easyr1
 from htsr_npu.data.sources.labels import LabelOptions
+from htsr_npu.data.sources.log_files import as_path
 from htsr_npu.data.sources.longts import read_longts
 from htsr_npu.data.sources.paths import Sources, find_sources
 from htsr_npu.data.sources.recordings import PrepareOptions, Recording, read_recordings, with_plain_channels
@@ -25,6 +26,7 @@ from htsr_npu.data.subject import Job, Subject
 from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
 from htsr_npu.series.plot import lanes_in
 from htsr_npu.series.reader.options import WARNING, some
+from htsr_npu.series.reader.source import Source
 from htsr_npu.series.series import LabelledSeries, Series
 from htsr_npu.task.card import Equipment
 from htsr_npu.task.claim import MAX_EVENTS
@@ -46,7 +48,7 @@ class _Plan:
 
 
 def write_imported_dataset(
-    paths: Sequence[Path],
+    paths: Sequence[Source],
     out: Path,
     labelling: LabelOptions,
     *,
@@ -122,7 +124,7 @@ def whole_recordings(
     notes: list[str],
     accounts: list[dict[str, Any]] | None = None,
 ) -> list[Recording]:
-    if not any(log.suffix.lower() == ".json" for log in labelling.logs):
+    if not any(as_path(log).suffix.lower() == ".json" for log in labelling.logs):
         labelling = replace(labelling, logs=[*labelling.logs, *sources.nab_labels])
     recordings = read_recordings(sources.exports, labelling, preparing, catalogue, notes, accounts)
     for number, index in enumerate(sources.longts):

@@ -9,9 +9,10 @@ from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Labels
 from htsr_npu.data.sources.labels import LabelOptions
 from htsr_npu.series.reader import ReadOptions, read_export
 from htsr_npu.series.reader.options import WARNING
+from htsr_npu.series.reader.source import Source
 
 
-def inspect_export(file: Path, options: ReadOptions, labelling: LabelOptions | None = None) -> dict[str, Any]:
+def inspect_export(file: Source, options: ReadOptions, labelling: LabelOptions | None = None) -> dict[str, Any]:
     """With a `labelling`, also the `faults` and the `unknown` time, from their first row to their last, and the `logs`.
 
     A file without times has row numbers in their place.
@@ -19,7 +20,8 @@ def inspect_export(file: Path, options: ReadOptions, labelling: LabelOptions | N
     export = read_export(file, options, labelling.column if labelling else None)
     if labelling is None:
         return export.summary()
-    file, notes, catalogue = Path(os.path.normpath(file.absolute())), list(export.notes), Catalogue(labelling.catalogue)
+    file = Path(os.path.normpath(file.absolute())) if isinstance(file, Path) else file
+    notes, catalogue = list(export.notes), Catalogue(labelling.catalogue)
     labeller = Labeller([file], labelling, options, catalogue, notes)
     if (labels := labeller.label(file, export, notes)) is None:
         notes.append(f"{WARNING}an import would leave the file out, for {UNLABELLED}")

@@ -1,14 +1,18 @@
-"""Map over processes, in order, with only a few jobs in flight."""
+"""Run jobs in worker processes, and give their results in order, with only a few in flight.
 
-import multiprocessing
-import os
-import signal
-import threading
+The workers are plain child processes. Those of `multiprocessing` would run the caller's script again, and a fork is not
+safe beside the threads of pyarrow, a progress bar or a notebook.
+"""
+
+import pickle
+import subprocess
+import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from queue import SimpleQueue
+from typing import TypeVar, cast
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.stack.devices.limits import usable_cores
@@ -23,34 +27,67 @@ Result = TypeVar("Result")
 
 
 def workers_for(jobs: int) -> int:
+    """How many workers are worth starting for so many plots."""
     return max(1, min(usable_cores(), MOST_WORKERS, jobs // JOBS_WORTH_A_WORKER))
 
 
 def in_order(function: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -> Generator[Result, None, None]:
+    """The result of `function` for each job. With one worker, the work is done in this process."""
     if workers == 1:
         yield from map(function, jobs)
         return
-    pending: deque[Future[Result]] = deque()
-    # Not forked, since pyarrow and the progress bar have threads.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_the_parent) as pool:
+    idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+
+    def run(job: Job) -> Result:
+        worker = idle.get()
         try:
-            for job in jobs:
-                pending.append(pool.submit(function, job))
-                if len(pending) >= AHEAD * workers:
-                    yield pending.popleft().result()
-            while pending:
+            return _call(worker, function, job)
+        finally:
+            idle.put(worker)
+
+    pending: deque[Future[Result]] = deque()
+    # The workers end first, which frees the threads that wait for them.
+    with ThreadPoolExecutor(workers) as threads, ExitStack() as stack:
+        for _ in range(workers):
+            idle.put(stack.enter_context(_worker()))
+        for job in jobs:
+            pending.append(threads.submit(run, job))
+            if len(pending) >= AHEAD * workers:
                 yield pending.popleft().result()
-        except BrokenProcessPool:
-            raise HtsrError("A worker was killed, perhaps for want of memory. Try fewer --workers.") from None
+        while pending:
+            yield pending.popleft().result()
 
 
-def _follow_the_parent() -> None:
-    """Ctrl-C is for the parent to act on. If it is killed, a worker would wait for jobs for ever."""
+@contextmanager
+def _worker() -> Iterator["subprocess.Popen[bytes]"]:
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    program = f"import sys; sys.path[:] = sys.argv[1:]; from htsr_npu.data.worker import serve; serve({script!r})"
+    # In a session of its own, since Ctrl-C is for the parent to act on.
+    worker = subprocess.Popen(
+        [sys.executable, "-c", program, *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    try:
+        yield worker
+    finally:
+        # A job that was cut off leaves bytes that can no longer be sent.
+        with suppress(BrokenPipeError), worker:
+            worker.kill()
 
-    def end_with_it() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_it, daemon=True).start()
+def _call(worker: "subprocess.Popen[bytes]", function: Callable[[Job], Result], job: Job) -> Result:
+    assert worker.stdin
+    assert worker.stdout
+    # Pickled twice, so that the worker takes all of it even if it cannot load it.
+    request = pickle.dumps(pickle.dumps((function, job)))
+    try:
+        worker.stdin.write(request)
+        worker.stdin.flush()
+        error, traceback, result = pickle.load(worker.stdout)
+    except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        raise HtsrError("A worker was killed, perhaps for want of memory. Try fewer --workers.") from None
+    if error:
+        raise error from RuntimeError(f"In a worker:\n{traceback}")
+    return cast(Result, result)

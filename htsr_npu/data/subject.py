@@ -59,7 +59,7 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
     if subject.pictures:
         plots = [_fitted(picture, labelled.source, plot) for picture in subject.pictures]
     else:
-        plots = draw_all(series, plot)
+        plots = draw_all(series, plot, quiet=True)
         write_series(series, series_path(folder, labelled.id))
     rows = [
         {

@@ -13,11 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from htsr_npu._base.progress import warn
 from htsr_npu._base.staging import staged_folder
 from htsr_npu.data.parallel import in_order, workers_for
 from htsr_npu.data.splits import SPLITS
 from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
-from htsr_npu.series.plot import warn_of_missing_letters
+from htsr_npu.series.plot import missing_letters_warning
 from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
@@ -50,7 +51,8 @@ class DatasetContents:
 
 def write_dataset(out: Path, contents: DatasetContents, seed: int, output: WriteOptions) -> dict[str, Any]:
     """Write `out` and return its manifest. Memory does not grow with the number of series."""
-    total, asked = sum(contents.sizes.values()), _Asked(contents.equipment)
+    total, facts = sum(contents.sizes.values()), _CardFacts(contents.equipment)
+    font_warning = None
     with staged_folder(out) as folder:
         (folder / "series").mkdir()
         (folder / "previews").mkdir()
@@ -58,9 +60,11 @@ def write_dataset(out: Path, contents: DatasetContents, seed: int, output: Write
         jobs = chain.from_iterable(contents.jobs[split] for split in SPLITS)
 
         def watched(results: Iterable[Rendered]) -> Iterator[Rendered]:
+            nonlocal font_warning
             for result in results:
-                asked.add(result.subject)
-                warn_of_missing_letters(result.subject.labelled.series)
+                facts.add(result.subject)
+                if not font_warning and (font_warning := missing_letters_warning(result.subject.labelled.series)):
+                    warn(font_warning)
                 output.on_series(total)
                 yield result
 
@@ -74,19 +78,19 @@ def write_dataset(out: Path, contents: DatasetContents, seed: int, output: Write
             **contents.extras,
         }.items():
             (folder / name).write_text(text, encoding="utf-8")
-        equipment = asked.equipment
+        equipment = facts.equipment
         Card(
             prompt_template=output.prompt.source,
             causes=list(dict.fromkeys(cause for each in equipment.values() for cause in each.causes)),
             channels=list(dict.fromkeys(channel for each in equipment.values() for channel in each.channels)),
             equipment=equipment,
-            languages=sorted(asked.languages),
+            languages=sorted(facts.languages),
             plot=output.plot,
         ).write(folder)
     return manifest
 
 
-class _Asked:
+class _CardFacts:
     """The lengths, levels and languages that a dataset turns out to have."""
 
     def __init__(self, planned: Mapping[str, Equipment]) -> None:

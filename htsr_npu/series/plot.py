@@ -2,8 +2,6 @@
 
 import io
 import math
-import multiprocessing
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +12,6 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -25,6 +22,8 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import warn
+from htsr_npu.series.plot_style import own_style
 from htsr_npu.series.series import Readings, Series
 from htsr_npu.series.trace import pauses, trace
 from htsr_npu.task.card import PlotSettings
@@ -36,13 +35,16 @@ NAME_HEIGHT = 15
 SMALLEST_LANE = 48
 COLOURS = ("#1f5fa8", "#c2410c", "#334155", "#7e22ce")
 BAND_COLOUR, PAUSE_COLOUR = "#d5f0d5", "#a8a8a8"
-# A style is global, and tools draw in threads.
-_DRAWING = threading.Lock()
 _WARNED = threading.Event()
 
 
-def draw_all(series: Series, settings: PlotSettings, first_step: int = 0) -> list[bytes]:
-    """As many PNGs as it takes to give every channel a readable lane. The axis counts from `first_step`."""
+def draw_all(series: Series, settings: PlotSettings, first_step: int = 0, *, quiet: bool = False) -> list[bytes]:
+    """Draw as many PNGs as it takes to give every channel a readable lane. The axis counts from `first_step`.
+
+    `quiet` leaves it to the caller to warn of letters that the fonts lack.
+    """
+    if not quiet:
+        warn_of_missing_letters(series)
     count = len(series.channels)
     pictures = np.array_split(np.arange(count), math.ceil(count / lanes_in(settings)))
     return [_draw(series, [series.channels[index] for index in picture], settings, first_step) for picture in pictures]
@@ -52,18 +54,25 @@ def draw(series: Series, settings: PlotSettings) -> bytes:
     """One PNG, with a lane for each channel over a shared axis of steps."""
     if len(series.channels) > lanes_in(settings):
         raise HtsrError(f"{len(series.channels)} channels are not readable in one plot {settings.height} pixels high.")
+    warn_of_missing_letters(series)
     return _draw(series, series.channels, settings)
 
 
 def warn_of_missing_letters(series: Series) -> None:
-    """Once in a process. Worker processes draw in silence, so whoever starts them calls this."""
-    if not _WARNED.is_set() and (unreadable := _unreadable_names(series)):
+    """Warn if the fonts cannot show a series' names, once in a process."""
+    if not _WARNED.is_set() and (warning := missing_letters_warning(series)):
         _WARNED.set()
-        print(
-            f"warning: the plots' fonts lack letters of {', '.join(unreadable[:3])}, which are drawn as boxes. "
-            "The prompt still names each channel. For plots that a model can read, use Latin or Chinese names.",
-            file=sys.stderr,
-        )
+        warn(warning)
+
+
+def missing_letters_warning(series: Series) -> str | None:
+    """What to tell the user if the fonts cannot show a series' names."""
+    if not (unreadable := _unreadable_names(series)):
+        return None
+    return (
+        f"the plots' fonts lack letters of {', '.join(unreadable[:3])}, which are drawn as boxes. "
+        "The prompt still names each channel. For plots that a model can read, use Latin or Chinese names."
+    )
 
 
 def lanes_in(settings: PlotSettings) -> int:
@@ -90,12 +99,8 @@ def rounded(value: float, spread: float) -> str:
 def _draw(series: Series, channels: list[str], settings: PlotSettings, first_step: int = 0) -> bytes:
     width, height = settings.width, settings.height - BOTTOM
     lane = height / len(channels)
-    # A user's matplotlibrc must not change what the model sees.
-    with (
-        _DRAWING,
-        _without_glyph_warnings(series),
-        style.context(["default", {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}]),
-    ):
+    style = {"font.family": _fonts(), "text.parse_math": False, "path.simplify": False}
+    with own_style(style), _without_glyph_warnings(series):
         figure = Figure(figsize=((width + 0.01) / DPI, (settings.height + 0.01) / DPI), dpi=DPI)
         canvas = FigureCanvasAgg(figure)
         axes = figure.add_axes(
@@ -130,8 +135,6 @@ def _without_glyph_warnings(series: Series) -> Iterator[None]:
     if not _unreadable_names(series):
         yield
         return
-    if multiprocessing.parent_process() is None:
-        warn_of_missing_letters(series)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         yield

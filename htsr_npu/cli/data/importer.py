@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from htsr_npu._base.errors import UsageError
+from htsr_npu._base.progress import report
 from htsr_npu.cli import reader_options
 from htsr_npu.cli.data import dataset_options, label_options
-from htsr_npu.cli.progress import progress
 
 
 class Reward(str, Enum):
@@ -68,39 +67,47 @@ def import_series(
     ] = None,
 ) -> None:
     """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
-    from htsr_npu.data.cropping import CropOptions
-    from htsr_npu.data.importer import write_imported_dataset
-    from htsr_npu.data.sources.recordings import PrepareOptions
-    from htsr_npu.data.sources.text import text_files
-    from htsr_npu.data.text_dataset import import_text
-    from htsr_npu.rewards import check_ground_truth
-    from htsr_npu.series.resample import parse_step
+    from htsr_npu.data import api
 
-    if texts := text_files(paths):
-        dataset_options.report(
-            out, import_text(texts, out, reader_options.value_of(reward), seed, check_ground_truth), as_json
-        )
-        return
-    if reward:
-        raise UsageError("--reward is for questions in text, from JSONL.")
-
-    if whole and (window or windows_per_file):
-        raise UsageError("--whole cuts no windows, so it takes no --window or --windows-per-file.")
-    where = (label_column, labels, catalogue, cause, normal, preset)
-    chosen = label_options.chosen(*where, log_column, log_sheet, log_date_order, log_encoding, log_overrides)
-    options = reader_options.read_options(
-        date_order, decimal, sheet, channel, missing, encoding, time_column, time_format, column, header_line
+    dataset = api.import_data(
+        paths,
+        out,
+        label_column=label_column,
+        labels=labels,
+        catalogue=catalogue,
+        cause=cause,
+        normal=normal,
+        preset=preset,
+        log_column=log_column,
+        log_sheet=log_sheet,
+        log_date_order=log_date_order,
+        log_encoding=log_encoding,
+        log_overrides=log_overrides,
+        channel=channel,
+        date_order=date_order,
+        decimal=decimal,
+        sheet=sheet,
+        missing=missing,
+        encoding=encoding,
+        time_column=time_column,
+        time_format=time_format,
+        column=column,
+        header_line=header_line,
+        resample=resample,
+        normal_period=normal_period,
+        window=window,
+        windows_per_file=windows_per_file,
+        whole=whole,
+        image_dir=image_dir,
+        reward=reward,
+        seed=seed,
+        level=level,
+        language=language,
+        brief=brief,
+        prompt_template=prompt_template,
+        plot_size=plot_size,
+        patch_size=patch_size,
+        workers=workers,
+        progress=report,
     )
-    with progress("Importing series") as advance:
-        manifest = write_imported_dataset(
-            paths,
-            out,
-            chosen,
-            preparing=PrepareOptions(options, parse_step(resample) if resample else None, normal_period),
-            cropping=CropOptions(window, windows_per_file, whole),
-            image_folder=image_dir,
-            seed=seed,
-            question_options=dataset_options.question_options(level, language, brief),
-            output=dataset_options.output(prompt_template, plot_size, patch_size, workers, advance),
-        )
-    dataset_options.report(out, manifest, as_json)
+    dataset_options.print_dataset(dataset, out, as_json)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.progress import report, warn
 from htsr_npu.cli import reader_options
 from htsr_npu.cli.data import label_options
-from htsr_npu.cli.data.dataset_options import Json, print_json, shown
-from htsr_npu.cli.progress import progress
+from htsr_npu.cli.data.dataset_options import Json, print_json
 from htsr_npu.cli.tables import print_table
 
 
@@ -38,32 +38,50 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show how an export is read: its rows, times and channels, its faults, and what was dropped or assumed."""
-    from htsr_npu.data.inspection import inspect_export
+    from htsr_npu.data import api
     from htsr_npu.data.sources import accounts
     from htsr_npu.series.reader.options import WARNING
 
-    where = (label_column, labels, catalogue, cause, normal, preset)
-    chosen = label_options.chosen(*where, log_column, log_sheet, log_date_order, log_encoding, log_overrides)
-    options = reader_options.read_options(
-        date_order, decimal, sheet, channel, missing, encoding, time_column, time_format, column, header_line
+    found = api.inspect(
+        file,
+        channel=channel,
+        date_order=date_order,
+        decimal=decimal,
+        sheet=sheet,
+        missing=missing,
+        encoding=encoding,
+        time_column=time_column,
+        time_format=time_format,
+        column=column,
+        header_line=header_line,
+        label_column=label_column,
+        labels=labels,
+        catalogue=catalogue,
+        cause=cause,
+        normal=normal,
+        preset=preset,
+        log_column=log_column,
+        log_sheet=log_sheet,
+        log_date_order=log_date_order,
+        log_encoding=log_encoding,
+        log_overrides=log_overrides,
+        progress=report,
     )
-    with progress("Reading"):
-        summary = inspect_export(file, options, chosen if any(where) else None)
     if as_json:
-        for note in (note for note in summary["notes"] if note.startswith(WARNING)):
-            typer.echo(shown(note), err=True)
-        print_json(summary)
+        for warning in found.warnings:
+            warn(warning)
+        print_json(found.as_json())
         return
-    print(f"{summary['rows']} rows" + (f", from {summary['start']} to {summary['end']}" if summary["start"] else ""))
-    rows = ([each["name"], each["unit"] or "", each["count"], f"{each['mean']:.6g}"] for each in summary["channels"])
+    print(f"{found.rows} rows" + (f", from {found.start} to {found.end}" if found.start else ""))
+    rows = ([each["name"], each["unit"] or "", each["count"], f"{each['mean']:.6g}"] for each in found.channels)
     print_table(["channel", "unit", "readings", "mean"], rows)
-    if "faults" in summary:
-        print(f"{len(summary['faults'])} faults")
-        rows = (["fault", each["start"], each["end"], each["cause"] or ""] for each in summary["faults"])
-        unknown = [["unknown", each["start"], each["end"], ""] for each in summary["unknown"]]
+    if found.faults is not None:
+        print(f"{len(found.faults)} faults")
+        rows = (["fault", each["start"], each["end"], each["cause"] or ""] for each in found.faults)
+        unknown = [["unknown", each["start"], each["end"], ""] for each in found.unknown or []]
         if listed := [*rows, *unknown]:
             print_table(["label", "first row", "last row", "cause"], listed)
-        for account in summary["logs"]:
+        for account in found.logs or []:
             print(accounts.summary(account))
-    for note in summary["notes"]:
-        print(shown(note))
+    for note in found.notes:
+        print(note if note.startswith(WARNING) else f"note: {note}")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.progress import report
 from htsr_npu.cli.data.dataset_options import Seed
 
 
@@ -18,11 +19,7 @@ def preview(
     seed: Seed = 0,
 ) -> None:
     """Write a page of plots with their labels and questions."""
-    from htsr_npu._base.staging import require_writable
-    from htsr_npu.data.preview import write_preview
+    from htsr_npu.data import api
 
-    out = out or folder / "preview.html"
-    # A mistyped dataset must not be made as the page's folder.
-    if folder.is_dir():
-        require_writable(out)
-    print(f"Wrote {out}, with {write_preview(folder, out, series, split, seed)} series.")
+    page = api.preview(folder, out=out, series=series, split=split, seed=seed, progress=report)
+    print(f"Wrote {page.path}, with {page.series} series.")

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.progress import report
 from htsr_npu.cli.data import dataset_options
-from htsr_npu.cli.progress import progress
-from htsr_npu.cli.reader_options import value_of
 
 
 class Severity(str, Enum):
@@ -42,21 +41,27 @@ def simulate(
     as_json: dataset_options.Json = False,
 ) -> None:
     """Simulate machines, running normally or with faults. An option that chooses may be repeated; none means all."""
-    from htsr_npu.data.simulate import choose_machines, write_simulated_dataset
-    from htsr_npu.series.scenario import ScenarioOptions
+    from htsr_npu.data import api
 
-    machines = choose_machines(machine or (), channel or (), fault or ())
-    variety = ScenarioOptions(
-        length or (), list(map(value_of, severity or Severity)), max_events, shutdowns, load_changes
+    dataset = api.simulate(
+        out,
+        series=series,
+        seed=seed,
+        machine=machine,
+        channel=channel,
+        fault=fault,
+        severity=severity,
+        length=length,
+        max_events=max_events,
+        shutdowns=shutdowns,
+        load_changes=load_changes,
+        level=level,
+        language=language,
+        brief=brief,
+        prompt_template=prompt_template,
+        plot_size=plot_size,
+        patch_size=patch_size,
+        workers=workers,
+        progress=report,
     )
-    with progress("Drawing series") as advance:
-        manifest = write_simulated_dataset(
-            out,
-            series,
-            seed,
-            machines=machines,
-            variety=variety,
-            question_options=dataset_options.question_options(level, language, brief),
-            output=dataset_options.output(prompt_template, plot_size, patch_size, workers, advance),
-        )
-    dataset_options.report(out, manifest, as_json)
+    dataset_options.print_dataset(dataset, out, as_json)

@@ -15,9 +15,11 @@ from htsr_npu.data.sources.accounts import Outcome, RowOutcomes
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labels import LabelOptions, column_spans
 from htsr_npu.data.sources.log_entries import LogEntry
+from htsr_npu.data.sources.log_files import FileMatch, as_path
 from htsr_npu.data.sources.logs import about, read_logs
 from htsr_npu.series.reader import Export, ReadOptions, names, read_export, reading
 from htsr_npu.series.reader.options import WARNING, Unreadable, some
+from htsr_npu.series.reader.source import Source
 from htsr_npu.series.series import Span
 from htsr_npu.task.claim import URGENCIES, canonical
 from htsr_npu.task.entries import LANGUAGES
@@ -47,26 +49,28 @@ class Labeller:
 
     def __init__(
         self,
-        files: Sequence[Path],
+        files: Sequence[Source],
         labelling: LabelOptions,
         options: ReadOptions,
         catalogue: Catalogue,
         notes: list[str],
     ) -> None:
         self.labelling, self.options, self.catalogue = labelling, options, catalogue
-        paths = {path.resolve(): path for path in labelling.logs}.values()
-        logs = [log for path in paths for log in read_logs(path, options, notes, labelling.log_options, files)]
-        self._logs = [(RowOutcomes(log), log.named(files)) for log in logs]
+        given, paths = {as_path(each).resolve(): each for each in labelling.logs}.values(), list(map(as_path, files))
+        logs = [log for each in given for log in read_logs(each, options, notes, labelling.log_options, paths)]
+        self._logs = [(RowOutcomes(log), log.named(paths)) for log in logs]
+        for account, named in self._logs:
+            notes += about(account.log.name, _notes_on_machines(named) if account.log.names_machines else [])
         self._lacks_column = bool(labelling.column and files)
 
-    def label(self, file: Path, export: Export, notes: list[str]) -> Labels | None:
+    def label(self, file: Source, export: Export, notes: list[str]) -> Labels | None:
         """None if nothing says what the file holds."""
         logged = _Logged()
         for number in range(len(self._logs)):
-            self._place(number, file, export, logged, notes)
+            self._place(number, as_path(file), export, logged, notes)
         self._lacks_column &= names.key(self.labelling.column or "") not in map(names.key, export.labels)
         flagged = None if logged.spoken_of and self.labelling.log_overrides else self._column(file, export, logged)
-        if flagged is None and not logged.spoken_of and not self.labelling.is_normal(file):
+        if flagged is None and not logged.spoken_of and not self.labelling.is_normal(as_path(file)):
             return None
 
         is_normal = marked(logged.normal, len(export.series))
@@ -85,7 +89,7 @@ class Labeller:
                 + "; --log-overrides takes the log alone"
             )
         spans = _named_by(logged.spans, kept) + _named_by(kept, logged.spans)
-        cause = self.labelling.cause_of(file)
+        cause = self.labelling.cause_of(as_path(file))
         named = (span if span.cause else self.catalogue.interpret(replace(span, cause=cause)) for span in spans)
         spans = _on_plotted_channels(list(filter(None, named)), export, lambda: self._channels_of(file), notes)
         return Labels(joined(spans), runs(marked(logged.unknown, len(export.series))))
@@ -98,7 +102,7 @@ class Labeller:
             notes += about(account.log.name, account.notes())
         return [account.as_json() for account, _ in self._logs]
 
-    def _column(self, file: Path, export: Export, logged: _Logged) -> list[Span] | None:
+    def _column(self, file: Source, export: Export, logged: _Logged) -> list[Span] | None:
         with reading(file):
             try:
                 return column_spans(export, self.labelling.column)
@@ -147,12 +151,22 @@ class Labeller:
         urgency = self.catalogue.urgency(entry.urgency)
         return Span(start, end, entry.cause or None, entry.channels or None, urgency, action=action)
 
-    def _channels_of(self, file: Path) -> list[str]:
+    def _channels_of(self, file: Source) -> list[str]:
         """With those that --channel left out."""
         with suppress(HtsrError):
             if self.options.channels:
                 return read_export(file, replace(self.options, channels=()), self.labelling.column).series.channels
         return []
+
+
+def _notes_on_machines(named: dict[str, FileMatch]) -> list[str]:
+    """Beside `pump.csv`, `pump_2.csv` may be the same machine's or another's, so the user is told what was taken."""
+    return [
+        f"{WARNING}the rows of {name!r} were applied to {some([file.name for file in match.files])}. If some of those "
+        "are another machine's, rename them, or give the log a `file` column."
+        for name, match in named.items()
+        if match.sure and 0 < sum(names.key(file.stem) == names.key(name) for file in match.files) < len(match.files)
+    ]
 
 
 def _weight(outcome: Outcome) -> int:

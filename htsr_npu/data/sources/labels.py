@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import pairwise
@@ -12,11 +13,13 @@ import yaml
 
 from htsr_npu._base.errors import UsageError
 from htsr_npu.data.sources.causes import MAX_CAUSES, cause_key
+from htsr_npu.data.sources.log_files import FRAME_SUFFIX
 from htsr_npu.data.sources.logs import LogOptions
 from htsr_npu.series.reader import Export, LabelColumn, names
 from htsr_npu.series.reader.numbers import undress
 from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.reader.sheets import distinct
+from htsr_npu.series.reader.source import Source
 from htsr_npu.series.series import Span
 
 NORMAL_WORDS = ("0", "false", "falsch", "no", "n", "normal", "ok", "none", "healthy", "nein", "正常", "否", "无")
@@ -52,7 +55,7 @@ class LabelOptions:
     column: str | None = None
     causes: dict[str, str] = field(default_factory=dict)
     normal: list[str] = field(default_factory=list)
-    logs: list[Path] = field(default_factory=list)
+    logs: Sequence[Source] = field(default_factory=list)
     catalogue: Path | None = None
     log_options: LogOptions = field(default_factory=LogOptions)
     log_overrides: bool = False
@@ -73,7 +76,10 @@ class LabelOptions:
 
 
 def matches(path: Path, pattern: str) -> bool:
-    return fnmatchcase(path.absolute().as_posix().casefold(), f"*/{pattern.casefold().lstrip('/')}")
+    """Whether a pattern fits the end of a path, in any letter case."""
+    return fnmatchcase(
+        path.absolute().as_posix().removesuffix(FRAME_SUFFIX).casefold(), f"*/{pattern.casefold().lstrip('/')}"
+    )
 
 
 def column_spans(export: Export, wanted: str | None) -> list[Span] | None:

@@ -1,4 +1,4 @@
-"""Which recordings the rows of a log are about."""
+"""Find which recordings the rows of a log are about, from the names of files or machines that it gives."""
 
 import os
 import re
@@ -8,7 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from htsr_npu.series.reader.formats import FORMATS
 from htsr_npu.series.reader.names import key
+from htsr_npu.series.reader.source import NamedFrame, Source
+
+# No such folder exists. A DataFrame's name is matched as if it were a file's in there.
+FRAMES_FOLDER = Path("/<DataFrames>")
+FRAME_SUFFIX = ".frame"
 
 
 @dataclass(frozen=True)
@@ -19,8 +25,16 @@ class FileMatch:
     sure: bool = True
 
 
+def as_path(source: Source) -> Path:
+    """The path that logs and patterns are matched against. The end of a DataFrame's name `pump 1.5` is no suffix."""
+    if not isinstance(source, NamedFrame):
+        return source
+    path = FRAMES_FOLDER / source.label.lstrip("/")
+    return path if path.suffix.lower() in ("", *FORMATS) else path.with_name(path.name + FRAME_SUFFIX)
+
+
 def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> dict[str, FileMatch]:
-    """A name is first taken as written, then in any letter case, then without its folders and suffix."""
+    """Match a log's names to files: as written, then in any letter case, then without folders and suffix."""
     exact: dict[str, list[Path]] = {}
     folded: dict[str, list[Path]] = {}
     bare: dict[str, list[Path]] = {}
@@ -30,11 +44,13 @@ def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> d
             folded.setdefault(tail.casefold(), []).append(file)
         bare.setdefault(key(file.stem), []).append(file)
     others = _neighbours(files, log)
+    # A DataFrame may have been loaded from the very file that the log names.
+    frames = {key(file.stem) for file in files if file.is_relative_to(FRAMES_FOLDER)}
     found: dict[str, FileMatch] = {}
     for name in written:
         if (text := _posix(name)) in exact:
             found[name] = FileMatch(exact[text], len(exact[text]) == 1)
-        elif text and (text in others or _exists(text, files, log)):
+        elif text and key(PurePosixPath(text).stem) not in frames and (text in others or _exists(text, files, log)):
             found[name] = FileMatch([])
         elif text.casefold() in folded:
             found[name] = FileMatch(folded[text.casefold()], len(folded[text.casefold()]) == 1)
@@ -51,8 +67,28 @@ def files_named(written: Collection[str], files: Sequence[Path], log: Path) -> d
     return found
 
 
+def machines_named(written: Collection[str], files: Sequence[Path], log: Path) -> dict[str, FileMatch]:
+    """Match a log's names of machines to all of their files, whether or not one file has just that name."""
+    found = files_named(written, files, log)
+    machines = {name: files_of_machine(name, files) for name in written}
+    for name, own in machines.items():
+        if own and found[name].sure:
+            # Beside `P-101.csv`, `P-101-B.csv` is another machine's if the log names that one too.
+            longer = [other for other in written if _is_longer_name(other, name)]
+            own = [file for file in own if not any(file in machines[other] for other in longer)]
+            own = list(dict.fromkeys([*found[name].files, *own]))
+        if own:
+            found[name] = FileMatch(own)
+    return found
+
+
+def _is_longer_name(other: str, name: str) -> bool:
+    letters, others = (key(each).replace("_", "") for each in (name, other))
+    return letters != others and letters in others
+
+
 def files_of_machine(name: str, files: Sequence[Path]) -> list[Path]:
-    """`P-101` is the machine of `P-101.csv` and of `p_101_may.csv`. A bare number must be the whole name."""
+    """The files named after a machine: `P-101.csv` and `p_101_may.csv` for `P-101`. A number must be a whole name."""
     words = key(name)
     if words.isdecimal() or not words:
         return [file for file in files if key(file.stem) == words]
@@ -62,7 +98,7 @@ def files_of_machine(name: str, files: Sequence[Path]) -> list[Path]:
 
 
 def files_beside(files: Sequence[Path]) -> list[Path]:
-    """Those of the same kind in their folders. They are machines too, also when one file is read alone."""
+    """The files with the same suffix in the same folders. A log may name them even when one file is read alone."""
     kinds = {(file.parent, file.suffix) for file in files}
     return [each for folder, suffix in kinds for each in folder.glob(f"*{suffix}")]
 

@@ -25,7 +25,7 @@ from htsr_npu.data.sources.log_times import (
 from htsr_npu.data.sources.log_words import DITTO, SIGNATURE, TOTAL, is_nothing, mark_of
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
-from htsr_npu.series.reader.options import DateOrder, Unreadable
+from htsr_npu.series.reader.options import ROW_WORD, DateOrder, Unreadable
 from htsr_npu.series.reader.sheets import Sheet
 from htsr_npu.series.reader.times import Clock
 
@@ -36,8 +36,14 @@ _LIKE_A_TIME = re.compile(r"\d{1,4}[-/.年]\d\d?[-/.月]\d|\d\d?[:：]\d\d")
 
 @dataclass(frozen=True)
 class LogRow:
+    """A row of a log as text, with its number."""
+
     line: int
     cells: list[str]
+
+    @property
+    def where(self) -> str:
+        return f"{ROW_WORD.get()} {self.line}"
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ def read_entries(
     """The entries, and the places of the other rows with the reason for each."""
     reasons = [(row, _reason_to_skip(table, row)) for row in table.rows]
     rows = [row for row, reason in reasons if reason is None]
-    skipped = [(f"line {row.line}", reason) for row, reason in reasons if reason and not (rows and reason == "no_time")]
+    skipped = [(row.where, reason) for row, reason in reasons if reason and not (rows and reason == "no_time")]
     if not rows:
         if all(reason != "informational" for _, reason in skipped):
             raise Unreadable("it has no entries.")
@@ -212,7 +218,7 @@ def _entry(table: LogTable, row: LogRow) -> LogEntry:
         name.strip() for name in re.split(r"[,;，；、]|(?<!<)\|(?!>)", table.text(row, "channels")) if name.strip()
     ]
     return LogEntry(
-        f"line {row.line}",
+        row.where,
         None,
         file=table.text(row, "file"),
         cause=cause,

@@ -8,11 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from htsr_npu._base.errors import UsageError
 from htsr_npu.data.sources.log_columns import is_header, parse_choices
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
-from htsr_npu.data.sources.log_files import FileMatch, files_beside, files_named, files_of_machine
+from htsr_npu.data.sources.log_files import (
+    FileMatch,
+    as_path,
+    files_beside,
+    files_named,
+    files_of_machine,
+    machines_named,
+)
 from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, rows_of
 from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
 from htsr_npu.series.reader import ReadOptions, names, reading
@@ -20,6 +28,7 @@ from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.formats import read_sheet
 from htsr_npu.series.reader.formats.excel import EXCEL
 from htsr_npu.series.reader.options import WARNING, DateOrder, Lines, Unreadable, some
+from htsr_npu.series.reader.source import NamedFrame, Source
 from htsr_npu.series.reader.times import Clock
 
 MAX_JSON_BYTES = 64 << 20
@@ -58,11 +67,7 @@ class Log:
         """Which of these files each name in the log stands for."""
         if self.files is None:
             return {"": FileMatch(files)}
-        found = files_named(self.files, files, self.path)
-        if self.names_machines:
-            unsure = [name for name, each in found.items() if not each.sure]
-            found |= {name: FileMatch(own) for name in unsure if (own := files_of_machine(name, files))}
-        return found
+        return (machines_named if self.names_machines else files_named)(self.files, files, self.path)
 
     def entries_for(self, path: Path) -> list[LogEntry] | None:
         """None if the log does not speak of this file."""
@@ -71,13 +76,14 @@ class Log:
 
 
 def read_logs(
-    path: Path, options: ReadOptions, notes: list[str], given: LogOptions, files: Sequence[Path] = ()
+    path: Source, options: ReadOptions, notes: list[str], given: LogOptions, files: Sequence[Path] = ()
 ) -> list[Log]:
-    """One for each sheet that is read. `files` are the recordings, which a log may name as machines."""
+    """Read a file or a DataFrame as logs, one for each sheet. `files` are the recordings, which a log may name."""
+    source, path = (_as_written(path) if isinstance(path, NamedFrame) else path), as_path(path)
     chosen, logs = parse_choices(given.columns), []
     options = ReadOptions(given.date_order or options.date_order, encoding=given.encoding or options.encoding)
-    fleet = [*files, *(each for each in files_beside(files) if each.name != path.name)]
-    with reading(path):
+    recordings = [*files, *(each for each in files_beside(files) if each.name != path.name)]
+    with reading(source):
         if path.suffix.lower() == ".json":
             own: list[str] = []
             log = _nab(path, own)
@@ -86,8 +92,8 @@ def read_logs(
         for sheet in _sheets(path, options, given.sheets):
             own = []
             try:
-                rows = rows_of(read_sheet(path, replace(options, sheet=sheet), own))
-                table = find_table(rows, chosen, lambda name: bool(files_of_machine(name, fleet)))
+                rows = rows_of(read_sheet(source, replace(options, sheet=sheet), own))
+                table = find_table(rows, chosen, lambda name: bool(files_of_machine(name, recordings)))
                 own += _notes_on_columns(table, set(chosen), len(files))
                 entries, skipped = read_entries(table, options.date_order, path.suffix.lower() in EXCEL, own)
             except Unreadable as problem:
@@ -122,6 +128,20 @@ def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> 
         return read_periods([period[0]], [period[1]], np.array([1]), options, [])[0] if period else None
     except Unreadable as problem:
         raise UsageError(f"--normal-period: {problem}") from None
+
+
+def _as_written(log: NamedFrame) -> NamedFrame:
+    """Spell a DataFrame's durations and bare dates as a log would. An end without a time is the end of its day."""
+    frame = log.frame.reset_index(allow_duplicates=True) if any(log.frame.index.names) else log.frame.copy()
+    columns = {at: frame.iloc[:, at] for at in range(frame.shape[1])}
+    times = {at: each for at, each in columns.items() if pd.api.types.is_datetime64_dtype(each)}
+    are_days = all(each.equals(each.dt.normalize()) for each in times.values())
+    for at, column in columns.items():
+        if column.dtype.kind == "m":
+            frame.isetitem(at, column.dt.round("s").map(lambda each: str(each.to_pytimedelta()), na_action="ignore"))
+        elif at in times and are_days:
+            frame.isetitem(at, column.dt.strftime("%Y-%m-%d"))
+    return replace(log, frame=frame)
 
 
 def _for_logs(message: str) -> str:

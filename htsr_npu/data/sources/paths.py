@@ -8,6 +8,7 @@ from pathlib import Path
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.easyr1 import is_easyr1
 from htsr_npu.series.reader.formats import FORMATS
+from htsr_npu.series.reader.source import NamedFrame, Source
 
 # In a folder. A file that is named outright may have any suffix.
 SUFFIXES = tuple(FORMATS)
@@ -16,15 +17,19 @@ NAB_LABELS = Path("labels", "combined_windows.json")
 
 @dataclass(frozen=True)
 class Sources:
-    exports: list[Path] = field(default_factory=list)
+    exports: list[Source] = field(default_factory=list)
     longts: list[Path] = field(default_factory=list)
     easyr1: list[Path] = field(default_factory=list)
     nab_labels: list[Path] = field(default_factory=list)
 
 
-def find_sources(paths: Sequence[Path], logs: Sequence[Path]) -> Sources:
-    sources, seen = Sources(), {log.resolve() for log in logs}
+def find_sources(paths: Sequence[Source], logs: Sequence[Source]) -> Sources:
+    """Walk the folders among `paths`, and sort what is found by kind. The `logs` are not taken for exports."""
+    sources, seen = Sources(), {log.resolve() for log in logs if isinstance(log, Path)}
     for path in paths:
+        if isinstance(path, NamedFrame):
+            sources.exports.append(path)
+            continue
         if not path.exists():
             raise HtsrError(f"{path} does not exist.")
         if not (files := _files_under(path) if path.is_dir() else [path]):
@@ -34,14 +39,13 @@ def find_sources(paths: Sequence[Path], logs: Sequence[Path]) -> Sources:
         for file in files:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
-                kind = (
-                    sources.longts
-                    if file.suffix == ".jsonl"
-                    else sources.easyr1
-                    if is_easyr1(file)
-                    else sources.exports
-                )
-                kind.append(Path(os.path.normpath(file.absolute())))
+                whole = Path(os.path.normpath(file.absolute()))
+                if file.suffix == ".jsonl":
+                    sources.longts.append(whole)
+                elif is_easyr1(file):
+                    sources.easyr1.append(whole)
+                else:
+                    sources.exports.append(whole)
     return sources
 
 

@@ -13,9 +13,11 @@ from htsr_npu._base.staging import file_name
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Steps, joined
 from htsr_npu.data.sources.labels import LabelOptions, matches
+from htsr_npu.data.sources.log_files import as_path
 from htsr_npu.data.sources.logs import about, read_normal_period
 from htsr_npu.series.reader import ReadOptions, read_export, reading
 from htsr_npu.series.reader.options import Unreadable
+from htsr_npu.series.reader.source import NamedFrame, Source
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import LabelledSeries
 from htsr_npu.task.catalogue import MAX_SENSORS
@@ -47,7 +49,7 @@ class PrepareOptions:
 
 
 def read_recordings(
-    files: Sequence[Path],
+    files: Sequence[Source],
     labelling: LabelOptions,
     preparing: PrepareOptions,
     catalogue: Catalogue,
@@ -55,14 +57,15 @@ def read_recordings(
     accounts: list[dict[str, Any]] | None = None,
 ) -> list[Recording]:
     """`accounts` gets what became of each log's rows."""
-    if labelling.causes and not any(matches(file, pattern) for file in files for pattern in labelling.causes):
+    if labelling.causes and not any(matches(as_path(file), pattern) for file in files for pattern in labelling.causes):
         raise HtsrError("No file matches a cause's pattern. Patterns match the end of a path, such as 'valve1/*'.")
     labeller = Labeller(files, labelling, preparing.options, catalogue, notes)
     period = read_normal_period(preparing.normal_period, preparing.options)
-    root = os.path.commonpath([file.parent for file in files]) if files else ""
+    folders = [file.parent for file in files if isinstance(file, Path)]
+    root = os.path.commonpath(folders) if folders else ""
     recordings: list[Recording] = []
     for number, file in enumerate(files):
-        source = file.relative_to(root).as_posix()
+        source = file.label if isinstance(file, NamedFrame) else file.relative_to(root).as_posix()
         export = read_export(file, preparing.options, labelling.column)
         expected = [note for note in export.typed_notes if note.kind == "label_columns"]
         own = [note for note in export.notes if note not in expected]
@@ -75,7 +78,7 @@ def read_recordings(
             if unknown := sum(end - start for start, end in labels.unknown):
                 own.append(f"{unknown} rows are unknown, and enter no window")
             known_good = export.clock.rows_between(period) if export.clock and period else (0, 0)
-            whole = LabelledSeries(f"{number:03d}-{file_name(file.stem)}", source, export.series, labels.spans)
+            whole = LabelledSeries(f"{number:03d}-{file_name(as_path(file).stem)}", source, export.series, labels.spans)
             recording = Recording(whole, known_good=known_good, unknown=labels.unknown)
             recordings.append(recording if preparing.step is None else _on_the_grid(recording, preparing.step, file))
         notes += about(source, own)
@@ -101,7 +104,7 @@ def with_plain_channels(recording: Recording) -> Recording:
     return replace(recording, whole=replace(whole, series=series, spans=spans))
 
 
-def _on_the_grid(recording: Recording, step: np.timedelta64, file: Path) -> Recording:
+def _on_the_grid(recording: Recording, step: np.timedelta64, file: Source) -> Recording:
     with reading(file):
         series, bins = resample(recording.whole.series, step)
 

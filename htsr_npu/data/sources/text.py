@@ -9,6 +9,7 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.json_lines import read_json_lines
 from htsr_npu.data.sources.paths import SUFFIXES
+from htsr_npu.series.reader.source import Source
 
 QUESTION_KEYS = ("prompt", "question", "problem")
 REFERENCE_KEYS = ("golden_answers", "reference", "answer", "ground_truth")
@@ -30,9 +31,9 @@ class TextQuestion:
         return json.dumps([" ".join(message["content"].split()) for message in self.messages])
 
 
-def text_files(paths: Sequence[Path]) -> list[Path]:
+def text_files(paths: Sequence[Source]) -> list[Path]:
     """Empty if these are sources of series. A folder is one of text if it holds no table."""
-    found = {path: _texts_in(path) for path in paths}
+    found = {path: _texts_in(path) if isinstance(path, Path) else [] for path in paths}
     if any(found.values()) and (others := [path for path, files in found.items() if not files]):
         raise HtsrError(f"{others[0]} is not a JSONL file of questions. Text and series go into separate datasets.")
     return list(dict.fromkeys(file for files in found.values() for file in files))

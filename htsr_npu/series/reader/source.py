@@ -19,6 +19,11 @@ class NamedFrame:
     frame: pd.DataFrame
     name: str | None = None
 
+    @property
+    def label(self) -> str:
+        """What a dataset records as its source."""
+        return self.name or "DataFrame"
+
     def __str__(self) -> str:
         return "the DataFrame" if self.name is None else f"the DataFrame {self.name!r}"
 

@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 from harness import htsr
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.data.sources.causes import Catalogue
+from htsr_npu.data.sources.labels import LabelOptions
+from htsr_npu.data.sources.recordings import PrepareOptions, read_recordings
 from logs_written import TIMES, fault, stretch, understood, warnings_in, write_export, write_log
 
 DAY, NIGHT = "2025-05-14 08:30,2025-05-14 13:00", "2025-05-20 22:00,2025-05-21 03:30"
@@ -229,6 +232,17 @@ def test_a_log_of_several_machines(export, tmp_path):
     assert "every row is applied to the file" in warnings_in(
         understood(export, log.replace("10", "20", 1).replace(" 101", " 201").replace("-102", "-202"))
     )
+
+
+def test_a_machines_rows_reach_all_of_its_files(export):
+    may, other = (write_export(export.with_name(name)) for name in ("P-101_may.csv", "P-101-B.csv"))
+    log = f"Equipment,start,end,cause\nP-101,{DAY},leak\nP-101,{NIGHT},wear\nP-101-B,{OTHER},trip\n"
+    assert understood(export, log)["faults"] == understood(may, log)["faults"] == BOTH
+    assert [each["cause"] for each in understood(other, log)["faults"]] == ["trip"]
+    notes, labelling = [], LabelOptions(logs=[export.with_name("log.csv")])
+    recordings = read_recordings([export, may, other], labelling, PrepareOptions(), Catalogue(), notes)
+    assert [len(each.whole.spans) for each in recordings] == [2, 2, 1]
+    assert "'P-101' were applied to P-101.csv, P-101_may.csv." in warnings_in({"notes": notes})
 
 
 def test_a_row_with_no_time_in_a_log_of_no_order(export):

@@ -2,10 +2,12 @@ import io
 import threading
 import warnings
 
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib import style
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
@@ -106,3 +108,25 @@ def test_no_label_is_cut_off_or_covers_another(monkeypatch, length):
         assert len(ticks) >= 5
         assert all(box.x0 >= 0 and box.x1 <= 512 and box.y0 >= 0 and box.y1 <= 512 for box in boxes)
         assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+
+
+def test_the_callers_style_does_not_reach_a_plot_nor_ours_another_thread(monkeypatch):
+    series = Series(["x"], np.sin(np.arange(2000) / 9)[:, None], bands={"x": (0, 1)})
+    plain, seen, really_draw = draw(series, PlotSettings()), [], FigureCanvasAgg.draw
+
+    def meanwhile():
+        seen.append(matplotlib.rcParams["font.family"])
+        matplotlib.rcParams["lines.linestyle"] = ":"
+
+    def draw_beside_a_thread(canvas):
+        other = threading.Thread(target=meanwhile)
+        other.start()
+        other.join()
+        really_draw(canvas)
+
+    monkeypatch.setattr(FigureCanvasAgg, "draw", draw_beside_a_thread)
+    odd = {"font.family": ["serif"], "text.hinting": "none", "path.sketch": (1, 100, 2)}
+    with style.context(["ggplot", "dark_background", odd]):
+        assert draw(series, PlotSettings()) == plain
+        assert (seen, matplotlib.rcParams["lines.linestyle"]) == ([["serif"]], ":")
+    assert type(matplotlib.rcParams) is matplotlib.RcParams
