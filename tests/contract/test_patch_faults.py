@@ -21,13 +21,14 @@ import pytest
 from harness import ROOT, run
 from htsr_npu.doctor.composition import annotated_names, classes_in
 from htsr_npu.stack.patching import Site, apply_patches, survey
-from releases import add_release, add_tree, add_version, release
+from releases import add_release, add_tree, add_version, release, snapshot
 from smi_samples import a3
 
 pytestmark = pytest.mark.timeout(900)
 LORA = {"lora-import", "lora-signature"}
 OWN_FAULTS = {"metrics-append", "checkpoint-order", "tracker-rename", "weight-load-hang", "separate-logging"}
-OWN_FAULTS |= {"offload-wait"}
+WRONG_RESULTS = {"equal-length-positions", "critic-adapter", "engine-seed", "recurrent-packing"}
+OWN_FAULTS |= {"offload-wait", *WRONG_RESULTS}
 
 
 def needed(site):
@@ -263,3 +264,19 @@ def test_verls_own_faults(tmp_path):
         "after a failed weight load": (["hangs", "BufferError"], ["RuntimeError: bad shape", "ValueError: bad shape"]),
         "value head": ("refused", "sdpa"),
     }
+
+
+@pytest.mark.parametrize("on_disk", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_verls_wrong_results_are_right_with_the_patches_on_disk_or_with_the_plugin_alone(tmp_path, on_disk):
+    site = add_release(tmp_path / "site", "verl", "0.9.1")
+    if on_disk:
+        apply_patches(Site(site))
+    files = snapshot(site)
+    command = [sys.executable, "-B", ROOT / "tests/support/faults/wrong_results.py", tmp_path / "model"]
+    only_the_cpu = {"VERL_USE_EXTERNAL_MODULES": "htsr_npu.verl_ext.cpu.platform", "GLOO_SOCKET_IFNAME": "lo"}
+    printed = run(command, PYTHONPATH=site, VERL_PLATFORM="cpu", **only_the_cpu).stdout
+    without_plugin, with_plugin = json.loads(printed.splitlines()[-1])
+    faults = {f"verl-{name}" for name in WRONG_RESULTS}
+    assert {name for name, right in without_plugin.items() if not right} == (set() if on_disk else faults)
+    assert all(with_plugin.values()), with_plugin
+    assert snapshot(site) == files

@@ -1,24 +1,51 @@
-"""The private names of verl, vLLM and torch that we use or replace."""
+"""What we rely on in verl, vLLM and torch, tried on the installed packages. test_verl_pins.py pins verl's names."""
 
-import ast
-import inspect
-from pathlib import Path
+import asyncio
+import json
+import logging
+import sys
+from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 
-from harness import ROOT
+from harness import run
+from htsr_npu.config.compose import compose_config
+from htsr_npu.config.trainer_settings import GROUP_MANAGER
 from htsr_npu.stack.devices import load_profile
 
+# Looks each of our names up as verl does, while the modules in its arguments cannot be imported.
+LOOK_UPS = """
+import json, sys
+sys.modules.update(dict.fromkeys(f"htsr_npu.verl_ext.{name}" for name in sys.argv[1:]))
+import verl
+assert "verl.workers.engine" not in sys.modules
+from verl.checkpoint_engine import CheckpointEngineRegistry
+from verl.experimental.agent_loop import agent_loop
+from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls
+from verl.trainer.ppo.v1 import get_trainer_cls
+from verl.workers.engine import EngineRegistry
+from verl.workers.rollout.base import get_rollout_class
+from verl.workers.rollout.replica import get_rollout_replica_class
 
-def parameters(function):
-    return list(inspect.signature(function).parameters)
-
-
-def source_of(package, file, name):
-    """A class's text, for modules that import vLLM and so cannot be imported here."""
-    text = (package / file).read_text()
-    (found,) = (node for node in ast.parse(text).body if isinstance(node, ast.ClassDef) and node.name == name)
-    return ast.unparse(found)
+look_ups = {
+    "replica": lambda: get_rollout_replica_class("transformers"),
+    "rollout": lambda: get_rollout_class("transformers"),
+    "agent loop": lambda: agent_loop._agent_loop_registry["htsr_group"]["_target_"],
+    "tool loop": lambda: agent_loop._agent_loop_registry["htsr_tools"]["_target_"],
+    "reward": lambda: get_reward_manager_cls("htsr"),
+    "transport": lambda: CheckpointEngineRegistry.get("gloo"),
+    "engine": lambda: EngineRegistry.get_engine_cls("language_model", "fsdp2"),
+    "critic": lambda: EngineRegistry.get_engine_cls("value_model", "fsdp2"),
+    **{mode: lambda mode=mode: get_trainer_cls(mode) for mode in ("htsr_sync", "htsr_separate", "online_dpo")},
+}
+found = {}
+for name, look_up in look_ups.items():
+    try:
+        found[name] = "htsr_npu.verl_ext." in str(look_up())
+    except ImportError:
+        found[name] = False
+print(json.dumps(found))
+"""
 
 
 @pytest.mark.parametrize(("device", "vendor"), [("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei")])
@@ -41,81 +68,72 @@ def test_a_profile_agrees_with_verls_platform(name):
     assert (platform.device_name, platform.communication_backend_name()) == (profile.kind, profile.backend)
 
 
-def test_the_trainers_hooks():
-    from verl.single_controller.base import WorkerGroup
-    from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer
-    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-
-    assert parameters(PPOTrainer._balance_batch)[:3] == ["self", "batch", "metrics"]
-    for hook in (PPOTrainer._compute_old_log_prob, PPOTrainer._compute_advantage, PPOTrainer._update_actor):
-        assert parameters(hook) == ["self", "batch", "metrics"]
-    assert '"no_lora_adapter"' in inspect.getsource(PPOTrainer._compute_ref_log_prob)
-    assert "self.poll_interval" in inspect.getsource(ReplayBuffer._wait_for_next_poll)
-    assert "self._dispatch_info" in inspect.getsource(WorkerGroup.__init__)
+def test_a_module_that_cannot_be_imported_stops_only_what_uses_it():
+    broken = ["task.tool_loop", "trainer.critic", "cpu.gloo_transport"]
+    plugin = {"VERL_PLATFORM": "cpu", "VERL_USE_EXTERNAL_MODULES": "htsr_npu.verl_ext.plugin"}
+    found = json.loads(run([sys.executable, "-c", LOOK_UPS, *broken], **plugin).stdout.splitlines()[-1])
+    assert [name for name, is_ours in found.items() if not is_ours] == ["tool loop", "transport", "critic"]
 
 
-def test_the_hooks_of_saving_and_resuming():
-    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
+def test_the_optional_modules_register_the_names_that_the_plugin_offers():
+    from verl.checkpoint_engine import CheckpointEngineRegistry
+    from verl.experimental.agent_loop import agent_loop
+    from verl.utils.import_utils import load_class_from_fqn
+    from verl.workers.engine import EngineRegistry
 
-    from htsr_npu.verl_ext.trainer.durable import RETENTION
-
-    loop = inspect.getsource(PPOTrainer.fit).partition("self.on_train_begin()")[2]
-    order = ["on_step_begin()", "self.step(", "_save_checkpoint()", "_validate()", "_compute_metrics(", "logger.log("]
-    assert sorted(order, key=loop.index) == order
-    assert all(key in inspect.getsource(PPOTrainer._save_checkpoint) for key in RETENTION)
-    assert parameters(PPOTrainer._compute_metrics) == [
-        "self",
-        "batch",
-        "metrics",
-        "timing_raw",
-        "global_steps",
-        "epoch",
-    ]
-    assert parameters(PPOTrainer._submit_batch_to_rollout) == ["self", "batch"]
-    assert parameters(FSDPEngine.load_checkpoint)[:2] == ["self", "local_path"]
+    assert agent_loop._agent_loop_registry["htsr_tools"]["_target_"].startswith("htsr_npu.")
+    assert CheckpointEngineRegistry.get("gloo").__module__.startswith("htsr_npu.")
+    assert EngineRegistry.get_engine_cls("value_model", "fsdp2").__name__ == "CriticEngine"
+    assert load_class_from_fqn(GROUP_MANAGER).__name__ == "GroupManager"
+    with pytest.raises(KeyError):
+        agent_loop._agent_loop_registry["nobodys"]
 
 
-def test_the_agent_loops_keys_and_error_message():
+@pytest.mark.parametrize(("mode", "verls"), [("htsr_sync", "sync"), ("htsr_separate", "separate_async")])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_trainer_leaves_a_final_config_alone_and_completes_one_given_by_hand(mode, verls, by_hand, tmp_path):
+    from omegaconf import OmegaConf
+    from verl.trainer.ppo.v1 import get_trainer_cls
+
+    from htsr_npu.config.overrides import join
+    from htsr_npu.config.trainer_settings import trainer_overrides
+
+    given = [f"trainer.v1.trainer_mode={mode}", "trainer.max_actor_ckpt_to_keep=2", "data.train_batch_size=256"]
+    given += [f"trainer.default_local_dir={tmp_path}/checkpoints", "trainer.v1.separate_async.parameter_sync_step=1"]
+    given += [f"actor_rollout_ref.{each}" for each in ("actor.strategy=fsdp2", "rollout.nnodes=1")]
+    given += ["actor_rollout_ref.rollout.checkpoint_engine.backend=gloo"]
+    final = join(given, trainer_overrides(compose_config("ppo_trainer", given), True))
+    config = compose_config("ppo_trainer", given if by_hand else final)
+    trainer = get_trainer_cls(mode)(config=config)
+    recorded = OmegaConf.to_container(compose_config("ppo_trainer", final))
+    assert OmegaConf.to_container(config) == recorded
+    recorded["trainer"]["v1"]["trainer_mode"] = verls
+    assert OmegaConf.to_container(trainer.config) == recorded
+    assert (trainer.trainer_mode, trainer.options.checkpoints_to_keep, trainer.run.path) == (verls, 2, tmp_path)
+
+
+def test_verl_logs_the_words_that_we_look_for_when_it_swallows_an_agent_loops_error(monkeypatch, caplog):
     from verl.trainer.ppo.v1 import agent_loop_tq
 
     from htsr_npu.stack.log_patterns import SWALLOWED_ERROR
 
-    source = inspect.getsource(agent_loop_tq)
-    assert SWALLOWED_ERROR in source
-    assert 'f"{uid}_{session_id}_{i}"' in source
+    monkeypatch.setattr(agent_loop_tq, "tq", AsyncMock())
+    worker = MagicMock(_run_agent_loop=AsyncMock(side_effect=ValueError("a broken loop")))
+    worker.config.actor_rollout_ref.rollout.n = 1
+    run_prompt = agent_loop_tq.AgentLoopWorkerTQ.__ray_actor_class__._run_prompt
+    with caplog.at_level(logging.ERROR):
+        asyncio.run(run_prompt(worker, {"uid": "a"}, {}, {"validate": False}))
+    assert SWALLOWED_ERROR in caplog.text
 
 
-def test_the_agent_workers_hooks():
-    from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
+def test_the_reward_that_verl_wraps_is_the_first_argument_of_its_partial():
+    from omegaconf import OmegaConf
+    from verl.trainer.ppo.reward import get_custom_reward_fn
 
-    worker = AgentLoopWorkerTQ.__ray_actor_class__
-    assert "asyncio.create_task" in inspect.getsource(worker._run_prompt)
-    assert parameters(worker._compute_multi_modal_inputs)[:3] == ["self", "output", "input_ids"]
-    assert parameters(worker._agent_loop_postprocess) == ["self", "output", "validate", "_ray_trace_ctx", "kwargs"]
-    assert "self.agent_loop_workers_class" in inspect.getsource(AgentLoopManagerTQ._init_agent_loop_workers)
+    from htsr_npu.rewards import compute_score
 
-
-def test_the_engines_hooks():
-    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
-
-    assert parameters(FSDPEngine._gradient_sync_context) == ["self", "is_last_micro_batch"]
-    assert "self._autocast_dtype = param_dtype" in inspect.getsource(FSDPEngine._build_fsdp_module)
-
-
-def test_the_datasets_hooks():
-    from verl.utils.dataset.rl_dataset import RLHFDataset
-
-    assert parameters(RLHFDataset._build_messages) == ["self", "example", "key"]
-    assert "self._read_files_and_tokenize()" in inspect.getsource(RLHFDataset.__init__)
-
-
-def test_the_rollout_is_registered():
-    from verl.workers.rollout.base import get_rollout_class
-
-    from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
-
-    assert get_rollout_class("transformers") is TransformersRollout
+    reward = {"custom_reward_function": {"path": "pkg://htsr_npu.rewards", "name": "compute_score"}}
+    assert get_custom_reward_fn(OmegaConf.create({"reward": reward})).args[0] is compute_score
 
 
 def test_the_replacements_reach_their_callers():
@@ -126,45 +144,6 @@ def test_the_replacements_reach_their_callers():
 
     assert model.hf_processor is replacements._processor
     assert engine_workers.initialize_global_process_group_ray.keywords == {"backend": "cpu:gloo"}
-
-
-@pytest.mark.parametrize("lengths", [(9, 7, 9), (9, 9, 9), (9,)])
-def test_positions_survive_rows_of_equal_length(lengths):
-    import torch
-    from tensordict import TensorDict
-    from verl.workers import engine_workers
-    from verl.workers.engine import base
-
-    rows = [torch.arange(4 * length).view(4, length) + row for row, length in enumerate(lengths)]
-    columns = {"input_ids": [row[0] for row in rows], "position_ids": rows}
-    # As verl's transfer queue joins them.
-    batch = {name: torch.nested.as_nested_tensor(each, layout=torch.jagged) for name, each in columns.items()}
-    batch = TensorDict(batch, len(rows))
-    for caller in (engine_workers, base):
-        caller.maybe_fix_3d_position_ids(batch)
-        assert [row.tolist() for row in batch["position_ids"].unbind()] == [row.tolist() for row in rows]
-
-
-def test_the_recipes_hooks():
-    from verl.utils.checkpoint.fsdp_checkpoint_manager import FSDPCheckpointManager
-    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
-
-    assert "CPUOffloadPolicy(pin_memory=True)" in inspect.getsource(FSDPEngine._build_fsdp_module)
-    assert parameters(FSDPEngine._build_lora_module) == ["self", "module"]
-    assert 'self.model_config.model_type == "language_model"' in inspect.getsource(FSDPEngine._build_module)
-    assert '".adapter_" in k' in inspect.getsource(FSDPCheckpointManager.save_checkpoint)
-
-
-def test_the_look_ups_that_the_plugin_wraps():
-    from verl.trainer.ppo import v1
-    from verl.workers.engine import EngineRegistry
-
-    from htsr_npu.verl_ext.trainer.adapter import GroupTrainer
-
-    assert parameters(EngineRegistry.get_engine_cls.__wrapped__) == ["model_type", "backend"]
-    assert "cls.get_engine_cls(" in inspect.getsource(EngineRegistry.new)
-    assert v1.get_trainer_cls is v1.trainer_base.get_trainer_cls
-    assert v1.get_trainer_cls.__wrapped__("htsr_sync") is GroupTrainer
 
 
 def test_torch_loads_with_the_table_that_it_hands_out(tmp_path):
@@ -179,56 +158,20 @@ def test_torch_loads_with_the_table_that_it_hands_out(tmp_path):
     assert torch.load(tmp_path / "saved", weights_only=True).type == "meta"
 
 
-def test_the_engines_hooks_of_the_weight_sync():
-    from verl.single_controller.ray.base import create_colocated_worker_cls
-    from verl.workers.engine.fsdp.transformer_impl import FSDPEngine
-    from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
-
-    assert parameters(FSDPEngine.get_per_tensor_param)[:3] == ["self", "layered_summon", "base_sync_done"]
-    assert 'self.model_config.lora.get("merge"' in inspect.getsource(FSDPEngine.get_per_tensor_param)
-    assert "self.actor.engine.get_per_tensor_param(" in inspect.getsource(ActorRolloutRefWorker.update_weights)
-    assert parameters(FSDPEngine._build_fsdp_module) == ["self", "module"]
-    assert "self._uses_fsdp2_cpu_offload_policy =" in inspect.getsource(FSDPEngine.__init__)
-    assert "self.worker_dict[key] =" in inspect.getsource(create_colocated_worker_cls)
-    assert "self.ref = " in inspect.getsource(ActorRolloutRefWorker.init_model)
-    assert "self.engine: BaseEngine =" in inspect.getsource(TrainingWorker.__init__)
-
-
-def test_the_trainers_hooks_of_the_weight_sync():
-    from verl.checkpoint_engine import CheckpointEngineManager
-    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-    from verl.trainer.ppo.v1.trainer_separate_async import PPOTrainerSeparateAsync
-    from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
-
-    for hook in ("on_init_end", "on_step_end"):
-        assert "self.checkpoint_manager.update_weights(" in inspect.getsource(getattr(PPOTrainerSync, hook))
-        separate = inspect.getsource(getattr(PPOTrainerSeparateAsync, hook))
-        assert "self.standalone_checkpoint_manager.update_weights(" in separate
-    loop = inspect.getsource(PPOTrainer.fit)
-    assert loop.index("self.on_step_end()") < loop.index("self.logger.log(data=metrics")
-    assert "self.local_trigger_step =" in inspect.getsource(PPOTrainer.step)
-    assert "self.replicas =" in inspect.getsource(CheckpointEngineManager.__init__)
-
-
-def test_the_hooks_of_verls_vllm_server():
-    import verl
-    from verl.workers.rollout.replica import RolloutReplicaRegistry
-
-    from htsr_npu.verl_ext.trainer import checked
-
-    folder = Path(verl.__file__).parent / "workers/rollout/vllm_rollout"
-    server = source_of(folder, "vllm_async_server.py", "vLLMHttpServer")
-    assert "'worker_extension_cls': self._get_worker_extension_cls()" in server
-    assert "self.engine.collective_rpc(" in server
-    assert "self.server_class.options(" in source_of(folder, "vllm_async_server.py", "vLLMReplica")
-    assert "def _update_weights(" in source_of(folder, "utils.py", "vLLMColocateWorkerExtension")
-    assert RolloutReplicaRegistry._registry["vllm"] is checked._vllm_replica
-
-
-@pytest.mark.usefixtures("vllm_environment")
-def test_where_vllm_keeps_its_weights():
-    (vllm,) = ROOT.glob(".venv-vllm/lib/*/site-packages/vllm")
-    layer = source_of(vllm, "lora/layers/base_linear.py", "BaseLinearLayerWithLoRA")
-    for factor in ("a", "b"):
-        assert f"self.lora_{factor}_stacked = tuple((torch.zeros(max_loras, 1, " in layer
-    assert "def get_model(self)" in source_of(vllm, "v1/worker/gpu_worker.py", "Worker")
+@pytest.mark.slow
+def test_where_vllm_keeps_an_adapters_factors(vllm_environment):
+    """Our checksums read slot 0 of each of these stacks."""
+    script = """
+import torch
+from types import SimpleNamespace
+from vllm.config import LoRAConfig
+from vllm.lora.layers.base_linear import BaseLinearLayerWithLoRA as Layer
+from vllm.model_executor.layers.linear import ReplicatedLinear
+from vllm.v1.worker.gpu_worker import Worker
+base = object.__new__(ReplicatedLinear)
+layer = SimpleNamespace(base_layer=base, input_size=5, output_size=7, n_slices=1, device="cpu")
+Layer.create_lora_weights(layer, 2, LoRAConfig(max_lora_rank=8, lora_dtype=torch.float32))
+print([list(each[0].shape) for each in (layer.lora_a_stacked, layer.lora_b_stacked)], callable(Worker.get_model))
+"""
+    printed = run([vllm_environment["HTSR_PYTHON"], "-c", script]).stdout
+    assert printed.splitlines()[-1] == "[[2, 1, 8, 5], [2, 1, 7, 8]] True"

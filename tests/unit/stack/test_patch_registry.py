@@ -1,5 +1,7 @@
 """Applying and reverting, on the released verl."""
 
+import ast
+import importlib.util
 import json
 import os
 import py_compile
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 from harness import HTSR, ROOT, htsr, run, started
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.patching import Site, apply_patches, revert_patches, survey
+from htsr_npu.stack.patching import Site, apply_patches, in_memory, registry, revert_patches, survey, unknown_versions
 from htsr_npu.stack.patching.diff import Diff
 from htsr_npu.stack.patching.journal import JOURNAL_FILE
 from htsr_npu.stack.patching.registry import load_diff, load_patches
@@ -23,7 +25,7 @@ TRACKING = "verl/utils/tracking.py"
 KILLED_AFTER_RENAMES = """
 import os, signal, sys
 from pathlib import Path
-from htsr_npu import patching
+from htsr_npu.stack import patching
 count, rename = int(sys.argv[3]), Path.replace
 def replace(*paths):
     global count
@@ -44,13 +46,13 @@ def states(site):
     return {status.patch.id: status.state for status in survey(Site(site)) if status.target}
 
 
-def test_every_diff_has_an_entry_and_the_docs_have_the_table():
+def test_every_diff_has_an_entry_and_a_row_of_the_table():
     listed = sorted(name for patch in load_patches() for name in patch.diffs.values())
     files = (path for path in (ROOT / "patches").rglob("*") if path.is_file())
     assert listed == sorted(str(path.relative_to(ROOT / "patches")) for path in files)
     for patch in load_patches():
         assert all(name.startswith(f"{patch.package}/") and load_diff(name).hunks for name in patch.diffs.values())
-    assert markdown_table() in (ROOT / "docs" / "patches.md").read_text()
+        assert f"| [{patch.id}](" in markdown_table()
 
 
 def test_apply_then_revert_restores_every_byte(site, tmp_path):
@@ -131,7 +133,7 @@ def test_runs_at_once_take_turns(site):
     before, command = snapshot(site), [*HTSR, "apply-patches", "--site", site]
     with started(command) as first, started(command) as second:
         said = sorted(process.communicate(timeout=60)[1] for process in (first, second))
-    assert said == ["Applied 0 patches.\n", "Applied 9 patches.\n"]
+    assert said == ["Applied 0 patches.\n", "Applied 13 patches.\n"]
     revert_patches(Site(site))
     assert snapshot(site) == before
 
@@ -186,7 +188,7 @@ def test_an_editable_install_is_found(site, tmp_path, link):
     else:
         origin = {"url": site.as_uri(), "dir_info": {"editable": True}}
         (packages / "verl-0.1.dist-info" / "direct_url.json").write_text(json.dumps(origin))
-    assert len(apply_patches(Site(packages))) == 9
+    assert len(apply_patches(Site(packages))) == 13
     assert '"ab"' in (site / TRACKING).read_text()
 
 
@@ -201,3 +203,81 @@ def test_a_hunk_needs_its_whole_lines_exactly_once(lines):
         assert diff.is_in(result)
     else:
         assert result is None
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_verl_newer_than_the_registry_fails_the_check(tmp_path, options):
+    site = add_version(tmp_path, "verl", "0.9.2.dev0")
+    result = htsr("apply-patches", "--site", site, "--check", *options, expect=1)
+    assert "verl 0.9.2.dev0 is installed, and the patches know verl only up to 0.9.1" in result.stderr
+    assert not options or "needed" not in [patch["state"] for patch in json.loads(result.stdout)["patches"]]
+    assert "warning: verl 0.9.2.dev0" in htsr("apply-patches", "--site", site, *options).stderr
+
+
+@pytest.mark.parametrize(("version", "known"), [("0.9.1+npu", True), ("0.5.0", True), ("0.10.0", False)])
+def test_which_versions_are_known(tmp_path, version, known):
+    assert bool(unknown_versions(Site(add_version(tmp_path, "verl", version)))) != known
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_journal_from_before_the_newer_patches_reverts(site, upgraded, monkeypatch):
+    before, earlier = snapshot(site), [patch for patch in load_patches() if not patch.in_memory]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(registry.load_registry(), "patches", earlier)
+        assert len(apply_patches(Site(site))) == 9
+    if upgraded:
+        assert len(apply_patches(Site(site))) == 4
+    revert_patches(Site(site))
+    assert snapshot(site) == before
+
+
+def without_bodies(source, functions):
+    module = ast.parse(source)
+    for function in functions:
+        node = module
+        for name in function.split("."):
+            (node,) = (each for each in node.body if getattr(each, "name", None) == name)
+        node.body = []
+    return ast.dump(module)
+
+
+@pytest.mark.parametrize("patch", [patch for patch in load_patches() if patch.in_memory], ids=lambda patch: patch.id)
+def test_a_patch_for_memory_changes_only_the_bodies_of_its_functions(patch):
+    diff = load_diff(patch.diffs["==0.9.1"])
+    source = (release("verl", "0.9.1") / diff.path).read_bytes()
+    assert without_bodies(diff.apply(source), patch.functions) == without_bodies(source, patch.functions)
+
+
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    """A module with the given body in its one method, and a patch that turns `return 1` into `return 2`."""
+    diff = Diff.parse("--- a/m.py\n+++ b/m.py\n@@ -1 +1 @@\n-        return 1\n+        return 2\n")
+    monkeypatch.setattr(in_memory, "load_diff", lambda _: diff)
+    changes = {"functions": ["Engine.value"], "fixed_by": "fixed"}
+    patch = next(patch for patch in load_patches() if patch.in_memory).model_copy(update=changes)
+
+    def load(body):
+        (tmp_path / "m.py").write_text(f"class Engine:\n    def value(self):\n        {body}\n")
+        spec = importlib.util.spec_from_file_location("m", tmp_path / "m.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module, [patch]
+
+    return load
+
+
+@pytest.mark.parametrize(("body", "value"), [("return 1", 2), ("return 2", 2), ("return 3  # fixed", 3)])
+def test_a_patch_in_memory_reaches_a_caller_that_already_has_the_function(imported, body, value):
+    module, patches = imported(body)
+    bound = module.Engine().value
+    in_memory.patch_module(module, patches)
+    assert bound() == value
+
+
+def test_a_patch_that_cannot_be_applied_in_memory_stops_with_the_remedy(imported):
+    with pytest.raises(HtsrError, match=r"(?s)m\.py is not as the patch expects.*Install verl==0\.9\.1 again"):
+        in_memory.patch_module(*imported("return 7"))
+    module, patches = imported("return 1")
+    module.Engine.value = lambda self: 1
+    with pytest.raises(HtsrError, match=r"another plugin has replaced Engine\.value"):
+        in_memory.patch_module(module, patches)

@@ -1,0 +1,97 @@
+"""Provoke the faults that make verl 0.9.1's results wrong, without our plugin and then with it, and print both."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock, patch
+
+import torch
+import transformers
+from tensordict import TensorDict
+from transfer_queue import KVBatchMeta
+from verl.trainer.config import CheckpointConfig
+from verl.trainer.ppo.v1 import trainer_base
+from verl.utils import tensordict_utils as tu
+from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
+from verl.workers.engine.base import maybe_fix_3d_position_ids
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
+
+FOLDER = Path(sys.argv[1])
+
+
+def positions_survive(*lengths):
+    rows = [torch.arange(4 * length).view(4, length) + row for row, length in enumerate(lengths)]
+    columns = {"input_ids": [row[0] for row in rows], "position_ids": rows}
+    # As verl's transfer queue joins them.
+    batch = {name: torch.nested.as_nested_tensor(each, layout=torch.jagged) for name, each in columns.items()}
+    batch = TensorDict(batch, len(rows))
+    # verl calls it more than once on a batch.
+    maybe_fix_3d_position_ids(batch)
+    maybe_fix_3d_position_ids(batch)
+    return batch["position_ids"].values().tolist() == torch.cat(rows, dim=1).tolist()
+
+
+def critic_keeps_its_adapter():
+    trainer, batch = MagicMock(ref_in_actor=True), KVBatchMeta(keys=["a_0_0"], tags=[{}], partition_id="train")
+    trainer.actor_rollout_wg.compute_log_prob = lambda batch: batch if batch.extra_info["no_lora_adapter"] else []
+    with patch.multiple(trainer_base, tq=MagicMock(), ray=MagicMock(), response_from_nested=MagicMock()):
+        batch = trainer_base.PPOTrainer._compute_ref_log_prob(trainer, batch, {})
+        trainer_base.PPOTrainer._compute_values(trainer, batch, {})
+    return not trainer.critic_wg.infer_batch.call_args.args[0].extra_info.get("no_lora_adapter")
+
+
+def engine(**options):
+    model = HFModelConfig(
+        path=str(FOLDER), load_tokenizer=False, override_config={"attn_implementation": "sdpa"}, **options
+    )
+    settings = FSDPEngineConfig(strategy="fsdp2", use_torch_compile=False, mixed_precision={"param_dtype": "fp32"})
+    built = FSDPEngineWithLMHead(model, settings, FSDPOptimizerConfig(total_training_steps=1), CheckpointConfig())
+    built.initialize()
+    return built
+
+
+def one_seed_gives_one_adapter():
+    engines = (engine(lora_rank=2, target_modules=["out_proj"]) for _ in range(2))
+    first, second = (
+        next(weight.full_tensor() for name, weight in each.module.named_parameters() if "lora_A" in name)
+        for each in engines
+    )
+    return first.equal(second)
+
+
+def packed_rows_stay_apart():
+    rows = [torch.randint(32, (length,), generator=torch.Generator().manual_seed(length)) for length in (9, 7)]
+    columns = {"input_ids": rows, "position_ids": [torch.arange(len(row)) for row in rows]}
+    columns["loss_mask"] = list(map(torch.ones_like, rows))
+    batch = TensorDict({name: tu.nested_tensor_from_tensor_list(each) for name, each in columns.items()}, len(rows))
+    tu.assign_non_tensor(
+        batch, temperature=1.0, use_remove_padding=True, use_dynamic_bsz=True, max_token_len_per_gpu=99
+    )
+    packing, plain = engine(use_remove_padding=True), transformers.AutoModelForCausalLM.from_pretrained(FOLDER)
+    with packing.eval_mode():
+        found = packing.infer_batch(batch)["model_output"]["log_probs"].unbind()
+    alone = [plain(row[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, row[1:, None]) for row in rows]
+    return all(ours[:-1].allclose(theirs[:, 0], atol=1e-4) for ours, theirs in zip(found, alone, strict=True))
+
+
+def what_is_right():
+    return {
+        "rows of other lengths": positions_survive(9, 7, 9),
+        "verl-equal-length-positions": positions_survive(9, 9, 9) and positions_survive(9),
+        "verl-critic-adapter": critic_keeps_its_adapter(),
+        "verl-engine-seed": one_seed_gives_one_adapter(),
+        "verl-recurrent-packing": packed_rows_stay_apart(),
+    }
+
+
+torch.manual_seed(0)
+sizes = dict.fromkeys(["hidden_size", "intermediate_size", "linear_key_head_dim", "linear_value_head_dim"], 16)
+sizes |= dict.fromkeys(["num_attention_heads", "num_key_value_heads", "linear_num_key_heads"], 1)
+sizes |= {"vocab_size": 32, "num_hidden_layers": 1, "linear_num_value_heads": 1, "initializer_range": 0.5}
+recurrent = transformers.Qwen3NextConfig(layer_types=["linear_attention"], mlp_only_layers=[0], **sizes)
+transformers.Qwen3NextForCausalLM(recurrent).save_pretrained(FOLDER)
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+without_plugin = what_is_right()
+importlib.import_module("htsr_npu.verl_ext.plugin")
+print(json.dumps([without_plugin, what_is_right()]))
