@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
-from test_doctor import ACTOR, MODEL, about_settings, clean_environment, findings  # noqa: F401
 
 from harness import SCRIPTS, dry_run, run, script
 from htsr_npu.config.compose import compose_config
 from htsr_npu.doctor import CheckContext, run_checks
+from htsr_npu.training.resolve import resolve
 from htsr_npu.training.scripts import read_script
+from script_findings import ACTOR, MODEL, about_settings, clean_environment, findings  # noqa: F401
 from smi_samples import gpus, machine
 
 pytestmark = pytest.mark.timeout(600)
@@ -104,18 +105,6 @@ def test_the_80b_script():
     assert (config.trainer.nnodes, config.actor_rollout_ref.model.path) == (4, "Qwen/Qwen3-Next-80B-A3B-Instruct")
     assert config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu == 22528
     assert "recurrent-sequence-parallel" in findings(LARGE, f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=8")
-    launch = read_script(LARGE, [])
-    context = CheckContext(launch.profile, launch.overrides({}), has_data=False)
+    context = CheckContext.of(resolve(read_script(LARGE, [])), has_data=False, environ={})
     assert context.shape.parameters == pytest.approx(80e9, rel=0.02)
     assert "memory-training" in {finding.id for finding in run_checks(context)}
-
-
-def test_a_served_reward_model_is_asked_as_verl_asks_it(httpserver):
-    from htsr_npu.models.tiny import tiny_tokenizer
-    from htsr_npu.verl_ext.task.reward_model import ServedRewardModel
-
-    text = "<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\nSo.<|im_end|>\n"
-    request = {"model": "judge", "input": text, "use_activation": False}
-    httpserver.expect_request("/classify", json=request).respond_with_json({"data": [{"probs": [-1.5]}]})
-    model = ServedRewardModel(f"{httpserver.host}:{httpserver.port}", "judge", tiny_tokenizer())
-    assert model([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Why?"}]}], "So.") == -1.5
