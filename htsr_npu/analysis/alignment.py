@@ -22,7 +22,9 @@ STEP_TOLERANCE = 1.5
 
 @dataclass(frozen=True)
 class AlignOptions:
-    """`renames` maps the file's names to the model's. `step` None means the model's own.
+    """How to map an export onto what the model knows.
+
+    `renames` maps the file's names to the model's. `step` None means the model's own.
 
     `without` are channels that the verdict is to say nothing about.
     """
@@ -36,7 +38,9 @@ class AlignOptions:
 
 @dataclass(frozen=True)
 class AlignedSeries:
-    """`steps` gives the step of `series` that each row of the file went into.
+    """An export's readings with the model's channel names, order, units and step.
+
+    `steps` gives the step of `series` that each row of the file went into.
 
     `good_shares` has, for a channel with readings that were bad, the share of good ones in each step.
     """
@@ -53,13 +57,14 @@ class AlignedSeries:
 
     @cached_property
     def rising_steps(self) -> np.ndarray:
-        """`steps` go back where the clock does, and could not be searched."""
+        """`steps` in a form that can be searched: they go back where the clock does."""
         return np.maximum.accumulate(self.steps)
 
 
-def fit(export: Export, card: Card, fitting: AlignOptions) -> AlignedSeries:
-    series, warnings = _renamed(export.series, fitting.renames or {}), []
-    machine, equipment = _equipment(series, card, fitting.machine)
+def align(export: Export, card: Card, options: AlignOptions) -> AlignedSeries:
+    """Rename, choose and resample an export's channels to match the model's card."""
+    series, warnings = _renamed(export.series, options.renames or {}), []
+    machine, equipment = _equipment(series, card, options.machine)
     own = {names.key(name): name for name in series.channels}
     shown = {name: own[names.key(name)] for name in equipment.channels if names.key(name) in own}
     missing = [name for name in equipment.channels if name not in shown]
@@ -86,10 +91,10 @@ def fit(export: Export, card: Card, fitting: AlignOptions) -> AlignedSeries:
     columns = [series.channels.index(given) for given in shown.values()]
     values = series.values[:, columns]
     series, steps = _on_the_models_grid(
-        Series(list(shown), values, units, bands, series.times), equipment, fitting, warnings
+        Series(list(shown), values, units, bands, series.times), equipment, options, warnings
     )
-    if fitting.normal_period:
-        first, last = export.clock.rows_between(fitting.normal_period) if export.clock else (0, 0)
+    if options.normal_period:
+        first, last = export.clock.rows_between(options.normal_period) if export.clock else (0, 0)
         if first == last:
             raise HtsrError("No readings lie within --normal-period.")
         series = replace(series, bands=bands_of(series.channels, series.values[steps[first] : steps[last - 1] + 1]))
@@ -108,7 +113,7 @@ def fit(export: Export, card: Card, fitting: AlignOptions) -> AlignedSeries:
         for name, column, readings in zip(shown, columns, values.T, strict=True)
         if export.has_bad_readings(export.series.channels[column])
     }
-    waived = _waived(fitting.without, [*shown, *missing])
+    waived = _waived(options.without, [*shown, *missing])
     return AlignedSeries(series, steps, machine, equipment, missing, unused, warnings, waived, good_shares)
 
 
@@ -155,9 +160,9 @@ def _unit_keys(units: Mapping[str, str]) -> set[tuple[str, str]]:
 
 
 def _on_the_models_grid(
-    series: Series, equipment: Equipment, fitting: AlignOptions, warnings: list[str]
+    series: Series, equipment: Equipment, options: AlignOptions, warnings: list[str]
 ) -> tuple[Series, np.ndarray]:
-    step, own, trained = fitting.step, series.step_seconds, equipment.step_seconds
+    step, own, trained = options.step, series.step_seconds, equipment.step_seconds
     if step is None and own and trained and not 1 / STEP_TOLERANCE <= own / trained <= STEP_TOLERANCE:
         if own < trained:
             step = np.timedelta64(round(trained * 1e6), "us")

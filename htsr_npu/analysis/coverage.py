@@ -14,38 +14,43 @@ FEWEST_READINGS = 50
 
 @dataclass(frozen=True)
 class Coverage:
-    """`seen` is the share of each step, for each channel that the verdict is about. `least` is what a window needs."""
+    """How much of each channel that the verdict is about was there to be seen.
+
+    `seen` is the share of each step. `least` is what a window needs.
+    """
 
     seen: Mapping[str, np.ndarray]
     least: float
 
     @classmethod
-    def of(cls, fitted: AlignedSeries, window: int, least: float = MIN_COVERAGE) -> "Coverage":
-        seen = {name: _seen(fitted, name, window) for name in fitted.series.channels}
-        seen |= {name: np.broadcast_to(0.0, len(fitted.series)) for name in fitted.missing if name not in seen}
-        return cls({name: each for name, each in seen.items() if name not in fitted.waived}, least)
+    def of(cls, aligned: AlignedSeries, window: int, least: float = MIN_COVERAGE) -> "Coverage":
+        seen = {name: _seen(aligned, name, window) for name in aligned.series.channels}
+        seen |= {name: np.broadcast_to(0.0, len(aligned.series)) for name in aligned.missing if name not in seen}
+        return cls({name: each for name, each in seen.items() if name not in aligned.waived}, least)
 
     def within(self, start: int, end: int) -> dict[str, float]:
+        """Each channel's share of the steps [start, end)."""
         return {name: float(each[start:end].mean(dtype=float)) for name, each in self.seen.items()}
 
     def unseen(self, start: int, end: int) -> list[str]:
+        """The channels with too few readings in the steps [start, end)."""
         return [name for name, share in self.within(start, end).items() if share < self.least]
 
 
-def _seen(fitted: AlignedSeries, name: str, window: int) -> np.ndarray:
-    if name in fitted.good_shares:
-        return fitted.good_shares[name]
-    present = ~np.isnan(fitted.series.channel(name))
+def _seen(aligned: AlignedSeries, name: str, window: int) -> np.ndarray:
+    if name in aligned.good_shares:
+        return aligned.good_shares[name]
+    present = ~np.isnan(aligned.series.channel(name))
     spacing = np.diff(np.flatnonzero(present))
-    monitor = int(np.median(spacing)) if len(spacing) else 1
-    if not 1 < monitor <= window / FEWEST_READINGS:
+    interval = int(np.median(spacing)) if len(spacing) else 1
+    if not 1 < interval <= window / FEWEST_READINGS:
         return present
     steps = np.arange(len(present))
-    return steps - np.maximum.accumulate(np.where(present, steps, -monitor)) < monitor
+    return steps - np.maximum.accumulate(np.where(present, steps, -interval)) < interval
 
 
 def stretches(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Spans that overlap or touch become one."""
+    """Join the spans that overlap or touch."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:
@@ -56,5 +61,5 @@ def stretches(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that only the whole is 100%."""
+    """Format a share, rounded down so that only the whole is 100%."""
     return f"{np.floor(1000 * share + 1e-6) / 10:g}%"

@@ -12,7 +12,7 @@ from htsr_npu._base.pages import write_page
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.coverage import Coverage, percent, stretches
 from htsr_npu.analysis.events import join_events
-from htsr_npu.analysis.windows import Window, level_for
+from htsr_npu.analysis.windows import Window, question_level
 from htsr_npu.series.plot import draw_all, marks, step_position
 from htsr_npu.series.reader import Export
 from htsr_npu.series.reader.options import WARNING, some
@@ -25,19 +25,22 @@ PLOTTED_WINDOWS = 40
 
 
 def diagnose(
-    file: Path,
+    file: Path | None,
     model: str,
     export: Export,
-    fitted: AlignedSeries,
+    aligned: AlignedSeries,
     windows: Sequence[Window],
     coverage: Coverage | None = None,
 ) -> dict[str, Any]:
-    """`normal` only if every window was answered, had enough readings of every channel, and has no fault."""
-    coverage = coverage or Coverage.of(fitted, windows[0].end - windows[0].start)
+    """Combine the windows' answers into the document that `analyze --json` prints.
+
+    It is `normal` only if every window was answered, had enough readings of every channel, and has no fault.
+    """
+    coverage = coverage or Coverage.of(aligned, windows[0].end - windows[0].start)
     unseen = [coverage.unseen(each.start, each.end) for each in windows]
     verdicts = list(map(_verdict, windows, unseen))
-    warnings = [note.removeprefix(WARNING) for note in export.notes if note.startswith(WARNING)] + fitted.warnings
-    spelled = {canonical(name): name for name in [*fitted.series.channels, *fitted.equipment.causes]}
+    warnings = [*export.warnings, *aligned.warnings]
+    spelled = {canonical(name): name for name in [*aligned.series.channels, *aligned.equipment.causes]}
     events = []
     for event in join_events(windows):
         if unknown := [name for name in [event.cause, *event.channels] if name and name not in spelled]:
@@ -47,37 +50,37 @@ def diagnose(
             "other_causes": [spelled.get(each, each) for each in event.other_causes],
             "channels": [spelled.get(each, each) for each in event.channels],
         }
-        events.append(asdict(event) | named | _place(export, fitted, event.start, event.end))
+        events.append(asdict(event) | named | _span_in_file(export, aligned, event.start, event.end))
     claims = [window.claim for window in windows if window.claim]
     verdict = "fault" if events else next(each for each in ("unusable", "incomplete", "normal") if each in verdicts)
     if any(claim.verdict == "fault" and claim.urgency == "none" for claim in claims):
         warnings.append("The model claims a fault, and yet gives it the urgency none.")
-    shares = coverage.within(0, len(fitted.series))
+    shares = coverage.within(0, len(aligned.series))
     gaps = [name for name, share in shares.items() if share < 1 and not any(name in each for each in unseen)]
     if gaps:
         warnings.append(f"There are gaps in {some(gaps, 20)}. The verdict says nothing about them.")
-    if fitted.waived:
-        warnings.append(f"The verdict does not cover {some(fitted.waived, 20)}, as --without asked.")
+    if aligned.waived:
+        warnings.append(f"The verdict does not cover {some(aligned.waived, 20)}, as --without asked.")
     urgencies = [claim.urgency for claim in claims if claim.urgency and claim.verdict == verdict]
     return {
         "format_version": FORMAT_VERSION,
-        "file": str(file),
+        "file": file and str(file),
         "model": model,
-        "machine": fitted.machine,
-        "level": level_for(fitted),
+        "machine": aligned.machine,
+        "level": question_level(aligned),
         "verdict": verdict,
         "urgency": max(urgencies, key=URGENCIES.index, default=None),
         "events": events,
         "unusable_windows": sum(bool(each.problem) for each in windows),
         "incomplete_windows": verdicts.count("incomplete"),
-        "coverage": {name: {"readings": _readings(fitted, name), "seen": share} for name, share in shares.items()},
+        "coverage": {name: {"readings": _readings(aligned, name), "seen": share} for name, share in shares.items()},
         "min_coverage": coverage.least,
-        "not_judged": _not_judged(export, fitted, windows, unseen),
-        "channels": {"shown": fitted.series.channels, "missing": fitted.missing, "unused": fitted.unused},
+        "not_judged": _not_judged(export, aligned, windows, unseen),
+        "channels": {"shown": aligned.series.channels, "missing": aligned.missing, "unused": aligned.unused},
         "warnings": list(dict.fromkeys(warnings)),
         "notes": [note for note in export.notes if not note.startswith(WARNING)],
         "windows": [
-            _place(export, fitted, each.start, each.end)
+            _span_in_file(export, aligned, each.start, each.end)
             | {
                 "verdict": found,
                 "coverage": coverage.within(each.start, each.end),
@@ -96,13 +99,13 @@ def _verdict(window: Window, unseen: Sequence[str]) -> str:
     return "incomplete" if window.claim.verdict == "normal" and unseen else window.claim.verdict
 
 
-def _readings(fitted: AlignedSeries, name: str) -> float:
+def _readings(aligned: AlignedSeries, name: str) -> float:
     """The share of steps that have one."""
-    return float(np.mean(~np.isnan(fitted.series.channel(name)))) if name in fitted.series.channels else 0.0
+    return float(np.mean(~np.isnan(aligned.series.channel(name)))) if name in aligned.series.channels else 0.0
 
 
 def _not_judged(
-    export: Export, fitted: AlignedSeries, windows: Sequence[Window], unseen: Sequence[Sequence[str]]
+    export: Export, aligned: AlignedSeries, windows: Sequence[Window], unseen: Sequence[Sequence[str]]
 ) -> list[dict[str, Any]]:
     """Each stretch that may hide a fault, with the reason."""
     spans = defaultdict(list)
@@ -111,12 +114,12 @@ def _not_judged(
         for reason in reasons:
             spans[reason].append((window.start, window.end))
     found = sorted((span, reason) for reason, each in spans.items() for span in stretches(each))
-    return [_place(export, fitted, *span) | {"reason": reason} for span, reason in found]
+    return [_span_in_file(export, aligned, *span) | {"reason": reason} for span, reason in found]
 
 
-def _place(export: Export, fitted: AlignedSeries, start: int, end: int) -> dict[str, Any]:
+def _span_in_file(export: Export, aligned: AlignedSeries, start: int, end: int) -> dict[str, Any]:
     """`start` and `end` are the times of the first and last rows within the steps; `rows` are half-open, from 0."""
-    first, last = np.searchsorted(fitted.rising_steps, [start, end]).tolist()
+    first, last = np.searchsorted(aligned.rising_steps, [start, end]).tolist()
     # Steps that hold no row lie between two rows.
     ends = (first, last - 1) if first < last else (first - 1, first)
     times = [export.clock.iso(row) if export.clock else None for row in ends]
@@ -127,13 +130,16 @@ def write_report(
     out: Path,
     diagnosis: dict[str, Any],
     export: Export,
-    fitted: AlignedSeries,
+    aligned: AlignedSeries,
     windows: Sequence[Window],
     plot: PlotSettings,
     plotted: int = PLOTTED_WINDOWS,
 ) -> None:
-    """Of the windows that are not normal, so many are `plotted`, those with a fault before the others."""
-    series, length = fitted.series, len(fitted.series)
+    """Write the diagnosis as a page.
+
+    Of the windows that are not normal, so many are `plotted`, those with a fault before the others.
+    """
+    series, length = aligned.series, len(aligned.series)
 
     wide = PlotSettings(width=OVERVIEW_WIDTH, height=min(640, 20 + OVERVIEW_LANE * len(series.channels)))
     ticks = [int(length * (tick + 0.5) / OVERVIEW_TICKS) for tick in range(OVERVIEW_TICKS if export.clock else 0)]
@@ -142,7 +148,7 @@ def write_report(
         "marks": marks([event["steps"] for event in diagnosis["events"]], length, wide.width),
         "unusable": marks(stretches([each["steps"] for each in diagnosis["not_judged"]]), length, wide.width),
         "times": [
-            (100 * step_position(step, length, wide.width), _place(export, fitted, step, step + 1)["start"])
+            (100 * step_position(step, length, wide.width), _span_in_file(export, aligned, step, step + 1)["start"])
             for step in ticks
         ],
     }
@@ -156,7 +162,7 @@ def write_report(
     ]
     drawn = {window.start for _, window in chosen}
     details = [
-        about
+        described
         | {
             "plots": draw_all(series.window(each.start, each.end), plot) if each.start in drawn else [],
             "marks": marks(
@@ -165,10 +171,10 @@ def write_report(
                 plot.width,
             ),
         }
-        for about, each in notable
-        if each.start in drawn or (each.answer and about["verdict"] != "incomplete")
+        for described, each in notable
+        if each.start in drawn or (each.answer and described["verdict"] != "incomplete")
     ]
-    title = Path(diagnosis["file"]).name
+    title = Path(diagnosis["file"] or "Analysis").name
     write_page(
         "analysis",
         out,

@@ -12,7 +12,7 @@ from htsr_npu.task.claim import URGENCIES, Event, Urgency
 
 @dataclass(frozen=True)
 class MergedEvent:
-    """Over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so.
+    """One fault over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so.
 
     `other_causes` are what the rest of them claim for that time. Each of those is an event too.
     """
@@ -28,7 +28,7 @@ class MergedEvent:
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _ClaimedEvent:
     start: int
     end: int
     event: Event
@@ -39,36 +39,39 @@ class _Sighting:
 class _Group:
     start: int
     end: int
-    sightings: list[_Sighting]
+    claims: list[_ClaimedEvent]
 
     @property
     def cause(self) -> str | None:
-        return self.sightings[0].event.cause
+        return self.claims[0].event.cause
 
 
 def join_events(windows: Sequence[Window]) -> list[MergedEvent]:
-    """Claims of different windows are one event if they meet and name one cause. Those of one answer never are."""
+    """Merge the faults that overlapping windows claim.
+
+    Claims of different windows are one event if they meet and name one cause. Those of one answer never are.
+    """
     groups: list[_Group] = []
     recent: list[_Group] = []
     for window in sorted(windows, key=lambda each: each.start):
         slack = EDGE_SLACK * (window.end - window.start)
         recent = [group for group in recent if group.end + slack >= window.start]
-        sightings = _sightings(window)
+        claims = _claimed_events(window)
         pairs = [
-            (fit, new, old)
-            for new, each in enumerate(sightings)
+            (iou, new, old)
+            for new, each in enumerate(claims)
             for old, group in enumerate(recent)
-            if (fit := _fit(each, group, slack)) is not None
+            if (iou := _overlap(each, group, slack)) is not None
         ]
         partners: dict[int, int] = {}
         for _, new, old in sorted(pairs, reverse=True):
             if new not in partners and old not in partners.values():
                 partners[new] = old
-        for new, each in enumerate(sightings):
+        for new, each in enumerate(claims):
             if new in partners:
                 group = recent[partners[new]]
                 group.start, group.end = min(group.start, each.start), max(group.end, each.end)
-                group.sightings.append(each)
+                group.claims.append(each)
             else:
                 groups.append(_Group(each.start, each.end, [each]))
                 recent.append(groups[-1])
@@ -77,44 +80,49 @@ def join_events(windows: Sequence[Window]) -> list[MergedEvent]:
     return [_joined(group, answered, edges) for group in sorted(groups, key=lambda group: (group.start, group.end))]
 
 
-def _sightings(window: Window) -> list[_Sighting]:
+def _claimed_events(window: Window) -> list[_ClaimedEvent]:
     """A model that was not taught to say when finds its fault in the whole window."""
     if not window.claim or window.claim.verdict != "fault":
         return []
     events = window.claim.events or [Event(start=0, end=window.end - window.start)]
     return [
-        _Sighting(window.start + int(event.start), min(window.end, window.start + math.ceil(event.end)), event, window)
+        _ClaimedEvent(
+            window.start + int(event.start), min(window.end, window.start + math.ceil(event.end)), event, window
+        )
         for event in {event.model_dump_json(): event for event in events}.values()
     ]
 
 
-def _fit(sighting: _Sighting, group: _Group, slack: float) -> float | None:
+def _overlap(claim: _ClaimedEvent, group: _Group, slack: float) -> float | None:
     """Their IoU within the window, which is negative if they only come near. None if they are not one event."""
-    start = max(group.start, sighting.window.start)
-    overlap = min(sighting.end, group.end) - max(sighting.start, start)
+    start = max(group.start, claim.window.start)
+    overlap = min(claim.end, group.end) - max(claim.start, start)
     # Claims that only come near are one if a window's edge parted them.
-    at_an_edge = min(sighting.start - sighting.window.start, group.sightings[-1].window.end - group.end) <= slack
-    if sighting.event.cause != group.cause or not (overlap > 0 or (at_an_edge and overlap >= -slack)):
+    at_an_edge = min(claim.start - claim.window.start, group.claims[-1].window.end - group.end) <= slack
+    if claim.event.cause != group.cause or not (overlap > 0 or (at_an_edge and overlap >= -slack)):
         return None
-    return overlap / (max(sighting.end, group.end) - min(sighting.start, start))
+    return overlap / (max(claim.end, group.end) - min(claim.start, start))
 
 
 def _joined(group: _Group, windows: Sequence[Window], edges: np.ndarray) -> MergedEvent:
-    start, end, sightings = group.start, group.end, group.sightings
+    start, end, claims = group.start, group.end, group.claims
     shared = np.minimum(end, edges[:, 1]) - np.maximum(start, edges[:, 0])
     seeing = np.flatnonzero(2 * shared >= np.minimum(end - start, edges[:, 1] - edges[:, 0])).tolist()
-    claiming = {each.window.start for each in sightings}
+    claiming = {each.window.start for each in claims}
     others = [windows[index] for index in seeing if windows[index].start not in claiming]
     rivals = [
-        each.event.cause for window in others for each in _sightings(window) if each.start < end and each.end > start
+        each.event.cause
+        for window in others
+        for each in _claimed_events(window)
+        if each.start < end and each.end > start
     ]
-    urgencies = [each.window.claim.urgency for each in sightings if each.window.claim and each.window.claim.urgency]
+    urgencies = [each.window.claim.urgency for each in claims if each.window.claim and each.window.claim.urgency]
     return MergedEvent(
         start,
         end,
         group.cause,
         [name for name in dict.fromkeys(rivals) if name and name != group.cause],
-        list(dict.fromkeys(name for each in sightings for name in each.event.channels or [])),
+        list(dict.fromkeys(name for each in claims for name in each.event.channels or [])),
         max(urgencies, key=URGENCIES.index, default=None),
         len(claiming),
         len(claiming) + len(others),

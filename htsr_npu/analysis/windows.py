@@ -31,7 +31,10 @@ _Job = tuple[tuple[int, int], list[dict[str, object]], ToolContext]
 
 @dataclass(frozen=True)
 class Window:
-    """A `problem` makes it unusable. It then has a `claim` only for those of its faults that can be placed."""
+    """A stretch of steps, and the model's answer about it.
+
+    A `problem` makes it unusable. It then has a `claim` only for those of its faults that can be placed.
+    """
 
     start: int
     end: int
@@ -40,25 +43,26 @@ class Window:
     problem: str | None = None
 
 
-def plan_windows(fitted: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
-    """As long as the longest series in training, each overlapping the next by at least half."""
-    length, (shortest, longest) = len(fitted.series), fitted.equipment.lengths or (0, USUAL_WINDOW)
+def window_spans(aligned: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
+    """The steps of each window: as many as the longest series in training, overlapping the next by half or more."""
+    length, (shortest, longest) = len(aligned.series), aligned.equipment.lengths or (0, USUAL_WINDOW)
     size = min(length, size or longest)
     if size < shortest:
-        fitted.warnings.append(f"A window has {size} steps, and the model never saw fewer than {shortest}.")
+        aligned.warnings.append(f"A window has {size} steps, and the model never saw fewer than {shortest}.")
     count = 1 + math.ceil(2 * (length - size) / size)
     if count > MAX_WINDOWS:
         raise HtsrError(f"The file takes {count:,} windows, over the limit of {MAX_WINDOWS:,}. Pass --resample.")
     return [(start, start + size) for start in np.linspace(0, length - size, count).round().astype(int).tolist()]
 
 
-def level_for(fitted: AlignedSeries) -> Level:
-    return max(fitted.equipment.levels, default="L4" if fitted.equipment.causes else "L2")
+def question_level(aligned: AlignedSeries) -> Level:
+    """The highest level of question that the model was trained on for this machine."""
+    return max(aligned.equipment.levels, default="L4" if aligned.equipment.causes else "L2")
 
 
 def query_windows(
     service: Service,
-    fitted: AlignedSeries,
+    aligned: AlignedSeries,
     card: Card,
     spans: list[tuple[int, int]],
     *,
@@ -70,31 +74,31 @@ def query_windows(
     extra_body: Mapping[str, Any] | None = None,
     so_far: dict[tuple[int, int], Window] | None = None,
 ) -> list[Window]:
-    """`so_far` has a window for each span at every moment, for a caller that is interrupted."""
-    asking, windows = chat_settings or ChatSettings(), {} if so_far is None else so_far
+    """Ask about each span. `so_far` has a window for each span at every moment, for a caller that is interrupted."""
+    chat, windows = chat_settings or ChatSettings(), {} if so_far is None else so_far
     settings = with_extra_body({"max_tokens": max_tokens, "temperature": 0}, dict(extra_body or {}))
-    prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), level_for(fitted)
-    recorded = [span for span in spans if not np.isnan(fitted.series.window(*span).values).all()]
+    prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), question_level(aligned)
+    recorded = [span for span in spans if not np.isnan(aligned.series.window(*span).values).all()]
 
     def request(span: tuple[int, int]) -> _Job:
-        series = fitted.series.window(*span)
+        series = aligned.series.window(*span)
         plots = draw_all(series, card.plot or PlotSettings())
         messages = prompt.messages(
             question=wordings(language)["questions"][level][0],
             level=level,
             length=len(series),
             channels=series.channels,
-            causes=fitted.equipment.causes,
+            causes=aligned.equipment.causes,
             language=language,
             plots=len(plots),
         )
-        subject = ToolContext(lambda: series, card.plot)
-        return span, with_pictures(asking.opening(messages, language, subject), plots), subject
+        context = ToolContext(lambda: series, card.plot)
+        return span, with_pictures(chat.opening(messages, language, context), plots), context
 
     def call(job: _Job) -> None:
-        span, opening, subject = job
+        span, opening, context = job
         try:
-            windows[span] = _read(span, asking.converse(service, opening, subject, **settings), level)
+            windows[span] = _read(span, chat.converse(service, opening, context, **settings), level)
         except CallFailed as failure:
             windows[span] = Window(*span, problem=f"the call failed: {failure}")
 

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from htsr_npu._base.progress import report
+
 
 class Dtype(str, Enum):
     float32 = "float32"
@@ -23,7 +25,7 @@ def merge(
     ] = False,
 ) -> None:
     """Fold a run's adapter into its base model. Needs no accelerator."""
-    from htsr_npu.models.merge_run import merge_run
+    from htsr_npu.models import api
 
-    merge_run(run, out, step, dtype.value if dtype else None, base, allow_other_base)
-    print(f"Wrote {out}")
+    merged = api.merge(run, out, step=step, dtype=dtype, base=base, allow_other_base=allow_other_base, progress=report)
+    print(f"Wrote {merged.path}")

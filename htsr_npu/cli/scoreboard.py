@@ -1,84 +1,90 @@
-"""An evaluation's results on the terminal."""
+"""Print an evaluation's results as tables."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from htsr_npu.cli.tables import print_table
 from htsr_npu.evaluation.baselines import BLIND
 from htsr_npu.evaluation.exact import METRICS
-from htsr_npu.evaluation.scoring import BLANK
-from htsr_npu.evaluation.summary import HES_PARTS
+from htsr_npu.evaluation.storage import BLANK
+from htsr_npu.evaluation.types import Estimate, Evaluation, HesScores, Metrics, ModelResult, Scores
 
 
-def print_scoreboard(results: Mapping[str, dict[str, Any]], differences: Sequence[dict[str, Any]]) -> None:
-    complete = {name: each for name, each in results.items() if each["complete"]}
-    if scored := {name: each for name, each in complete.items() if "exact" in each}:
-        _print_exact(scored)
-    if judged := {name: each for name, each in complete.items() if each["judge"]}:
-        label = next(iter(judged.values()))["judge"]
-        print(f"\nHES, judged by {label['model']} at {label['at']}, with embeddings of {label['embeddings']}")
-        rows = (
-            [name, _interval(each["hes_interval"]), *(f"{each['overall'][part]:.3f}" for part in HES_PARTS[1:])]
-            for name, each in judged.items()
-        )
-        print_table(["", "HES [95%]", "SS", "DA", "AQ"], rows)
-    leads = [
-        (name, other, lead["overall"])
-        for name, each in complete.items()
-        for other, lead in each.get("lead", {}).items()
-    ]
-    if pairs := [*leads, *((each["model"], each["minus"], each) for each in differences)]:
-        metrics = [name for name in ("reward", "iou", "hes") if any(name in pair[2] for pair in pairs)]
-        print("\nDifferences on the same questions [95%]")
-        print_table(
-            ["", *metrics],
-            ([f"{a} - {b}", *(_interval(got.get(name), "+") for name in metrics)] for a, b, got in pairs),
-        )
+def print_scoreboard(evaluation: Evaluation) -> None:
+    """Print the exact metrics, HES, the paired differences and the notes, as far as there are any."""
+    results = evaluation.models
+    if scores := {name: each.exact for name, each in results.items() if each.exact}:
+        _print_exact(scores | _baselines([results[name] for name in scores]))
+    if judged := {name: each.hes for name, each in results.items() if each.hes}:
+        _print_hes(judged)
+    leads = [(name, other, lead.overall) for name, each in results.items() for other, lead in each.lead.items()]
+    if pairs := [*leads, *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
+        _print_differences(pairs)
     for name, each in results.items():
-        for note in each["notes"] + [f"{each['cut_off']} answers were cut off; see --max-tokens."] * bool(
-            each["cut_off"]
-        ):
+        for note in each.notes:
             print(f"note: {name}: {note}")
+        if each.cut_off:
+            print(f"note: {name}: {each.cut_off} answers were cut off; see --max-tokens.")
 
 
-def _print_exact(scored: Mapping[str, dict[str, Any]]) -> None:
-    rows = {name: each["exact"] for name, each in scored.items()}
-    rows |= {
-        f"{name}, {BLANK}": each["yardsticks"][BLANK] for name, each in scored.items() if BLANK in each["yardsticks"]
-    }
-    first = next(iter(scored.values()))
-    rows |= {
+def _baselines(results: list[ModelResult]) -> dict[str, Scores]:
+    """Each model with blank images, then the best blind policy and the detector, which are the same for all."""
+    blanks = {f"{each.model}, {BLANK}": each.baselines[BLANK] for each in results if BLANK in each.baselines}
+    return blanks | {
         name: each
-        for name, each in first["yardsticks"].items()
-        if name != BLANK and (name in first["lead"] or not name.startswith(BLIND))
+        for name, each in results[0].baselines.items()
+        if name != BLANK and (name in results[0].lead or not name.startswith(BLIND))
     }
-    overall, levels = first["exact"]["overall"], list(first["exact"]["by_level"])
-    metrics = [name for name in METRICS[1:] if any(name in each["overall"] for each in rows.values())]
-    print(f"{overall['n']} questions about {overall['series']} series")
+
+
+def _print_exact(rows: Mapping[str, Scores]) -> None:
+    first = next(iter(rows.values()))
+    metrics = [name for name in METRICS[1:] if any(getattr(each.overall, name) for each in rows.values())]
+    print(f"{first.overall.questions} questions about {first.overall.series} series")
     print_table(
         ["", "reward [95%]", *metrics],
         (
-            [name, _interval(each["overall"]["reward"]), *(_value(each["overall"].get(metric)) for metric in metrics)]
+            [name, _interval(each.overall.reward), *(_value(getattr(each.overall, metric)) for metric in metrics)]
             for name, each in rows.items()
         ),
     )
-    if len(levels) > 1:
+    if len(levels := list(first.by_level)) > 1:
         print("\nReward by level")
         print_table(
             ["", *levels],
             (
-                [name, *(_value(each["by_level"].get(level, {}).get("reward")) for level in levels)]
+                [name, *(_value(each.by_level[level].reward) if level in each.by_level else "" for level in levels)]
                 for name, each in rows.items()
             ),
         )
 
 
-def _value(figure: Mapping[str, Any] | None) -> str:
-    return f"{figure['value']:.3f}" if figure else ""
+def _print_hes(rows: Mapping[str, HesScores]) -> None:
+    judge = next(iter(rows.values())).judge
+    print(f"\nHES, judged by {judge.model} at {judge.at}, with embeddings of {judge.embeddings}")
+    print_table(
+        ["", "HES [95%]", "SS", "DA", "AQ"],
+        (
+            [name, _interval(each.estimate), *(f"{x:.3f}" for x in (each.overall.ss, each.overall.da, each.overall.aq))]
+            for name, each in rows.items()
+        ),
+    )
 
 
-def _interval(figure: Mapping[str, Any] | None, sign: str = "") -> str:
+def _print_differences(pairs: list[tuple[str, str, Metrics]]) -> None:
+    metrics = [name for name in ("reward", "iou", "hes") if any(getattr(pair[2], name) for pair in pairs)]
+    print("\nDifferences on the same questions [95%]")
+    print_table(
+        ["", *metrics],
+        ([f"{a} - {b}", *(_interval(getattr(each, name), "+") for name in metrics)] for a, b, each in pairs),
+    )
+
+
+def _value(figure: Estimate | None) -> str:
+    return f"{figure.value:.3f}" if figure else ""
+
+
+def _interval(figure: Estimate | None, sign: str = "") -> str:
     if not figure:
         return ""
-    spread = "" if figure["low"] is None else f" [{figure['low']:{sign}.2f}, {figure['high']:{sign}.2f}]"
-    return f"{figure['value']:{sign}.3f}{spread}"
+    spread = "" if figure.low is None else f" [{figure.low:{sign}.2f}, {figure.high:{sign}.2f}]"
+    return f"{figure.value:{sign}.3f}{spread}"

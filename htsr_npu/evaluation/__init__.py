@@ -1,1 +1,1 @@
-"""Ask a model and score its answers: exact metrics, yardsticks, HES and comparisons."""
+"""Ask a model and score its answers: exact metrics, baselines, HES and comparisons."""

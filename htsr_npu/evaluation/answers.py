@@ -1,4 +1,4 @@
-"""A model's answers to an exam: asked now, or stored and checked against what they are said to be about."""
+"""Get a model's answers to a question set: by asking it now, or from a file that is checked against the questions."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,22 +7,26 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import counting
 from htsr_npu.evaluation.cache import Cache
 from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, ask_all, identify
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
 from htsr_npu.evaluation.question_sets import QuestionSet
-from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, Evaluation
-from htsr_npu.inference.service import CallFailed, Reply
+from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, StoredResults
+from htsr_npu.inference.replies import CallFailed, EmptyReply, Reply
 
-Progress = Callable[[str], AbstractContextManager[Callable[[int], None]]]
+# The type of `counting`.
+Counting = Callable[[str], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass
 class ModelAnswers:
-    """`rows` follow the exam's cases, if there is one and nothing failed. `failures` counts each message.
+    """One model's answers, and what went wrong in getting them.
 
-    They were `asked` now, or else read from the folder. Where that held a finished evaluation, their results may
-    have been `set_aside` for it, or have `replaced` it with others.
+    `rows` follow the question set's cases, if there is one and nothing failed. `failures` counts each message.
+
+    They were `asked` now, or else read from the folder. Where that held a finished evaluation, their results may have
+    been `set_aside` for it, or have `replaced` it with others.
     """
 
     model: str
@@ -36,8 +40,10 @@ class ModelAnswers:
     asked: bool = False
     set_aside: bool = False
     replaced: bool = False
+    had_empty_replies: bool = False
 
     def warn(self, *warnings: str | None) -> None:
+        """Add the warnings that are new and not empty."""
         self.warnings[:] = filter(None, dict.fromkeys([*self.warnings, *warnings]))
 
 
@@ -48,8 +54,9 @@ def ask_model(
     sampling: SamplingOptions,
     folder: ResultsFolder,
     blank: bool,
-    progress: Progress,
+    progress: Counting = counting,
 ) -> ModelAnswers:
+    """Ask each question that the folder's cache has no answer to. With `blank`, ask again with white pictures."""
     # A missing or damaged file is found before any server starts.
     question_set.pictures(question_set.cases)
     contents = question_set.contents
@@ -60,6 +67,7 @@ def ask_model(
 
     def rows_of(replies: Sequence[Reply | CallFailed]) -> list[Row]:
         answers.failures.update(f"model: {each}" for each in replies if isinstance(each, CallFailed))
+        answers.had_empty_replies |= any(isinstance(each, EmptyReply) for each in replies)
         given = [each for each in replies if isinstance(each, Reply)]
         answers.warn(*(notice for each in given for notice in each.concessions))
         if not all(each.ending for each in given):
@@ -83,7 +91,7 @@ def ask_model(
         answers.notes.append(f"This is not the model that answered before, so it is asked anew.{remedy}")
     # They are written again with the results, and a failure is reported then.
     with suppress(OSError):
-        if answers.rows and not Evaluation.finished_in(folder):
+        if answers.rows and not StoredResults.finished_in(folder):
             folder.write_predictions(answers.rows)
     if blank and not answers.failures:
         with progress("Asking with blank images") as advance:
@@ -102,19 +110,20 @@ def ask_model(
 def stored_answers(
     model: str, question_set: QuestionSet | None, folder: ResultsFolder, only_answered: bool
 ) -> ModelAnswers:
-    """Without an exam there is no ground truth, and so only HES."""
+    """Read the answers in `folder`. Without a question set there is no ground truth, and so only HES can score them."""
     answers = ModelAnswers(model, folder, None, folder.read_predictions())
     if question_set is None:
         answers.notes.append("The questions were not found, so missing answers go unseen.")
     else:
-        _fit_to(question_set, answers, only_answered)
+        _match_to(question_set, answers, only_answered)
     _check_model(answers)
     if empty := sum(not (row["prediction"] or row.get("thinking") or row.get("cut_off")) for row in answers.rows):
         answers.warn(f"{empty} stored answers are empty, and count as wrong. They may be a server's failures.")
     return answers
 
 
-def _fit_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: bool) -> None:
+def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: bool) -> None:
+    """Keep the stored answers that are about these questions' series, and account for the others."""
     path, given = answers.folder.predictions, {identity(row): row for row in answers.rows}
     found = [
         (case, content, given[identity(case.row)])
@@ -158,14 +167,14 @@ def _fit_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: boo
 
 
 def _agreement(content: dict[str, str], row: Row) -> set[bool]:
-    """Of each digest that both have."""
+    """Whether each digest that both have is the same."""
     return {content[kind] == digest for kind, digest in row.get("content", {}).items() if kind in content}
 
 
 def _stored_blanks(answers: ModelAnswers) -> list[Row] | None:
-    """Only those that are known to have been given with these answers."""
-    finished, path = Evaluation.finished_in(answers.folder), answers.folder.path / BLANK_FILE
-    if finished and BLANK in finished.kinds and finished.includes(Evaluation.of({}, answers.rows)):
+    """The answers to blank images, if they are known to have been given with these answers."""
+    finished, path = StoredResults.finished_in(answers.folder), answers.folder.path / BLANK_FILE
+    if finished and BLANK in finished.kinds and finished.includes(StoredResults.of({}, answers.rows)):
         with suppress(HtsrError, OSError, KeyError):
             given = {identity(row): row for row in read_answers(path)}
             return [given[identity(row)] for row in answers.rows]
@@ -173,7 +182,7 @@ def _stored_blanks(answers: ModelAnswers) -> list[Row] | None:
 
 
 def _check_model(answers: ModelAnswers) -> None:
-    """A model may be named by its folder of results. That folder may have any name, and so proves nothing."""
+    """Refuse or warn of answers that another model gave. A folder may have any name, and so proves nothing."""
     results, path = answers.folder.path.parent, answers.folder.predictions
     authors = sorted({str(row["model"]) for row in answers.rows if row.get("model")})
     named = ResultsFolder.of(results, answers.model)

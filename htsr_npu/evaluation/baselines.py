@@ -15,7 +15,7 @@ FITTED_QUESTIONS = 5000
 
 
 def baseline_tallies(question_set: QuestionSet) -> dict[str, list[Tally]]:
-    """A tally for each case. The detector is there if every series has its readings."""
+    """Each baseline's tally for each case. The detector is among them if every series has its readings."""
     answers: dict[str, dict[int, str]] = defaultdict(dict)
     for level in LEVELS:
         asked = [case.example for case in question_set.cases if case.example.truth.level == level]

@@ -18,11 +18,12 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def key_of(*content: Any) -> str:
+    """A digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Cache:
-    """`unsaved` says why some entries are only in memory, if any are."""
+    """An append-only file of results by key. `unsaved` says why some entries are only in memory, if any are."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -37,7 +38,7 @@ class Cache:
                 self.entries[key] = whole_characters(value)
 
     def get(self, key: str, kind: type[Value]) -> Value | None:
-        """A damaged entry is no entry."""
+        """The entry as a `kind`, or None if it is absent or damaged."""
         with suppress(KeyError, ValueError):
             return _adapter(kind).validate_python(self.entries[key])
         return None

@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.models.child_output import call_reporting
 from htsr_npu.stack.devices.host_process import HostProcess
 
 
 class LocalEmbedder:
+    """Embeds texts in a child process, which lives until this is closed or dropped."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._host = folder, HostProcess()
         weakref.finalize(self, self._host.close)
-        self.longest_text: int = self._host.call(f"{__name__}:_longest_text", folder)
+        self.longest_text: int = call_reporting(self._host, f"{__name__}:_longest_text", folder)
+
+    def close(self) -> None:
+        self._host.close()
 
     @property
     def model(self) -> Any:
@@ -22,7 +28,7 @@ class LocalEmbedder:
         return _load(self._folder)
 
     def __call__(self, texts: Sequence[str]) -> list[list[float]]:
-        return self._host.call(f"{__name__}:_embed", self._folder, list(texts))
+        return call_reporting(self._host, f"{__name__}:_embed", self._folder, list(texts))
 
 
 @cache

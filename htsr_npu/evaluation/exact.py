@@ -11,7 +11,7 @@ Tally = dict[str, tuple[float, float]]
 
 
 def tally(answer: str, truth: Truth) -> Tally:
-    """An answer with no valid claim is wrong about everything, and raises no alarm."""
+    """Score one answer on each metric. One with no valid claim is wrong about everything, and raises no alarm."""
     claim = parse_claim(answer)
     parts: Tally = {
         "reward": (score_answer(answer, truth)["score"], 1),

@@ -1,4 +1,4 @@
-"""Put an exam's questions to a model. What it has answered before is not asked again."""
+"""Put a question set to a model. What it has answered before is not asked again."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,10 @@ _Job = tuple[Service, str, list[dict[str, Any]], ToolContext]
 
 @dataclass(frozen=True)
 class SamplingOptions:
-    """No `temperature` leaves it to the service. With `allow_empty`, an empty reply is the model's own."""
+    """How a model is asked.
+
+    No `temperature` leaves it to the service. With `allow_empty`, an empty reply is the model's own.
+    """
 
     max_tokens: int
     temperature: float | None
@@ -40,7 +43,9 @@ class SamplingOptions:
 
 @dataclass(frozen=True)
 class ModelClient:
-    """`connect` may start a server, so it is called only if there is something to ask.
+    """A model to put questions to.
+
+    `connect` may start a server, so it is called only if there is something to ask.
 
     `weights` tells this model from any other. It is None for an endpoint, where a name may outlive its weights.
     """
@@ -51,13 +56,13 @@ class ModelClient:
 
 
 def weights_in(folder: Path) -> str:
-    """Reading 16 GB to hash it would take longer than many an evaluation."""
+    """A digest of a model's files, from their sizes and times: to read 16 GB would take longer than many a job."""
     files = sorted(path for path in folder.iterdir() if path.suffix in (".safetensors", ".json", ".jinja"))
     return key_of([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
 
 def identify(client: ModelClient, question_set: QuestionSet, sampling: SamplingOptions, cache: Cache) -> str:
-    """An endpoint's weights are known by its greedy answers to a few of the questions."""
+    """The key of this model's answers in the cache. An endpoint is known by its greedy answers to a few questions."""
     if client.weights is not None:
         return client.weights
     service, greedy = client.connect(), replace(sampling, temperature=0)
@@ -116,24 +121,24 @@ def ask_all(
         sent: set[str] = set()
         for case, pictures in zip(question_set.cases, question_set.pictures(question_set.cases), strict=True):
             readings = _emptied(case.readings) if blank and case.readings else case.readings
-            subject = ToolContext(readings, question_set.plot)
-            opening = chat_settings.opening(case.example.messages, case.example.about.get("language"), subject)
+            context = ToolContext(readings, question_set.plot)
+            opening = chat_settings.opening(case.example.messages, case.example.about.get("language"), context)
             messages = with_pictures(opening, list(map(_white_like, pictures)) if blank else pictures)
             # With tools, two series that look alike may still get different answers.
-            behind = [*tools, not blank and question_set.readings_digest(case)] if tools else []
-            keys.append(key := key_of(weights, messages, sampling.settings, *behind))
+            tool_inputs = [*tools, not blank and question_set.readings_digest(case)] if tools else []
+            keys.append(key := key_of(weights, messages, sampling.settings, *tool_inputs))
             if (known := cache.get(key, Reply)) and (not known.is_empty or (sampling.allow_empty and known.ending)):
                 outcomes[key] = known
             if key in outcomes or key in sent:
                 advance(len(question_set.cases))
             else:
                 sent.add(key)
-                yield client.connect(), key, messages, subject
+                yield client.connect(), key, messages, context
 
     def call(job: _Job) -> Reply:
-        service, key, messages, subject = job
+        service, key, messages, context = job
         reply = chat_settings.converse(
-            service, messages, subject, allow_empty=sampling.allow_empty, **sampling.settings
+            service, messages, context, allow_empty=sampling.allow_empty, **sampling.settings
         )
         # At once, so that an interruption loses no answer that has arrived.
         cache.put(key, asdict(reply))

@@ -1,4 +1,7 @@
-"""HES = DA x (0.4 SS + 0.6 AQ), for each answer, as LongTS-Industrial defines it."""
+"""Score an answer's prose with HES = DA x (0.4 SS + 0.6 AQ), as LongTS-Industrial defines it.
+
+SS is the similarity of its embedding to the reference's. A judge rates its direction, DA, and its quality, AQ.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +17,7 @@ from htsr_npu.evaluation.judge import (
     SETTINGS,
     TOKEN_LIMITS,
     JudgeRating,
-    read_opinion,
+    read_rating,
     request,
 )
 from htsr_npu.inference.endpoints import LOCAL
@@ -34,7 +37,7 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class HesScorer:
-    """`token_limits` are those that the judge has not yet outgrown."""
+    """A judge and an embedding model. `token_limits` are those that the judge has not yet outgrown."""
 
     judge: Service
     embeddings: Endpoint
@@ -43,17 +46,24 @@ class HesScorer:
     workers: int
     extra_body: Settings = field(default_factory=dict)
     token_limits: list[int] = field(default_factory=lambda: list(TOKEN_LIMITS))
+    close_embeddings: Callable[[], None] = lambda: None
 
     @classmethod
     def connect(cls, judging: Endpoint, embeddings: Endpoint, workers: int) -> "HesScorer":
+        judge = Service(judging)
         if embeddings.url != LOCAL:
-            return cls(Service(judging), embeddings, Service(embeddings).embed, LONGEST_INPUT, workers)
+            remote = Service(embeddings)
+            return cls(judge, embeddings, remote.embed, LONGEST_INPUT, workers, close_embeddings=remote.close)
         local = LocalEmbedder(model_folder(embeddings.model))
-        return cls(Service(judging), embeddings, local, local.longest_text, workers)
+        return cls(judge, embeddings, local, local.longest_text, workers, close_embeddings=local.close)
+
+    def close(self) -> None:
+        self.judge.close()
+        self.close_embeddings()
 
     @property
     def label(self) -> dict[str, str]:
-        """Scores under different labels do not compare."""
+        """What did the scoring. Scores under different labels do not compare."""
         endpoint = self.judge.endpoint
         return {
             "model": endpoint.model,
@@ -65,16 +75,17 @@ class HesScorer:
     def grade(
         self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
     ) -> list[dict[str, Any] | CallFailed]:
+        """HES and its parts for each row, or the failure of its call."""
         similarities = self._similarities(
             [(_prose(row["prediction"]), _prose(row["answer_gt"])) for row in rows], cache
         )
-        opinions = self._opinions(rows, lengths, cache, advance)
+        ratings = self._ratings(rows, lengths, cache, advance)
         return [
-            opinion if isinstance(opinion, CallFailed) else ss if isinstance(ss, CallFailed) else score(opinion, ss)
-            for opinion, ss in zip(opinions, similarities, strict=True)
+            rating if isinstance(rating, CallFailed) else ss if isinstance(ss, CallFailed) else hes_of(rating, ss)
+            for rating, ss in zip(ratings, similarities, strict=True)
         ]
 
-    def _opinions(
+    def _ratings(
         self, rows: Sequence[Row], lengths: Sequence[int | None], cache: Cache, advance: Callable[[int], None]
     ) -> list[JudgeRating | CallFailed]:
         endpoint = self.judge.endpoint
@@ -83,33 +94,33 @@ class HesScorer:
         ]
         settings = with_extra_body(SETTINGS, self.extra_body)
         keys = [key_of(endpoint.url, endpoint.model, each, settings) if each else None for each in requests]
-        opinions: dict[str, JudgeRating | CallFailed] = {
+        ratings: dict[str, JudgeRating | CallFailed] = {
             key: known for key in keys if key and (known := cache.get(key, JudgeRating))
         }
-        new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in opinions}
+        new = {key: each for key, each in zip(keys, requests, strict=True) if key and each and key not in ratings}
 
         def call(key: str) -> JudgeRating:
-            cache.put(key, (opinion := self._opinion(new[key])).model_dump())
-            return opinion
+            cache.put(key, (rating := self._rating(new[key])).model_dump())
+            return rating
 
         for key, outcome in concurrently(call, new, self.workers):
-            opinions[key] = outcome
+            ratings[key] = outcome
             advance(len(new))
-        return [opinions[key] if key else NO_ANSWER for key in keys]
+        return [ratings[key] if key else NO_ANSWER for key in keys]
 
-    def _opinion(self, messages: Sequence[Any]) -> JudgeRating:
-        """An opinion in a reply that was cut off may be a draft, and does not count."""
+    def _rating(self, messages: Sequence[Any]) -> JudgeRating:
+        """A rating in a reply that was cut off may be a draft, and does not count."""
 
         def read(reply: Reply) -> JudgeRating | None:
-            return None if reply.cut_off else read_opinion(reply)
+            return None if reply.cut_off else read_rating(reply)
 
         limits = list(self.token_limits)
         for index, limit in enumerate(limits):
             settings = with_extra_body(SETTINGS | {"max_tokens": limit}, self.extra_body)
-            if opinion := self.judge.chat(messages, read, **settings):
+            if rating := self.judge.chat(messages, read, **settings):
                 if limit > self.token_limits[0]:
                     self.token_limits[:] = limits[index:]
-                return opinion
+                return rating
             if self.extra_body.keys() & {"max_tokens", "max_completion_tokens"}:
                 break
         raise CallFailed(
@@ -148,9 +159,10 @@ class HesScorer:
         return [float(means[a] @ means[b] / np.linalg.norm(means[a]) / np.linalg.norm(means[b])) for a, b in pairs]
 
 
-def score(opinion: JudgeRating, ss: float) -> dict[str, Any]:
-    da, aq = DIRECTION_SCORES[opinion.direction], (opinion.quality - 1) / 4
-    return {"ss": ss, "da": da, "aq": aq, "hes": da * (0.4 * ss + 0.6 * aq), **opinion.model_dump()}
+def hes_of(rating: JudgeRating, ss: float) -> dict[str, Any]:
+    """HES and its parts, from the judge's rating and the similarity."""
+    da, aq = DIRECTION_SCORES[rating.direction], (rating.quality - 1) / 4
+    return {"ss": ss, "da": da, "aq": aq, "hes": da * (0.4 * ss + 0.6 * aq), **rating.model_dump()}
 
 
 def _prose(answer: str) -> str:

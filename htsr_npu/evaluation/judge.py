@@ -1,4 +1,4 @@
-"""A language model's opinion of an answer against the reference."""
+"""Have a language model rate an answer against the reference."""
 
 import json
 from collections.abc import Mapping
@@ -37,6 +37,8 @@ Reply with one JSON object: {"direction": "aligned" | "partial" | "wrong", "qual
 
 
 class JudgeRating(BaseModel):
+    """What the judge says of one answer."""
+
     direction: Annotated[Literal["aligned", "partial", "wrong"], BeforeValidator(canonical)]
     quality: int = Field(ge=1, le=5)
     reason: str = ""
@@ -46,14 +48,17 @@ NO_ANSWER = JudgeRating(direction="wrong", quality=1, reason="The answer is empt
 
 
 def request(row: Mapping[str, Any], steps: int | None) -> list[dict[str, str]]:
-    """Nothing is shortened. As JSON, the answer cannot pass for the reference or for an instruction."""
+    """The messages that ask for a rating.
+
+    Nothing is shortened. As JSON, the answer cannot pass for the reference or for an instruction.
+    """
     material = {"question": row["question"], "reference": row["answer_gt"], "answer": row["prediction"]}
     text = json.dumps(material | ({"steps": steps} if steps else {}), ensure_ascii=False)
     return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}]
 
 
-def read_opinion(reply: Reply) -> JudgeRating:
-    """The last opinion in the reply, whatever prose or fences are around it."""
+def read_rating(reply: Reply) -> JudgeRating:
+    """The last rating in the reply, whatever prose or fences are around it."""
     decoder, text = json.JSONDecoder(), reply.text
     for start in reversed([index for index, character in enumerate(text) if character == "{"]):
         with suppress(ValueError, RecursionError):

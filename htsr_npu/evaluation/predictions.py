@@ -42,16 +42,19 @@ class _Prediction(BaseModel):
 
 
 def identity(row: Mapping[str, Any]) -> tuple[str, str, str]:
-    """A series may have two questions at one level."""
+    """What tells one question from another. A series may have two questions at one level."""
     return row["id"].strip(), row["level"], " ".join(unicodedata.normalize("NFKC", row["question"]).split())
 
 
 @dataclass(frozen=True)
 class ResultsFolder:
+    """The folder of one model's answers and scores."""
+
     path: Path
 
     @classmethod
     def of(cls, results: Path, model: str) -> "ResultsFolder":
+        """The folder in `results` that is named after `model`."""
         parts = [part for part in model.replace("\\", "/").split("/") if part.strip(".")]
         return cls(results / ("--".join(parts)[-200:] or "model"))
 
@@ -60,7 +63,7 @@ class ResultsFolder:
         return self.path / "predictions.jsonl"
 
     def read_predictions(self) -> list[Row]:
-        """Where a question was answered twice, the later answer counts."""
+        """The stored answers. Where a question was answered twice, the later answer counts."""
         if not self.predictions.is_file():
             raise HtsrError(f"{self.predictions} does not exist. Without --eval-only, the model is asked.")
         if not (rows := read_answers(self.predictions)):
@@ -68,7 +71,7 @@ class ResultsFolder:
         return rows
 
     def write_predictions(self, rows: Iterable[Row]) -> None:
-        """Answers that another program wrote are not in our cache, so they are set aside."""
+        """Store the answers. Another program's are not in our cache, so they are set aside."""
         if self.predictions.is_file() and any(
             b'"cut_off"' not in line for line in self.predictions.read_bytes().splitlines()
         ):
@@ -81,7 +84,7 @@ class ResultsFolder:
 
 
 def read_answers(path: Path) -> list[Row]:
-    """A row that tells of a failed call is no answer. Scores that are stored with an answer are not taken over."""
+    """Read a file of answers, leaving out the rows that tell of a failed call, and any stored scores."""
     rows = {}
     for where, fields in read_json_lines(path):
         if fields.get("error") or str(fields.get("finish_reason") or "stop").lower() not in FINISHED + CUT_OFF:

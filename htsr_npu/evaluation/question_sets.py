@@ -33,7 +33,10 @@ PLAIN_SYSTEM = (
 
 @dataclass(frozen=True)
 class Case:
-    """`example.about` holds the series' id, its equipment, and the question with its reference answer."""
+    """One question about one series.
+
+    `example.about` holds the series' id, its equipment, and the question with its reference answer.
+    """
 
     example: Example
     difficulty: str
@@ -46,20 +49,23 @@ class Case:
     @property
     def row(self) -> dict[str, str]:
         """The fields of `predictions.jsonl` that say what was asked."""
-        about = self.example.about
+        info = self.example.about
         return {
             "id": self.example.series_id,
             "level": self.example.truth.level,
-            "domain": about.get("equipment") or "unknown",
+            "domain": info.get("equipment") or "unknown",
             "difficulty": self.difficulty,
-            "question": about.get("question") or self.example.text,
-            "answer_gt": about.get("answer") or "",
+            "question": info.get("question") or self.example.text,
+            "answer_gt": info.get("answer") or "",
         }
 
 
 @dataclass(frozen=True)
 class QuestionSet:
-    """`training` is what blind policies may be fitted on. `pictures` gives those of each case, in order."""
+    """The questions that an evaluation asks.
+
+    `training` is what blind policies may be fitted on. `pictures` gives those of each case, in order.
+    """
 
     cases: list[Case]
     training: list[Example]
@@ -71,6 +77,7 @@ class QuestionSet:
     _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def readings_digest(self, case: Case) -> str | None:
+        """A digest of the case's readings, or None if it has none."""
         name = case.example.series_id
         if case.readings and name not in self._digests:
             series = case.readings()
@@ -90,7 +97,7 @@ class QuestionSet:
         return [{kind: digest for kind, digest in each.items() if isinstance(digest, str)} for each in digests]
 
     def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "QuestionSet":
-        """A sample at random, since a file's first rows may all be alike."""
+        """A sample of the questions at these levels. It is random, since a file's first rows may all be alike."""
         cases = [case for case in self.cases if not levels or case.example.truth.level in levels]
         if not cases:
             raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
@@ -107,6 +114,8 @@ def _digest(picture: bytes, case: Case) -> str:
 
 
 def dataset_questions(folder: Path, split: str) -> QuestionSet:
+    """The questions of one split of a dataset."""
+
     def case(example: Example) -> Case:
         path = series_path(folder, example.series_id)
         return Case(
@@ -124,7 +133,10 @@ def dataset_questions(folder: Path, split: str) -> QuestionSet:
 
 
 def benchmark_questions(index: Path, data: Path, prompt: Prompt | None) -> QuestionSet:
-    """With no `prompt`, questions are asked bare, and answers hold no claim."""
+    """The questions of a benchmark's JSONL file.
+
+    With no `prompt`, questions are asked bare, and answers hold no claim.
+    """
     records = list(records_in(index))
     causes: dict[str, set[str]] = defaultdict(set)
     for _, record in records:
@@ -150,14 +162,14 @@ def benchmark_questions(index: Path, data: Path, prompt: Prompt | None) -> Quest
                     causes=offered,
                     language="zh",
                 )
-            about = {
+            info = {
                 "series_id": record.id,
                 "equipment": record.domain,
                 "severity": severity,
                 "question": pair.question,
                 "answer": pair.answer,
             }
-            example = Example(index.stem, len(cases), messages, truth, about, [picture_path(path)])
+            example = Example(index.stem, len(cases), messages, truth, info, [picture_path(path)])
             cases.append(
                 Case(
                     example,

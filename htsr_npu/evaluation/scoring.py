@@ -1,4 +1,4 @@
-"""Evaluate one model, write its results, and compare it with others."""
+"""Score a model's answers, write its results, and compare it with other models."""
 
 import json
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import counting
 from htsr_npu.evaluation import storage
-from htsr_npu.evaluation.answers import ModelAnswers, Progress, ask_model, stored_answers
+from htsr_npu.evaluation.answers import Counting, ModelAnswers, ask_model, stored_answers
 from htsr_npu.evaluation.baselines import BLIND, baseline_tallies
 from htsr_npu.evaluation.bootstrap import estimate
 from htsr_npu.evaluation.cache import Cache
@@ -19,7 +20,7 @@ from htsr_npu.evaluation.exact import Tally, tally
 from htsr_npu.evaluation.hes import HesScorer
 from htsr_npu.evaluation.predictions import Row, identity, write_json
 from htsr_npu.evaluation.question_sets import QuestionSet
-from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, Evaluation
+from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, StoredResults
 from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies
 from htsr_npu.inference.service import CallFailed
 
@@ -29,17 +30,17 @@ FORMAT_VERSION = 2
 NO_REFERENCE = "HES needs a reference answer for each question, in extra_info.answer. Or unset JUDGE_*."
 
 
-def conclude(answers: ModelAnswers, grader: HesScorer | None, progress: Progress) -> dict[str, Any]:
-    """Write and return the results."""
-    results = results_of(answers, grader, progress)
+def conclude(answers: ModelAnswers, scorer: HesScorer | None, progress: Counting = counting) -> dict[str, Any]:
+    """Score a model's answers, write the results, and return them."""
+    results = results_of(answers, scorer, progress)
     write_results(answers, results)
     return results
 
 
-def results_of(answers: ModelAnswers, grader: HesScorer | None, progress: Progress) -> dict[str, Any]:
-    """If any call failed, they hold the failures and no figure."""
-    if grader and not answers.failures:
-        _grade(answers, grader, progress)
+def results_of(answers: ModelAnswers, scorer: HesScorer | None, progress: Counting = counting) -> dict[str, Any]:
+    """Score a model's answers, in the form of eval_results.json. If any call failed, they hold no figure."""
+    if scorer and not answers.failures:
+        _grade(answers, scorer, progress)
     rows, question_set = answers.rows, answers.question_set
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -50,7 +51,7 @@ def results_of(answers: ModelAnswers, grader: HesScorer | None, progress: Progre
         "failed": answers.failures.total(),
         "failures": dict(answers.failures),
         "cut_off": sum(bool(row.get("cut_off")) for row in rows),
-        "judge": grader.label if grader else None,
+        "judge": scorer.label if scorer else None,
         "notes": answers.notes,
         "warnings": answers.warnings,
     }
@@ -58,17 +59,20 @@ def results_of(answers: ModelAnswers, grader: HesScorer | None, progress: Progre
         results |= {"overall": None, "by_level": {}, "by_domain": {}, "by_difficulty": {}, "direction_dist": {}}
     else:
         results |= hes_summary(rows)
-        if grader:
+        if scorer:
             results["hes_interval"] = estimate(hes_tallies(rows), [row["id"] for row in rows])["hes"]
         if question_set:
             results |= _exact(answers, question_set)
     return results
 
 
-def write_results(answers: ModelAnswers, results: dict[str, Any]) -> None:
-    """Beside a finished evaluation that is worth more. Any other that they replace is kept as a copy."""
+def write_results(answers: ModelAnswers, results: dict[str, Any]) -> list[Path]:
+    """Write a model's results, and return the files.
+
+    They go beside a finished evaluation that is worth more. Any other that they replace is kept as a copy.
+    """
     folder, rows = answers.folder, answers.rows
-    new, finished = Evaluation.of(results, rows), Evaluation.finished_in(folder)
+    new, finished = StoredResults.of(results, rows), StoredResults.finished_in(folder)
     if finished and storage.is_lesser(new, finished, answers.asked):
         folder, answers.set_aside = storage.emptied_partial(folder), True
         answers.notes.append(
@@ -78,19 +82,23 @@ def write_results(answers: ModelAnswers, results: dict[str, Any]) -> None:
     elif finished and not storage.supersedes(new, finished):
         answers.replaced = True
         answers.notes.append(f"The evaluation that this one replaces is kept in {storage.keep_a_copy(folder)}.")
+    written = []
     if answers.asked and rows:
+        written.append(folder.predictions)
         folder.write_predictions({key: value for key, value in row.items() if key != "eval"} for row in rows)
         if answers.blank:
             folder.write_lines(BLANK_FILE, answers.blank)
+            written.append(folder.path / BLANK_FILE)
         else:
             (folder.path / BLANK_FILE).unlink(missing_ok=True)
     if answers.question_set and not answers.failures:
         rows = [row | {"exact": _ratios(each)} for row, each in zip(rows, _tallies(answers, rows), strict=True)]
     folder.write_lines(storage.DETAILS_FILE, rows)
     write_json(folder.path / storage.RESULTS_FILE, results)
+    return [*written, folder.path / storage.DETAILS_FILE, folder.path / storage.RESULTS_FILE]
 
 
-def _grade(answers: ModelAnswers, grader: HesScorer, progress: Progress) -> None:
+def _grade(answers: ModelAnswers, scorer: HesScorer, progress: Counting) -> None:
     if not all(row["answer_gt"] for row in answers.rows):
         raise HtsrError(NO_REFERENCE)
     lengths = (
@@ -100,8 +108,8 @@ def _grade(answers: ModelAnswers, grader: HesScorer, progress: Progress) -> None
     )
     cache = Cache(answers.folder.path / storage.JUDGE_CACHE)
     with progress("Judging") as advance:
-        grades = grader.grade(answers.rows, lengths, cache, advance)
-    answers.warn(cache.unsaved, *(f"The judge: {notice}" for notice in grader.judge.notices))
+        grades = scorer.grade(answers.rows, lengths, cache, advance)
+    answers.warn(cache.unsaved, *(f"The judge: {notice}" for notice in scorer.judge.notices))
     for row, grade in zip(answers.rows, grades, strict=True):
         if isinstance(grade, CallFailed):
             answers.failures[f"judge or embeddings: {grade}"] += 1
@@ -142,7 +150,7 @@ def _exact(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
 
 
 def compare(evaluated: Sequence[ModelAnswers], results: Path) -> list[dict[str, Any]]:
-    """Write and return the differences."""
+    """Write and return the paired differences between the models."""
     differences = differences_of(evaluated)
     write_comparison(evaluated, differences, results)
     return differences
@@ -161,7 +169,10 @@ def differences_of(evaluated: Sequence[ModelAnswers]) -> list[dict[str, Any]]:
     return comparisons
 
 
-def write_comparison(evaluated: Sequence[ModelAnswers], differences: Sequence[dict[str, Any]], results: Path) -> None:
+def write_comparison(
+    evaluated: Sequence[ModelAnswers], differences: Sequence[dict[str, Any]], results: Path
+) -> list[Path]:
+    """Write the report of all models in `results` and the paired differences, and return the files."""
     report = {}
     for path in sorted(results.glob(f"*/{storage.RESULTS_FILE}")):
         with suppress(ValueError, OSError, RecursionError):
@@ -174,8 +185,9 @@ def write_comparison(evaluated: Sequence[ModelAnswers], differences: Sequence[di
     if compared and not outdated and (not differences or any(each.set_aside or each.failures for each in evaluated)):
         paired = paired.with_suffix(f".{storage.PARTIAL}.json")
         if not differences:
-            return
+            return [results / storage.COMPARISON_FILE]
     write_json(paired, {"format_version": FORMAT_VERSION, "differences": differences})
+    return [results / storage.COMPARISON_FILE, paired]
 
 
 def _models_in(paired: Path) -> set[str]:

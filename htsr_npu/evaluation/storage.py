@@ -24,21 +24,24 @@ _OF_ONE_EVALUATION = ("predictions.jsonl", BLANK_FILE, DETAILS_FILE, RESULTS_FIL
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """`answers` are by question, and so are the `subjects` that they were scored against."""
+class StoredResults:
+    """An evaluation as its files hold it, to decide whether another may replace it.
+
+    `answers` are by question, and so are the `truth_digests` of the reference and the series that scored them.
+    """
 
     results: Mapping[str, Any]
     answers: Mapping[tuple[str, str, str], str]
-    subjects: Mapping[tuple[str, str, str], str]
+    truth_digests: Mapping[tuple[str, str, str], str]
 
     @classmethod
-    def of(cls, results: Mapping[str, Any], rows: Sequence[Row]) -> "Evaluation":
-        subjects = {identity(row): key_of(row["answer_gt"].strip(), row.get("content")) for row in rows}
-        return cls(results, {identity(row): row["prediction"] for row in rows}, subjects)
+    def of(cls, results: Mapping[str, Any], rows: Sequence[Row]) -> "StoredResults":
+        truth_digests = {identity(row): key_of(row["answer_gt"].strip(), row.get("content")) for row in rows}
+        return cls(results, {identity(row): row["prediction"] for row in rows}, truth_digests)
 
     @classmethod
-    def finished_in(cls, folder: ResultsFolder) -> "Evaluation | None":
-        """Another program's results do not say that they are complete."""
+    def finished_in(cls, folder: ResultsFolder) -> "StoredResults | None":
+        """The complete evaluation in `folder`, if any. Another program's does not say that it is complete."""
         rows: list[Row] = []
         with suppress(HtsrError, OSError):
             rows = read_answers(folder.path / DETAILS_FILE)
@@ -55,7 +58,7 @@ class Evaluation:
 
     @property
     def kinds(self) -> set[str]:
-        """Of scores."""
+        """The kinds of score that it holds."""
         overall, others = (self.results.get(key) for key in ("overall", "yardsticks"))
         present = {
             "hes": isinstance(overall, dict) and overall.get("hes") is not None,
@@ -64,14 +67,17 @@ class Evaluation:
         }
         return {kind for kind, is_there in present.items() if is_there}
 
-    def includes(self, other: "Evaluation") -> bool:
+    def includes(self, other: "StoredResults") -> bool:
+        """Whether it holds each of the other's answers."""
         return bool(other.answers) and other.answers.items() <= self.answers.items()
 
-    def contradicts(self, other: "Evaluation") -> bool:
+    def contradicts(self, other: "StoredResults") -> bool:
+        """Whether the two answer one question differently."""
         return any(self.answers.get(question, answer) != answer for question, answer in other.answers.items())
 
 
 def require_writable_results(folder: ResultsFolder) -> None:
+    """Refuse a folder that could not take the results, before any model is asked."""
     for name in (*_OF_ONE_EVALUATION, LOG_FILE, ANSWER_CACHE, JUDGE_CACHE):
         require_writable(folder.path / name)
     for name in (COMPARISON_FILE, DIFFERENCES_FILE):
@@ -80,7 +86,7 @@ def require_writable_results(folder: ResultsFolder) -> None:
         require_writable(folder.path / PARTIAL / RESULTS_FILE)
 
 
-def is_lesser(new: Evaluation, finished: Evaluation, asked: bool) -> bool:
+def is_lesser(new: StoredResults, finished: StoredResults, asked: bool) -> bool:
     """Whether `new` failed, has fewer questions, or has fewer kinds of score for the same answers."""
     if not new.results["complete"]:
         return True
@@ -90,26 +96,28 @@ def is_lesser(new: Evaluation, finished: Evaluation, asked: bool) -> bool:
     return new.size < finished.size or (new.kinds < finished.kinds and finished.includes(new))
 
 
-def supersedes(new: Evaluation, finished: Evaluation) -> bool:
+def supersedes(new: StoredResults, finished: StoredResults) -> bool:
     """Whether `new` says all that `finished` does."""
     same_judge = "hes" not in finished.kinds or new.results["judge"] == finished.results.get("judge")
-    same_data = finished.subjects.items() <= new.subjects.items() and new.results["questions"] == finished.results.get(
+    same_data = finished.truth_digests.items() <= new.truth_digests.items() and new.results[
         "questions"
-    )
+    ] == finished.results.get("questions")
     return new.includes(finished) and new.kinds >= finished.kinds and same_judge and same_data
 
 
 def keep_a_copy(folder: ResultsFolder) -> Path:
-    places = (folder.path / f"earlier.{number}" for number in itertools.count(1))
-    (place := next(each for each in places if not each.exists())).mkdir()
+    """Copy the folder's evaluation into a new subfolder, and return that."""
+    copies = (folder.path / f"earlier.{number}" for number in itertools.count(1))
+    (path := next(each for each in copies if not each.exists())).mkdir()
     for name in _OF_ONE_EVALUATION:
         if (folder.path / name).is_file():
-            shutil.copyfile(folder.path / name, place / name)
-    return place
+            shutil.copyfile(folder.path / name, path / name)
+    return path
 
 
 def emptied_partial(folder: ResultsFolder) -> ResultsFolder:
-    (place := folder.path / PARTIAL).mkdir(exist_ok=True)
+    """The subfolder for a smaller or failed evaluation, cleared of the last one."""
+    (path := folder.path / PARTIAL).mkdir(exist_ok=True)
     for name in _OF_ONE_EVALUATION:
-        (place / name).unlink(missing_ok=True)
-    return ResultsFolder(place)
+        (path / name).unlink(missing_ok=True)
+    return ResultsFolder(path)

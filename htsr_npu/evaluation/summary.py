@@ -37,6 +37,8 @@ def exact_summary(
     minus: Sequence[Tally] | None = None,
     groupings: Sequence[str] = tuple(GROUPINGS),
 ) -> dict[str, Any]:
+    """The exact metrics, overall and by group. With `minus`, their paired differences."""
+
     def of(rows: Sequence[int]) -> dict[str, Any]:
         series = [cases[row].example.series_id for row in rows]
         return estimate([tallies[row] for row in rows], series, minus and [minus[row] for row in rows])
@@ -48,7 +50,7 @@ def exact_summary(
 
 
 def hes_summary(rows: Sequence[Row]) -> dict[str, Any]:
-    """In the reference evaluator's shape. Its figures are null if the rows were not judged."""
+    """The means of HES, in the reference evaluator's shape. They are null if the rows were not judged."""
 
     def of(group: Sequence[Row]) -> dict[str, Any]:
         return {"n": len(group)} | {

@@ -20,9 +20,15 @@ class Malformed(CallFailed):
     """The service answered, but not with what was asked for. Asking again may help."""
 
 
+class EmptyReply(Malformed):
+    """The service sent no text. That may be its own failure, or the model's whole answer."""
+
+
 @dataclass(frozen=True)
 class Reply:
-    """`text` is without the reasoning. `turns` are the calls and tool responses that led to it.
+    """A model's answer to one request.
+
+    `text` is without the reasoning. `turns` are the calls and tool responses that led to it.
 
     `ending` is the server's reason for it. `concessions` are the settings that the service would not take.
     """
@@ -39,6 +45,11 @@ class Reply:
         return not (self.text or self.thinking or self.cut_off)
 
 
+def printable(text: str) -> str:
+    """Replace control characters, so that a model's or a server's text cannot steer a terminal."""
+    return "".join(each if each.isprintable() else "?" for each in text)
+
+
 def read_body(text: str, key: str) -> tuple[dict[str, Any], list[Any]]:
     """The whole of an HTTP 200, and its list under `key`. Gateways report their errors in one too."""
     try:
@@ -52,6 +63,7 @@ def read_body(text: str, key: str) -> tuple[dict[str, Any], list[Any]]:
 
 
 def read_reply(text: str, max_tokens: int | None, allow_empty: bool) -> Reply:
+    """Read a chat completion. Raises `Malformed` where it holds the server's failure, and no answer."""
     body, (choice, *_) = read_body(text, "choices")
     if error := choice.get("error"):
         raise Malformed(f"an error under HTTP 200: {json.dumps(error, ensure_ascii=False)}")
@@ -64,7 +76,7 @@ def read_reply(text: str, max_tokens: int | None, allow_empty: bool) -> Reply:
     used_up = not content.strip() and (body.get("usage") or {}).get("completion_tokens", -1) == max_tokens
     cut_off = ending in CUT_OFF or (used_up and max_tokens is not None)
     if not (content.strip() or cut_off or allow_empty):
-        raise Malformed(f"the answer is empty, and was not cut at the token limit. {message.get('refusal') or ''}")
+        raise EmptyReply(f"the answer is empty, and was not cut at the token limit. {message.get('refusal') or ''}")
     answer, inline = without_thinking(content)
     thinking = message.get("reasoning_content") or message.get("reasoning") or in_parts or inline
     return Reply(answer, str(thinking), cut_off, ending=ending)

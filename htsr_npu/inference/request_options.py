@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class RequestAdjustment:
     notice: str = ""
 
     def settles(self, refusal: str, sent: Settings) -> bool:
+        """Whether the refusal asks for this change, and it has not been made yet."""
         return bool(re.match(self.refusal, refusal, re.IGNORECASE | re.DOTALL)) and self.change(sent) != sent
 
 
@@ -30,7 +31,7 @@ def _renamed_limit(settings: Settings) -> Settings:
     return {"max_completion_tokens": settings["max_tokens"]} | others if "max_tokens" in settings else others
 
 
-CONCESSIONS = (
+ADJUSTMENTS = (
     # OpenAI's reasoning models.
     RequestAdjustment(f"{_UNSUPPORTED}.*max_(completion_)?tokens", _renamed_limit),
     RequestAdjustment(
@@ -47,11 +48,13 @@ CONCESSIONS = (
 )
 
 
-def read_extra_body(text: str | None, option: str) -> Settings:
+def read_extra_body(given: str | Mapping[str, Any] | None, option: str) -> Settings:
+    """Check the settings that a user adds to each request, given as JSON or as a mapping."""
     try:
-        body = json.loads(text) if text and text.strip() else {}
+        text = json.dumps(dict(given)) if isinstance(given, Mapping) else given or ""
+        body = json.loads(text.strip() or "{}")
         json.dumps(body, allow_nan=False)
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, AttributeError, RecursionError):
         body = None
     if not isinstance(body, dict):
         raise UsageError(f"""{option} takes a JSON object, such as '{{"enable_thinking": false}}'.""")
@@ -61,6 +64,6 @@ def read_extra_body(text: str | None, option: str) -> Settings:
 
 
 def with_extra_body(settings: Settings, extra_body: Settings) -> Settings:
-    """A null leaves a setting out. A limit under its newer name replaces ours."""
+    """Lay a user's settings over ours. A null leaves one out, and a limit under its newer name replaces ours."""
     replaced = {"max_tokens": None} if "max_completion_tokens" in extra_body else {}
     return {name: value for name, value in (settings | replaced | extra_body).items() if value is not None}

@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -16,8 +18,8 @@ import openai
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.network import is_loopback
-from htsr_npu.inference.replies import CallFailed, Malformed, Reply, read_body, read_reply, without_thinking
-from htsr_npu.inference.request_options import CONCESSIONS, RequestAdjustment, Settings
+from htsr_npu.inference.replies import CallFailed, EmptyReply, Malformed, Reply, read_body, read_reply, without_thinking
+from htsr_npu.inference.request_options import ADJUSTMENTS, RequestAdjustment, Settings
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
 __all__ = [
@@ -44,16 +46,17 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`rpm` of 0 means no limit."""
+    """A model at an OpenAI-compatible address. `rpm` is its requests a minute, and 0 means no limit."""
 
-    url: str
+    # An address may hold a password.
+    url: str = field(repr=False)
     model: str
     key: str = field(default=NO_KEY, repr=False)
     rpm: float = 0
 
     @property
     def origin(self) -> str:
-        """Without any user and password, so that it can be shown."""
+        """The scheme, host and port, without any user and password, so that it can be shown."""
         try:
             parts = urlsplit(self.url)
         except ValueError:
@@ -68,24 +71,31 @@ class Endpoint:
 
 
 class Service:
+    """A connection to one endpoint, which many threads may call at once."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self._client = endpoint, _client_for(endpoint)
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._next_turn, self._failures, self._last_failure = 0.0, 0, ""
-        self._concessions: set[RequestAdjustment] = set()
+        self._next_turn, self._failures, self._last_failure = 0.0, 0, CallFailed("the connection was closed")
+        self._adjustments: set[RequestAdjustment] = set()
 
     @property
     def notices(self) -> list[str]:
         """How the service has been asked otherwise than was meant."""
-        return [each.notice for each in CONCESSIONS if each in self._concessions and each.notice]
+        return [each.notice for each in ADJUSTMENTS if each in self._adjustments and each.notice]
 
     def close(self) -> None:
+        """End the waits of calls in progress, and release the sockets."""
         self._closed.set()
+        self._client.close()
 
     def chat(
         self, messages: Sequence[Any], read: Callable[[Reply], Result], allow_empty: bool = False, **settings: Any
     ) -> Result:
-        """`read` may raise `Malformed`, which is retried like any passing failure. `settings` go into the body."""
+        """Ask for one reply, and return what `read` makes of it.
+
+        `read` may raise `Malformed`, which is retried like any passing failure. `settings` go into the body.
+        """
         limit = settings.get("max_completion_tokens", settings.get("max_tokens"))
 
         def call() -> Result:
@@ -97,19 +107,21 @@ class Service:
     def _complete(self, messages: Sequence[Any], settings: Settings) -> str:
         while True:
             sent = settings
-            for concession in self._concessions:
-                sent = concession.change(sent)
+            for adjustment in self._adjustments:
+                sent = adjustment.change(sent)
             try:
                 create = self._client.chat.completions.with_raw_response.create
                 return create(model=self.endpoint.model, messages=messages, extra_body=sent).text
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if not (needed := {each for each in CONCESSIONS if each.settles(error.response.text, sent)}):
+                if not (needed := {each for each in ADJUSTMENTS if each.settles(error.response.text, sent)}):
                     raise
             with self._lock:
-                self._concessions = self._concessions | needed
+                self._adjustments = self._adjustments | needed
             self._await_turn()
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """A vector for each text, in order."""
+
         def call() -> list[list[float]]:
             answer = self._client.embeddings.with_raw_response.create(
                 model=self.endpoint.model, input=list(texts), encoding_format="float"
@@ -124,17 +136,22 @@ class Service:
         return self._with_retries(call)
 
     def _with_retries(self, call: Callable[[], Result]) -> Result:
+        # The openai client's own retries would not do. They take any HTTP 200 for a success, though gateways send
+        # errors and empty replies in one. They bypass the rate limit, and `close` cannot end their waits.
         for attempt in range(ATTEMPTS):
             if self._failures >= FAILURES_IN_A_ROW or self._closed.is_set():
-                raise CallFailed(self._last_failure)
+                raise copy(self._last_failure)
             self._await_turn()
             pause: float | None = FIRST_WAIT * 2**attempt
+            kind = CallFailed
             try:
                 result = call()
             except openai.APIStatusError as error:
                 problem, pause = f"HTTP {error.status_code}: {error.response.text}", _pause_after(error, attempt)
             except openai.APIError as error:
                 problem = f"{error} {error.__cause__ or ''}"
+            except EmptyReply as error:
+                problem, kind = str(error), EmptyReply
             except Malformed as error:
                 problem = str(error)
             except (AttributeError, LookupError, TypeError, ValueError):
@@ -147,8 +164,9 @@ class Service:
             self._closed.wait(pause)
         # Some services quote the key that they refuse.
         problem = " ".join(problem.replace(self.endpoint.key, "[key]").split())[:300]
-        self._failures, self._last_failure = self._failures + 1, f"{self.endpoint.origin}: {problem}"
-        raise CallFailed(self._last_failure)
+        failure = kind(f"{self.endpoint.origin}: {problem}")
+        self._failures, self._last_failure = self._failures + 1, failure
+        raise copy(failure)
 
     def _await_turn(self) -> None:
         """Evenly spaced, because services also refuse bursts."""
@@ -193,7 +211,7 @@ def _client_for(endpoint: Endpoint) -> openai.OpenAI:
 
 
 def _pause_after(error: openai.APIStatusError, attempt: int) -> float | None:
-    """None if asking again cannot help."""
+    """The seconds to wait before the next attempt, or None if asking again cannot help."""
     if error.status_code not in (408, 409, 429) and error.status_code < 500:
         return None
     with suppress(KeyError, ValueError):
@@ -203,7 +221,7 @@ def _pause_after(error: openai.APIStatusError, attempt: int) -> float | None:
 
 
 def with_pictures(messages: Sequence[dict[str, Any]], pictures: Sequence[bytes]) -> list[dict[str, Any]]:
-    """Each placeholder becomes the next picture."""
+    """Turn messages into OpenAI's form, with the next picture in place of each placeholder."""
     urls = (
         f"data:image/{'png' if each[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(each).decode()}"
         for each in pictures
@@ -223,7 +241,10 @@ def with_pictures(messages: Sequence[dict[str, Any]], pictures: Sequence[bytes])
 def concurrently(
     call: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[tuple[Item, Result | CallFailed]]:
-    """As each finishes. Only `workers` items are held at a time."""
+    """Run `call` on each item in threads, and yield each outcome as it arrives.
+
+    Only `workers` items are held at a time. What a thread reports reaches the caller's progress callback.
+    """
     finished: queue.SimpleQueue[tuple[Item, Result | BaseException]] = queue.SimpleQueue()
 
     def work(item: Item) -> None:
@@ -236,7 +257,7 @@ def concurrently(
     while True:
         for item in islice(waiting, workers - running):
             # Daemons, since the interpreter would wait for a pool's slow requests after Ctrl-C.
-            threading.Thread(target=work, args=(item,), daemon=True).start()
+            threading.Thread(target=copy_context().run, args=(work, item), daemon=True).start()
             running += 1
         if not running:
             return

@@ -18,6 +18,8 @@ from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.process import process_tree
 from htsr_npu._base.progress import inform
 from htsr_npu._base.staging import require_writable, typed_path, unwinding_on_signals
+from htsr_npu.config.defaults import MAX_PIXELS
+from htsr_npu.models.child_output import call_reporting
 from htsr_npu.stack.devices import Profile, detect, profile_for
 from htsr_npu.stack.devices.environment import QUIET, process_environment
 from htsr_npu.stack.devices.host_process import HostProcess
@@ -28,12 +30,16 @@ from htsr_npu.task.card import Card
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 1800
 LENGTH_LIMIT = 8192
+SERVER_KINDS = ("vllm", "transformers")
 _HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w([\w.-]{0,94}\w)?/)?\w([\w.-]{0,94}\w)?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """No `port` means any free one. `max_pixels` is for a model that was not merged here, and so has no budget."""
+    """How to start a server for a model folder.
+
+    No `port` means any free one. `max_pixels` is for a model that was not merged here, and so has no budget.
+    """
 
     name: str = "model"
     host: str = LOOPBACK
@@ -41,25 +47,31 @@ class ServerOptions:
     server: str | None = None
     tensor_parallel: int | None = None
     max_length: int | None = None
-    max_pixels: int = 512 * 512
+    max_pixels: int = MAX_PIXELS
     arguments: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Server:
+    """A server that was started here, and answers at `url`."""
+
     url: str
     name: str
     process: "subprocess.Popen[bytes]"
     log: Path
 
     def failure(self, what: str) -> HtsrError:
+        """An error that says `what` happened, with the cause that the log shows."""
         # A log such as /dev/stderr cannot be read back.
         said = self.log.read_text(errors="replace") if self.log.is_file() else ""
         return failure(what, said.splitlines()[-300:], self.log)
 
 
 def default_name(model: str) -> str:
-    """A hub's name stays. A folder goes by its last part, in the letters that every server takes."""
+    """What requests call a model.
+
+    A hub's name stays. A folder goes by its last part, in the letters that every server takes.
+    """
     if not typed_path(model).exists() and _HUB_NAME.fullmatch(model):
         return model
     return (
@@ -69,12 +81,13 @@ def default_name(model: str) -> str:
 
 
 def server_kind(serving: ServerOptions) -> str:
+    """The server that was asked for, or else the one that suits this machine."""
     return serving.server or profile_for(detect()).server
 
 
 @contextmanager
 def served(folder: Path, serving: ServerOptions, log: Path) -> Iterator[Server]:
-    """The server answers within the block, and nothing of it is left afterwards."""
+    """Start a server for a model folder. It answers within the block, and nothing of it is left afterwards."""
     hardware = detect()
     profile = profile_for(hardware)
     kind = server_kind(serving)
@@ -137,7 +150,7 @@ def _view(folder: Path, view: Path, serving: ServerOptions) -> Path:
     view.mkdir(parents=True)
     if Card.read(folder).max_pixels is None:
         with HostProcess() as host:
-            host.call("htsr_npu.models.loading:save_processor", folder, view, serving.max_pixels)
+            call_reporting(host, "htsr_npu.models.loading:save_processor", folder, view, serving.max_pixels)
     for file in folder.iterdir():
         if file.is_file() and not (view / file.name).exists():
             (view / file.name).symlink_to(file.resolve())

@@ -12,10 +12,10 @@ from htsr_npu.runs.folder import RunFolder, RunRecord
 
 
 def base_of(run: RunFolder, named: str | None = None, allow_other: bool = False) -> Path:
-    """`named` is where the user says that it is now."""
+    """The verified folder of a run's base model. `named` is where the user says that it is now."""
     record = run.record()
-    if named is None and (place := place_of_base(run)):
-        named = str(place)
+    if named is None and (folder := locate_base(run)):
+        named = str(folder)
     if named is None and not _was_fetched(record):
         raise HtsrError(
             f"The base model of {run.path} is no longer in {record.model_path}.\n"
@@ -34,20 +34,22 @@ def base_of(run: RunFolder, named: str | None = None, allow_other: bool = False)
             raise HtsrError(
                 f"{other}\nGive `htsr-npu merge` the original as --base, or --allow-other-base to merge all the same."
             )
-        warn(f"{other}")
+        warn(other)
     return base
 
 
-def place_of_base(run: RunFolder) -> Path | None:
-    """Where its weights are found, also if they have moved together with the run, or else its old folder."""
+def locate_base(run: RunFolder) -> Path | None:
+    """The folder that has the base model's weights, also if they moved with the run, or else its old folder."""
     record = run.record()
-    places = [Path(record.model_path), typed_path(record.model)]
+    folders = [Path(record.model_path), typed_path(record.model)]
     if metrics := record.environment.get("VERL_FILE_LOGGER_PATH"):
-        places.append(run.path.resolve() / os.path.relpath(places[0], Path(metrics).parent))
+        folders.append(run.path.resolve() / os.path.relpath(folders[0], Path(metrics).parent))
     same = (
-        place for place in places if os.access(place, os.R_OK) and model_fingerprint(place) == record.model_fingerprint
+        folder
+        for folder in folders
+        if os.access(folder, os.R_OK) and model_fingerprint(folder) == record.model_fingerprint
     )
-    return next(same, places[0] if os.access(places[0], os.R_OK) else None)
+    return next(same, folders[0] if os.access(folders[0], os.R_OK) else None)
 
 
 def _was_fetched(record: RunRecord) -> bool:

@@ -32,6 +32,7 @@ def require_sound(folder: Path) -> None:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """Read one of a model's JSON files."""
     try:
         # As transformers does, which takes no byte-order mark.
         settings = json.loads(path.read_text(encoding="utf-8"))
@@ -43,15 +44,17 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def weight_files(folder: Path) -> list[str]:
+    """The names of the files that hold a model's weights."""
     if not (folder / INDEX).is_file():
         return ["model.safetensors"]
-    places = read_settings(folder / INDEX).get("weight_map")
-    if not isinstance(places, dict) or not places:
+    weight_map = read_settings(folder / INDEX).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
         raise _damaged(folder / INDEX, "it has no weight_map")
-    return sorted(set(map(str, places.values())))
+    return sorted(set(map(str, weight_map.values())))
 
 
 def weight_shapes(folder: Path) -> Shapes:
+    """The shape of each of a model's weights, by name."""
     return {name: shape for file in weight_files(folder) for name, shape in shapes_in(folder / file).items()}
 
 
@@ -61,7 +64,7 @@ def size_as(folder: Path, dtype: str) -> int:
 
 
 def shapes_in(path: Path) -> Shapes:
-    """From the header of a safetensors file, which also says how long the file has to be."""
+    """The shapes in a safetensors file's header, which is checked against the file's length."""
     size = path.stat().st_size
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
@@ -82,7 +85,7 @@ def _damaged(path: Path, how: str) -> HtsrError:
 
 
 def model_fingerprint(folder: Path) -> str:
-    """Of blocks spread through the weights: reading a large model whole would take minutes on each node."""
+    """A digest of blocks spread through the weights: to read a large model whole would take minutes."""
     digest = hashlib.sha256()
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         size = path.stat().st_size

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.staging import typed_path
+from htsr_npu.models.child_output import call_reporting
 from htsr_npu.models.files import weight_files
 from htsr_npu.stack.devices.host_process import HostProcess
 
@@ -23,17 +24,17 @@ REMEDY = (
 
 
 def model_folder(model: str) -> Path:
-    """A folder, or a model that was fetched before, is used without any network."""
+    """The folder of a model, which is fetched from its hub if it is not on this machine."""
     if folder := local_folder(model):
         return folder
     download = _from_modelscope if _hub() == "modelscope" else _from_hugging_face
     # ModelScope's client imports torch, and on Ctrl-C either would first finish the files that it has begun.
     with HostProcess() as host:
-        return _whole(host.call(f"{__name__}:{download.__name__}", model))
+        return _whole(call_reporting(host, f"{__name__}:{download.__name__}", model))
 
 
 def local_folder(model: str) -> Path | None:
-    """None for a hub's model that has not been fetched."""
+    """The folder of a model that is on this machine, or None for a hub's model that has not been fetched."""
     path = typed_path(model)
     if model and path.is_dir():
         return _whole(path)

@@ -1,4 +1,4 @@
-"""A model folder from a run, once its checkpoint and its base are found to be as they were."""
+"""Make a model folder from a run, once its checkpoint and its base are found to be as they were."""
 
 import json
 import os
@@ -20,7 +20,8 @@ from htsr_npu._base.staging import (
     typed_path,
 )
 from htsr_npu.data.files import fingerprint
-from htsr_npu.models.base_model import base_of, place_of_base
+from htsr_npu.models.base_model import base_of, locate_base
+from htsr_npu.models.child_output import call_reporting
 from htsr_npu.models.files import model_fingerprint, require_sound, size_as
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.checkpoints import weights_digest
@@ -43,6 +44,7 @@ def merge_run(
     allow_other_base: bool = False,
     remote_code: bool = False,
 ) -> None:
+    """Verify a run's checkpoint and base model, and write their merge to `out`."""
     folder = RunFolder(run)
     record = folder.record()
     require_unused(out)
@@ -62,7 +64,7 @@ def weights_of(model: str, step: str = "last") -> Path:
     shards = run.verified_shards(step)
     merged = (run.path / "merged" / shards.relative_to(run.checkpoints).parts[0]).absolute()
     # A merge that was verified needs its base no more.
-    if place_of_base(run) is None and _is_current(merged, run, shards):
+    if locate_base(run) is None and _is_current(merged, run, shards):
         return merged
     base = base_of(run)
     if not _is_current(merged, run, shards):
@@ -101,7 +103,7 @@ def _fold(run: RunFolder, shards: Path, base: Path, out: Path, dtype: str, remot
     arguments = (base, shards, out, Card.read(run.path), dtype, remote_code)
     inform(f"Folding {shards} into {base}")
     with HostProcess() as host:
-        host.call("htsr_npu.models.merge_weights:merge_checkpoint", *arguments)
+        call_reporting(host, "htsr_npu.models.merge_weights:merge_checkpoint", *arguments)
 
 
 def _is_current(merged: Path, run: RunFolder, shards: Path) -> bool:

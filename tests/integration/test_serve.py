@@ -27,6 +27,17 @@ content = [plot, {"type": "text", "text": "Name the top channel."}]
 answer = client.chat.completions.create(model=model.id, messages=[{"role": "user", "content": content}], max_tokens=12)
 print(json.dumps([model.id, answer.usage.prompt_tokens, answer.choices[0].message.content]))
 """
+ANALYSIS = """
+import json, sys, pandas, psutil, htsr_npu
+from concurrent.futures import ThreadPoolExecutor
+from htsr_npu.analysis.api import IncompleteAnalysis
+table, reports = pandas.DataFrame({"pressure": [step % 7 / 7 for step in range(50)]}), []
+with ThreadPoolExecutor(1) as pool:
+    error = pool.submit(htsr_npu.analyze, table, sys.argv[1], max_tokens=4, progress=reports.append).exception()
+assert isinstance(error, IncompleteAnalysis), error
+left = psutil.Process().children(recursive=True)
+print(json.dumps([error.result.windows[0].problem, [str(each) for each in reports], len(left)]))
+"""
 
 
 def beside(process):
@@ -113,6 +124,15 @@ def test_evaluate_starts_a_server_for_a_run_once(learned, verdict_task, tiny_mod
         False,
         first.stdout,
     )
+
+
+@pytest.mark.slow
+def test_a_call_from_a_thread_starts_and_ends_its_server_in_silence(tiny_model):
+    printed = run([*LOOPBACK, sys.executable, "-c", ANALYSIS, tiny_model], HTSR_DEVICE="cpu")
+    problem, reports, processes_left = json.loads(printed.stdout)
+    assert (printed.stderr, processes_left) == ("", 0)
+    assert problem.startswith("the answer "), "an untrained model does answer, but makes no claim"
+    assert "Asking: 1/1" in reports
 
 
 @pytest.mark.slow

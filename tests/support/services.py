@@ -44,7 +44,10 @@ def pictures_of(body):
 
 
 class Remote:
-    """`chat` gives the answer's text, its text and finish reason, or a whole response. `embed` gives a vector."""
+    """An endpoint that records its requests.
+
+    `chat` gives the answer's text, its text and finish reason, or a whole response. `embed` gives a vector.
+    """
 
     def __init__(self, server, key):
         self.url, self.key = server.url_for("/v1"), key
@@ -95,14 +98,19 @@ def remote(key):
         yield Remote(server, key)
 
 
+def isolate(patch):
+    """No endpoint comes from the developer's environment, and retries are quick."""
+    patch.setattr(service, "FIRST_WAIT", 0.001)
+    for name in VARIABLES:
+        patch.delenv(name, raising=False)
+
+
 def command(*arguments, expect=0, **variables):
-    """In this process, where retries can be made quick."""
+    """Run `htsr-npu` in this process, where retries can be made quick."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
-        patch.setattr(service, "FIRST_WAIT", 0.001)
+        isolate(patch)
         patch.setattr(sys, "argv", ["htsr-npu", *map(str, arguments)])
-        for name in VARIABLES:
-            patch.delenv(name, raising=False)
         for name, value in variables.items():
             patch.setenv(name, value)
         try:

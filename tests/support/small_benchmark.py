@@ -12,7 +12,7 @@ QUESTIONS = 4 * len(LEVELS)
 GOOD, JUNK = "密封泄漏", "香蕉"
 
 
-def opinion(body):
+def rating(body):
     answer = json.loads(body["messages"][1]["content"])["answer"]
     direction, quality = (
         ("aligned", 5) if answer.endswith(GOOD) else ("partial", 2) if "泄漏" in answer else ("wrong", 1)
@@ -21,6 +21,8 @@ def opinion(body):
 
 
 class Bench:
+    """The benchmark on disk, and `evaluate` run on it."""
+
     def __init__(self, folder, model, judge):
         self.data, self.results, self.model, self.judge = folder / "data", folder / "results", model, judge
         self.out = self.results / "org--m"
@@ -44,11 +46,11 @@ class Bench:
         for server in (model, judge):
             server.keys_seen.clear()
             server.times.clear()
-        model.chat, judge.chat = lambda body: GOOD, opinion
+        model.chat, judge.chat = lambda body: GOOD, rating
         judge.embed = lambda text: [1.0, 0.0] if GOOD in text else [0.78, (1 - 0.78**2) ** 0.5]
 
     def run(self, *flags, expect=0, **variables):
-        places = [
+        folders = [
             "--data-dir",
             self.data,
             "--benchmark-dir",
@@ -65,7 +67,7 @@ class Bench:
         for calls in (self.model.chats, self.judge.chats, self.judge.embeddings):
             calls.clear()
         self.printed = command(
-            "evaluate", "--models", "org/m", *places, "--rpm", 0, *flags, expect=expect, **services | variables
+            "evaluate", "--models", "org/m", *folders, "--rpm", 0, *flags, expect=expect, **services | variables
         )
         path = self.out / "eval_results.json"
         return json.loads(path.read_text()) if path.exists() else None

@@ -1,3 +1,5 @@
+"""`analyze` draws and asks as in training, and gives faults in the file's own times."""
+
 import base64
 import io
 import json

@@ -1,4 +1,4 @@
-"""Exact metrics, yardsticks and comparisons."""
+"""Exact metrics, baselines and comparisons."""
 
 import base64
 import json
@@ -68,7 +68,7 @@ def oracle(pump):
         yield server
 
 
-def test_two_models_beside_the_yardsticks(pump, oracle, tmp_path):
+def test_two_models_beside_the_baselines(pump, oracle, tmp_path):
     arguments = [
         "evaluate",
         "--models",

@@ -34,8 +34,10 @@ def dataset(pump, servers, tmp_path):
 
     def evaluate(*flags, expect=0):
         server.chats.clear()
-        places = ["--data-dir", data, "--results-dir", tmp_path / "results", "--rpm", 0, "--json"]
-        return command("evaluate", "m", *places, *flags, expect=expect, VLM_BASE_URL=server.url, VLM_API_KEY=server.key)
+        folders = ["--data-dir", data, "--results-dir", tmp_path / "results", "--rpm", 0, "--json"]
+        return command(
+            "evaluate", "m", *folders, *flags, expect=expect, VLM_BASE_URL=server.url, VLM_API_KEY=server.key
+        )
 
     return data, evaluate
 
@@ -84,9 +86,9 @@ def test_answers_belong_to_their_model(bench):
     bench.model.chat = lambda body: JUNK
 
     def other(*flags, expect=0):
-        places = ["--data-dir", bench.data, "--results-dir", bench.results, "--rpm", 0, *named, *flags]
+        folders = ["--data-dir", bench.data, "--results-dir", bench.results, "--rpm", 0, *named, *flags]
         return command(
-            "evaluate", "b", *places, expect=expect, VLM_BASE_URL=bench.model.url, VLM_API_KEY=bench.model.key
+            "evaluate", "b", *folders, expect=expect, VLM_BASE_URL=bench.model.url, VLM_API_KEY=bench.model.key
         )
 
     assert "holds answers of org/m" in other("--eval-only", expect=1).stderr
@@ -183,8 +185,8 @@ def test_the_scores_are_printed_if_the_disk_then_fills(bench, monkeypatch):
 
 
 def test_ctrl_c_does_not_wait_for_a_slow_request_and_keeps_the_answers(bench):
-    places = ["--data-dir", bench.data, "--results-dir", bench.results, "--rpm", 0]
-    assert "are kept" in interrupted(bench.model, 7, "evaluate", "org/m", *places, "--weights", "v1").stderr
+    folders = ["--data-dir", bench.data, "--results-dir", bench.results, "--rpm", 0]
+    assert "are kept" in interrupted(bench.model, 7, "evaluate", "org/m", *folders, "--weights", "v1").stderr
     assert bench.run("--weights", "v1")["complete"]
     assert len(bench.model.chats) == QUESTIONS - 7
 

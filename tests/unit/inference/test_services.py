@@ -13,7 +13,7 @@ from werkzeug import Response
 
 from htsr_npu.inference.service import Endpoint, Service
 from services import ok, refusal, text_of
-from small_benchmark import GOOD, QUESTIONS, opinion
+from small_benchmark import GOOD, QUESTIONS, rating
 
 PROXIES = [spell(f"{name}_proxy") for name in ("all", "http", "https", "no") for spell in (str.lower, str.upper)]
 
@@ -88,7 +88,7 @@ def test_content_in_parts_and_half_an_emoji(bench):
 
 def test_a_thinking_judge_gets_more_tokens_and_its_drafts_do_not_count(bench):
     draft = json.dumps({"direction": "wrong", "quality": 1})
-    bench.judge.chat = lambda body: opinion(body) if body["max_tokens"] > 3000 else (f"Perhaps {draft}, or", "length")
+    bench.judge.chat = lambda body: rating(body) if body["max_tokens"] > 3000 else (f"Perhaps {draft}, or", "length")
     assert bench.run("--workers", 1)["overall"]["hes"] == pytest.approx(1)
     assert [body["max_tokens"] for body in bench.judge.chats] == [400] + [4096] * QUESTIONS
     bench.run("--judge-extra-body", '{"max_tokens": 500}', expect=1)
@@ -112,7 +112,7 @@ def as_a_reasoning_model(answer):
 
 
 def test_a_reasoning_model_answers_and_judges(bench):
-    bench.model.chat, bench.judge.chat = as_a_reasoning_model(lambda body: GOOD), as_a_reasoning_model(opinion)
+    bench.model.chat, bench.judge.chat = as_a_reasoning_model(lambda body: GOOD), as_a_reasoning_model(rating)
     assert bench.run()["overall"]["hes"] == pytest.approx(1)
     assert bench.model.chats[-1]["max_completion_tokens"] == 2048
     assert bench.printed.stderr.count("refuses the temperature") == 2
@@ -129,7 +129,7 @@ def test_an_extra_body_goes_to_its_own_service_and_into_the_caches_keys(bench):
 def test_dashscopes_open_qwen3_is_told_not_to_think(bench):
     message = "parameter.enable_thinking must be set to false for non-streaming calls"
     bench.judge.chat = lambda body: (
-        opinion(body) if body.get("enable_thinking") is False else refusal(400, "invalid_parameter_error", message)
+        rating(body) if body.get("enable_thinking") is False else refusal(400, "invalid_parameter_error", message)
     )
     assert bench.run()["overall"]["hes"] == pytest.approx(1)
     bench.run("--judge-extra-body", '{"enable_thinking": true}', expect=1)

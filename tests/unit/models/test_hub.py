@@ -16,9 +16,11 @@ COMMIT = "a" * 40
 FETCH = """
 import sys
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.progress import reporting_to
 from htsr_npu.models.hub import model_folder
 try:
-    print(model_folder("plant/model"))
+    with reporting_to(None):
+        print(model_folder("plant/model"))
 except HtsrError as error:
     sys.exit(str(error))
 assert "torch" not in sys.modules, "torch loads torch_npu, which needs a sourced toolkit"
@@ -56,7 +58,9 @@ def serve_modelscope(server):
 @pytest.mark.parametrize("serve", [serve_hugging_face, serve_modelscope])
 def test_a_model_is_fetched_once(serve, httpserver, tmp_path):
     variables = serve(httpserver)
-    folder = Path(fetch(tmp_path, **variables).stdout.splitlines()[-1])
+    printed = fetch(tmp_path, **variables)
+    assert printed.stderr == "", "the client's progress bars go to the callback"
+    folder = Path(printed.stdout.removesuffix("\n"))
     assert (folder / "model.safetensors").read_bytes() == b"weights"
     assert not (folder / "onnx").exists()
     httpserver.clear()

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import peft
@@ -13,6 +14,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+import htsr_npu
 from drill import still_alive
 from harness import HTSR, changed_weights, htsr, read_until, started
 from htsr_npu._base.errors import HtsrError
@@ -134,6 +136,23 @@ def test_a_base_with_other_weights_needs_a_flag(cached, run, base, adapter, out,
     assert_folded(base, out, adapter)
 
 
+def test_the_public_function_is_silent_on_a_thread(run, base, adapter, out, capfd, monkeypatch):
+    # A child of its own, which inherits the streams that are being captured.
+    monkeypatch.setattr(merging, "HostProcess", HostProcess)
+    record(run, base, model_fingerprint=None)
+    reports = []
+    capfd.readouterr()
+    with ThreadPoolExecutor(1) as pool:
+        merged = pool.submit(htsr_npu.merge, str(run.path), out, step=1, base=base, progress=reports.append).result()
+    assert tuple(capfd.readouterr()) == ("", "")
+    assert (os.fspath(merged), "no fingerprint" in merged.warnings[0]) == (str(out), True)
+    assert any(each.kind == "info" and "global_step_1" in each.message for each in reports)
+    assert any(each.kind == "log" for each in reports), "transformers' progress bar"
+    assert_folded(base, out, adapter)
+    with pytest.raises(htsr_npu.UsageError, match="--dtype"):
+        htsr_npu.merge(run.path, out, dtype="int8")
+
+
 def test_a_moved_base_is_known_by_its_weights(run, base, adapter, out, tmp_path):
     cached = weights_of(str(run.path))
     moved = base.rename(tmp_path / "elsewhere")
@@ -150,7 +169,7 @@ def test_a_base_that_moved_with_its_run_is_found(run, adapter, out, tmp_path):
     assert_folded(moved / "base", out, adapter)
 
 
-def test_a_run_without_fingerprint_seal_or_optimiser_still_merges(run, base, adapter, out, capsys):
+def test_a_run_without_fingerprint_manifest_or_optimiser_still_merges(run, base, adapter, out, capsys):
     record(run, base, model_fingerprint=None)
     (run.shards() / "optim_world_size_1_rank_0.pt").unlink()
     assert run.verified_shards() == run.shards()
@@ -160,7 +179,7 @@ def test_a_run_without_fingerprint_seal_or_optimiser_still_merges(run, base, ada
     assert_folded(base, out, adapter)
 
 
-@pytest.mark.parametrize("sealed", [True, False])
+@pytest.mark.parametrize("has_manifest", [True, False])
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
@@ -174,10 +193,10 @@ def test_a_run_without_fingerprint_seal_or_optimiser_still_merges(run, base, ada
         (lambda actor, _: (actor.parent / "checkpoint.json").write_text("{"), "checkpoint.json"),
     ],
 )
-def test_a_damaged_checkpoint_is_refused_even_if_it_was_merged(harm, message, sealed, run, adapter, out):
+def test_a_damaged_checkpoint_is_refused_even_if_it_was_merged(harm, message, has_manifest, run, adapter, out):
     weights_of(str(run.path))
     actor = run.shards()
-    if not sealed:
+    if not has_manifest:
         (actor.parent / "checkpoint.json").unlink()
     harm(actor, adapter[UP].numpy().tobytes())
     assert_refused(run, out, message)
@@ -307,7 +326,7 @@ def trainer(adapter, monkeypatch):
 
 
 def warm(data, out, base, *overrides):
-    sft.warm_model(data, out, str(base), 3, 4096, 1, ["model.lora_alpha=8", *overrides])
+    sft.warm_model(sft.SftRequest(data, str(base), 3, 4096, 1, ["model.lora_alpha=8", *overrides]), out)
 
 
 def test_a_warm_start_writes_only_inside_an_empty_folder(trainer, verdict_task, base, adapter, out, tiny_model):

@@ -1,0 +1,163 @@
+"""What `analyze` returns: a typed view of its diagnosis."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu.task.claim import Level, Urgency
+
+# `incomplete` found no fault in too few readings, and `unusable` got no answer that could be read.
+Verdict = Literal["normal", "fault", "incomplete", "unusable"]
+Kind = TypeVar("Kind", bound="Span")
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of the export. `start` and `end` are the times of its first and last rows, or None without a clock.
+
+    `rows` counts the export's rows as read, oldest first, and `steps` those that the model saw after resampling. Both
+    are half-open and count from 0.
+    """
+
+    start: datetime | None
+    end: datetime | None
+    rows: tuple[int, int]
+    steps: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class FaultEvent(Span):
+    """A fault that the model claims. Of the `windows` that saw it, `claimed_by` said so.
+
+    `other_causes` are what the rest of them claim for that time.
+    """
+
+    cause: str | None
+    other_causes: tuple[str, ...]
+    channels: tuple[str, ...]
+    urgency: Urgency | None
+    claimed_by: int
+    windows: int
+
+
+@dataclass(frozen=True)
+class WindowResult(Span):
+    """What the model said about one window. A `problem` says why its `answer` cannot be used, or not all of it.
+
+    `coverage` is the share of each channel that was there, and `unseen` are the channels with too little.
+    """
+
+    verdict: Verdict
+    coverage: Mapping[str, float]
+    unseen: tuple[str, ...]
+    problem: str | None
+    answer: str
+
+
+@dataclass(frozen=True)
+class UnjudgedSpan(Span):
+    """A stretch that may hide a fault."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class ChannelCoverage:
+    """The share of steps at which a channel has `readings`, and at which its plotted line could be `seen`."""
+
+    readings: float
+    seen: float
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The channels that were `shown`, the model's that are `missing` from the export, and the export's `unused`."""
+
+    shown: tuple[str, ...]
+    missing: tuple[str, ...]
+    unused: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The diagnosis of an export. `analyze` returns it only with the verdict `normal` or `fault`.
+
+    Beside a fault, `not_judged` may still list stretches with too few readings. `file` is None for a DataFrame or an
+    `Export`, and `page` is the HTML page if one was written. `notes` say how the export was read.
+    """
+
+    verdict: Verdict
+    urgency: Urgency | None
+    events: tuple[FaultEvent, ...]
+    not_judged: tuple[UnjudgedSpan, ...]
+    windows: tuple[WindowResult, ...] = field(repr=False)
+    channels: Channels
+    coverage: Mapping[str, ChannelCoverage]
+    min_coverage: float
+    file: Path | None
+    model: str
+    machine: str | None
+    level: Level
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    page: Path | None
+    _document: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, diagnosis: dict[str, Any], earlier_warnings: Sequence[str] = ()) -> "Analysis":
+        """From what `diagnose` returns, and the warnings that came before it, such as those of a merge."""
+        return cls(
+            verdict=diagnosis["verdict"],
+            urgency=diagnosis["urgency"],
+            events=_spans(FaultEvent, diagnosis["events"]),
+            not_judged=_spans(UnjudgedSpan, diagnosis["not_judged"]),
+            windows=_spans(WindowResult, diagnosis["windows"]),
+            channels=Channels(**_with_tuples(diagnosis["channels"])),
+            coverage={name: ChannelCoverage(**each) for name, each in diagnosis["coverage"].items()},
+            min_coverage=diagnosis["min_coverage"],
+            file=Path(diagnosis["file"]) if diagnosis["file"] else None,
+            model=diagnosis["model"],
+            machine=diagnosis["machine"],
+            level=diagnosis["level"],
+            notes=tuple(diagnosis["notes"]),
+            warnings=tuple(dict.fromkeys([*earlier_warnings, *diagnosis["warnings"]])),
+            page=None,
+            _document=deepcopy(diagnosis),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `htsr-npu analyze --json` prints."""
+        return deepcopy(self._document)
+
+
+class _WithResult(BaseException):
+    def __init__(self, message: str, result: Analysis) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # So that it can leave a pool's process.
+        return type(self), (str(self), self.result), vars(self)
+
+
+class IncompleteAnalysis(_WithResult, HtsrError):
+    """A fault may be hidden, or the page could not be written. `result` has what was found, faults included."""
+
+
+class AnalysisInterrupted(_WithResult, KeyboardInterrupt):
+    """Ctrl-C ended an analysis that had some answers. `result` has them, and the other windows as unusable."""
+
+
+def _spans(kind: type[Kind], stored: Sequence[Mapping[str, Any]]) -> tuple[Kind, ...]:
+    return tuple(
+        kind(**_with_tuples(each) | {end: each[end] and datetime.fromisoformat(each[end]) for end in ("start", "end")})
+        for each in stored
+    )
+
+
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}

@@ -1,0 +1,169 @@
+"""The steps of an evaluation: check the inputs, get and score each model's answers, and compare the models."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.progress import inform, warn
+from htsr_npu.evaluation import scoring
+from htsr_npu.evaluation.answers import ModelAnswers, ask_model, stored_answers
+from htsr_npu.evaluation.cache import key_of
+from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, weights_in
+from htsr_npu.evaluation.hes import HesScorer
+from htsr_npu.evaluation.options import AnswerOptions, QuestionSelection
+from htsr_npu.evaluation.predictions import ResultsFolder
+from htsr_npu.evaluation.question_sets import QuestionSet, benchmark_questions, dataset_questions
+from htsr_npu.evaluation.storage import require_writable_results
+from htsr_npu.evaluation.types import Evaluation, IncompleteEvaluation
+from htsr_npu.inference.endpoints import judge_endpoints
+from htsr_npu.inference.model import Model, card_of, find_model
+from htsr_npu.inference.options import ExtraBody, ModelOptions
+from htsr_npu.inference.replies import printable
+from htsr_npu.inference.request_options import read_extra_body
+from htsr_npu.inference.service import Service
+from htsr_npu.task.card import Card
+from htsr_npu.task.prompt import Prompt
+
+DATASET_TOKENS, DATASET_TEMPERATURE = 512, 0
+BENCHMARK_TOKENS, BENCHMARK_TEMPERATURE = 2048, 0.3
+FAILURES_SHOWN = 3
+
+
+@contextmanager
+def hes_scorer(options: ModelOptions, extra_body: ExtraBody) -> Iterator[HesScorer | None]:
+    """Connect to the judge and the embeddings for the block. Gives None if HES is off."""
+    given = options.variables.get("JUDGE_EXTRA_BODY") if extra_body is None else extra_body
+    settings = read_extra_body(given, "--judge-extra-body")
+    if endpoints := judge_endpoints(options.rpm, options.variables):
+        with closing(HesScorer.connect(*endpoints, options.workers)) as scorer:
+            yield replace(scorer, extra_body=settings)
+    else:
+        yield None
+
+
+@dataclass
+class EvaluationJob:
+    """One call of `evaluate`. It collects the `files` that it writes, and its `write_errors`."""
+
+    folders: Mapping[str, ResultsFolder]
+    results_dir: Path
+    questions: QuestionSelection
+    answer_options: AnswerOptions
+    model_options: ModelOptions
+    scorer: HesScorer | None
+    files: list[Path] = field(default_factory=list)
+    write_errors: list[str] = field(default_factory=list)
+
+    def run(self, warnings: Sequence[str]) -> Evaluation:
+        """Evaluate the models in turn. `warnings` is the list in which the call's warnings are being collected."""
+        self._check_paths()
+        # Every model is found before the first is asked, so that a mistyped name costs no time.
+        names = [] if self.answer_options.eval_only else list(self.folders)
+        models = {name: find_model(name, self.model_options) for name in names}
+        evaluated, results = [], {}
+        try:
+            for name in self.folders:
+                answers = self._ask(models[name]) if name in models else self._read_stored(name)
+                evaluated.append(answers)
+                results[name] = scoring.results_of(answers, self.scorer)
+                with self._writing():
+                    self.files += scoring.write_results(answers, results[name])
+        except KeyboardInterrupt:
+            inform(f"Stopped. The answers so far are kept in {self.results_dir}; run it again to go on.")
+            raise
+        differences = scoring.differences_of(evaluated)
+        with self._writing():
+            self.files += scoring.write_comparison(evaluated, differences, self.results_dir)
+        for answers in evaluated:
+            for text in answers.warnings:
+                warn(printable(f"{answers.model}: {text}"))
+        evaluation = Evaluation.of(results, differences, self.results_dir, self.files, self.write_errors, warnings)
+        if problems := [*self.write_errors, *_failure_lines(evaluated)]:
+            raise IncompleteEvaluation("\n".join(problems), evaluation)
+        return evaluation
+
+    def _check_paths(self) -> None:
+        questions, eval_only = self.questions, self.answer_options.eval_only
+        # Stored answers hold their references, so HES alone can do without the questions.
+        if not questions.file.is_file() and not (eval_only and self.scorer and questions.benchmark_dir is None):
+            raise HtsrError(
+                f"{questions.file} does not exist, nor {questions.data_dir / questions.split}.parquet. "
+                "Check --data-dir and --split."
+            )
+        for folder in self.folders.values():
+            if folder.predictions.is_file() or not eval_only:
+                require_writable_results(folder)
+
+    def _read_stored(self, name: str) -> ModelAnswers:
+        card = card_of(name, self.model_options)
+        question_set = _load_questions(self.questions, card) if self.questions.file.is_file() else None
+        return stored_answers(name, question_set, self.folders[name], self.answer_options.only_answered)
+
+    def _ask(self, model: Model) -> ModelAnswers:
+        question_set, options = _load_questions(self.questions, model.card), self.answer_options
+        if self.scorer and not all(case.row["answer_gt"] for case in question_set.cases):
+            raise HtsrError(scoring.NO_REFERENCE)
+        folder, sampling = self.folders[model.name], _sampling(model, question_set, options)
+        blank = not question_set.is_benchmark if options.blank is None else options.blank
+        with model.opened(folder.path / "server.log") as connect:
+            client = ModelClient(connect, _weights_key(model, connect, options.weights), model.workers)
+            return ask_model(model.name, client, question_set, sampling, folder, blank)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The scores are kept even if they cannot be written."""
+        try:
+            yield
+        except OSError as error:
+            self.write_errors.append(f"The results could not all be written: {error}. Make room, and run it again.")
+
+
+def _load_questions(selection: QuestionSelection, card: Card) -> QuestionSet:
+    if selection.file.suffix == ".parquet":
+        if selection.plain:
+            raise UsageError("--plain is for a benchmark. A dataset's prompts are fixed when it is made.")
+        questions = dataset_questions(selection.data_dir, selection.file.stem)
+    else:
+        template = card.prompt_template
+        prompt = None if selection.plain else Prompt(template) if template else Prompt.load()
+        questions = benchmark_questions(selection.file, selection.data_dir, prompt)
+    return questions.narrowed(selection.levels, selection.limit, selection.seed)
+
+
+def _sampling(model: Model, question_set: QuestionSet, options: AnswerOptions) -> SamplingOptions:
+    temperature: float | None
+    tokens, temperature = DATASET_TOKENS, DATASET_TEMPERATURE
+    if question_set.is_benchmark:
+        # Thinking models refuse a temperature.
+        tokens, temperature = BENCHMARK_TOKENS, None if "thinking" in model.name.lower() else BENCHMARK_TEMPERATURE
+    return SamplingOptions(
+        options.max_tokens or tokens,
+        temperature if options.temperature is None else options.temperature,
+        model.chat_settings,
+        model.options.extra_body,
+        # A server that was started here hides no failure in an empty reply.
+        options.allow_empty or isinstance(model.location, Path),
+    )
+
+
+def _weights_key(model: Model, connect: Callable[[], Service], named: str | None) -> str | None:
+    """What tells this model's cached answers from another's. None for an endpoint whose weights have no name."""
+    if isinstance(model.location, Path):
+        return key_of(weights_in(model.location), model.server_kind, model.options.server.max_pixels)
+    return key_of(connect().endpoint.url, model.name, named) if named else None
+
+
+def _failure_lines(evaluated: Sequence[ModelAnswers]) -> list[str]:
+    failures = [
+        f"  {answers.model}: {count} x {printable(why)}"
+        for answers in evaluated
+        for why, count in answers.failures.most_common(FAILURES_SHOWN)
+    ]
+    if not failures:
+        return []
+    lines = ["Some results are incomplete, and have no score:", *failures, "Run it again to go on."]
+    if any(answers.had_empty_replies for answers in evaluated):
+        lines.append("If the empty answers are the model's own, pass --allow-empty.")
+    return lines
