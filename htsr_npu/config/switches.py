@@ -14,6 +14,7 @@ _WORDS = {"1": True, "true": True, "on": True, "": True, "0": False, "false": Fa
 
 
 def group_engine_is_on(environ: Mapping[str, str] = os.environ) -> bool:
+    """Whether a group's answers share their prompt's computation, as they do unless the user turns it off."""
     word = environ.get(GROUP_ENGINE, "")
     if word.lower() not in _WORDS:
         raise UsageError(f"{GROUP_ENGINE} is {word!r}. Set it to 1, or to 0 for verl's own engine.")

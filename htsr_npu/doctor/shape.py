@@ -1,16 +1,18 @@
 """A model's sizes, from its config.json."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
+from htsr_npu.models.families import ModelFamily, family_of, known_config
 
 
 @dataclass(frozen=True)
 class ModelShape:
+    """The sizes from which doctor estimates a model's memory and a prompt's length."""
+
+    # The `model_type` of config.json.
     family: str
     layers: int
     width: int
@@ -27,13 +29,14 @@ class ModelShape:
 
     @classmethod
     def of(cls, model: str, folder: Path | None) -> "ModelShape | None":
-        """None for a model that is not here, or whose config names its sizes otherwise."""
+        """Read the sizes from the model's folder or, without one, from its family's known models.
+
+        None for a model that is not here, or whose config names its sizes otherwise.
+        """
         try:
-            known = yaml.safe_load(Path(__file__).with_name("known_models.yaml").read_bytes())
-            config = json.loads((folder / "config.json").read_bytes()) if folder else known[model]
+            config = json.loads((folder / "config.json").read_bytes()) if folder else known_config(model) or {}
             text, vision = config.get("text_config", config), config.get("vision_config", {})
             heads, width = text["num_attention_heads"], text["hidden_size"]
-            tiled = config["model_type"] == "idefics3"
             return cls(
                 family=config["model_type"],
                 layers=text["num_hidden_layers"],
@@ -44,9 +47,7 @@ class ModelShape:
                 head_size=text.get("head_dim") or width // heads,
                 vocabulary=text["vocab_size"],
                 vision=vision,
-                tile_tokens=(vision["image_size"] // vision["patch_size"] // config["scale_factor"]) ** 2
-                if tiled
-                else 0,
+                tile_tokens=family_of(config["model_type"]).tile_tokens(config),
                 expert_width=text.get("num_experts", 0) * text.get("moe_intermediate_size", 0),
                 recurrent="full_attention_interval" in text
                 or any(kind in ("linear_attention", "conv", "mamba") for kind in text.get("layer_types") or []),
@@ -55,7 +56,13 @@ class ModelShape:
             return None
 
     @property
+    def model_family(self) -> ModelFamily:
+        """What is known about models of this type."""
+        return family_of(self.family)
+
+    @property
     def parameters(self) -> int:
+        """An estimate of the number of weights."""
         attention = 2 * self.width * self.head_size * (self.heads + self.kv_heads)
         text = (
             self.layers * (attention + 3 * self.width * (self.expert_width or self.feed_forward))
@@ -65,10 +72,5 @@ class ModelShape:
         return text + 12 * blocks * self.vision.get("hidden_size", 0) ** 2
 
     def picture_tokens(self, width: int, height: int, max_pixels: int | None) -> int:
-        """With the markers around a picture."""
-        if self.tile_tokens:
-            across = max(1, math.isqrt(max_pixels or 0) // self.vision["image_size"])
-            return (across**2 + (across > 1)) * (self.tile_tokens + 3)
-        side = self.vision.get("patch_size", 14) * self.vision.get("spatial_merge_size", 2)
-        tokens = max(1, round(width / side)) * max(1, round(height / side))
-        return min(tokens, max_pixels // side**2 if max_pixels else tokens) + 2
+        """An estimate of the tokens of one picture, with the markers around it."""
+        return self.model_family.picture_tokens(self.vision, self.tile_tokens, (width, height), max_pixels)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from htsr_npu._base.errors import HtsrError
@@ -13,7 +13,9 @@ from htsr_npu._base.errors import HtsrError
 DROPPED_BITS = {torch.bfloat16: 16, torch.float16: 13}
 
 
-def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) -> Iterator[tuple[Any, torch.Tensor]]:
+def lora_updates(
+    model: PreTrainedModel, adapter: Mapping[str, torch.Tensor], alpha: float
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Each adapted weight of `model`, and what peft's `adapter` adds to it, in float32."""
     if strangers := [key for key in adapter if ".lora_A." not in key and ".lora_B." not in key]:
         raise HtsrError(f"The adapter holds {strangers[0]}, but only LoRA on linear layers can be folded in.")
@@ -34,7 +36,7 @@ def lora_updates(model: Any, adapter: Mapping[str, torch.Tensor], alpha: float) 
 
 
 def store_rounded(weight: torch.Tensor, exact: torch.Tensor) -> None:
-    """Write `exact` into `weight`, rounded as `Rounder` does."""
+    """Write `exact` into `weight`, rounded as `StochasticRounder` does."""
     weight.copy_(StochasticRounder(weight.dtype)(exact))
 
 

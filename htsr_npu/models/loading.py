@@ -1,23 +1,30 @@
 """Load a model folder with transformers."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    BaseImageProcessor,
+    PreTrainedModel,
+)
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.models.families import family_with
 
 
-def load_model(folder: Path | str, dtype: torch.dtype, remote_code: bool = False) -> Any:
+def load_model(folder: Path | str, dtype: torch.dtype, remote_code: bool = False) -> PreTrainedModel:
+    """Load a text or vision-language model for inference."""
     return _model_class(folder, remote_code).from_pretrained(folder, dtype=dtype, trust_remote_code=remote_code).eval()
 
 
-def load_whole_model(folder: Path, dtype: torch.dtype, remote_code: bool = False) -> Any:
-    """transformers would fill a weight that the files lack with random numbers."""
+def load_whole_model(folder: Path, dtype: torch.dtype, remote_code: bool = False) -> PreTrainedModel:
+    """Load a model, and refuse one whose files lack a weight, which transformers would fill with random numbers."""
     with explaining(f"{folder} cannot be loaded", "Check its files."):
         model, loaded = _model_class(folder, remote_code).from_pretrained(
             folder, dtype=dtype, trust_remote_code=remote_code, output_loading_info=True
@@ -29,7 +36,10 @@ def load_whole_model(folder: Path, dtype: torch.dtype, remote_code: bool = False
 
 @contextmanager
 def explaining(what: str, remedy: str) -> Iterator[None]:
-    """What torch, transformers and safetensors raise for a bad file or a full disk has no common base."""
+    """Turn any error of the block into an `HtsrError` that says what failed and what to do.
+
+    What torch, transformers and safetensors raise for a bad file or a full disk has no common base.
+    """
     try:
         yield
     except HtsrError:
@@ -38,7 +48,7 @@ def explaining(what: str, remedy: str) -> Iterator[None]:
         raise HtsrError(f"{what}: {type(error).__name__}: {' '.join(str(error).split())[:400]}\n{remedy}") from None
 
 
-def _model_class(folder: Path | str, remote_code: bool) -> Any:
+def _model_class(folder: Path | str, remote_code: bool) -> type[AutoModelForCausalLM | AutoModelForImageTextToText]:
     config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
     return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
 
@@ -46,6 +56,7 @@ def _model_class(folder: Path | str, remote_code: bool) -> Any:
 def save_processor(
     base: Path, folder: Path, max_pixels: int | None, min_pixels: int | None = None, remote_code: bool = False
 ) -> None:
+    """Copy a model's tokenizer and processor to `folder`, with the pixel budget written into them."""
     with explaining(f"The tokenizer and processor of {base} cannot be copied", "Check its files."):
         processor = AutoProcessor.from_pretrained(base, trust_remote_code=remote_code)
         if max_pixels and hasattr(processor, "image_processor"):
@@ -56,12 +67,8 @@ def save_processor(
         processor.save_pretrained(folder)
 
 
-def pixel_budget_settings(image_processor: Any, max_pixels: int, min_pixels: int | None = None) -> dict[str, Any]:
+def pixel_budget_settings(
+    image_processor: BaseImageProcessor, max_pixels: int, min_pixels: int | None = None
+) -> dict[str, object]:
     """The settings that hold this image processor to `max_pixels` a picture."""
-    if not hasattr(image_processor, "do_image_splitting"):
-        smallest = min_pixels or min(image_processor.size["shortest_edge"], max_pixels)
-        return {"size": {"shortest_edge": smallest, "longest_edge": max_pixels}}
-    # SmolVLM sees square tiles of a fixed size, and at least one.
-    tile = image_processor.max_image_size["longest_edge"]
-    tiles_across = max(1, math.isqrt(max_pixels) // tile)
-    return {"do_image_splitting": tiles_across > 1, "size": {"longest_edge": tiles_across * tile}}
+    return family_with(image_processor).pixel_budget_settings(image_processor, max_pixels, min_pixels)

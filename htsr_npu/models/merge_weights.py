@@ -7,13 +7,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch._weights_only_unpickler import _get_allowed_globals
 from torch.distributed.tensor import DTensor
-from transformers import GenerationConfig
+from transformers import GenerationConfig, PreTrainedModel
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import staged_folder
@@ -25,7 +24,10 @@ EARLIER_STEP = "Choose an earlier --step."
 
 
 def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str, remote_code: bool = False) -> None:
-    """`shards` is the folder that holds verl's `model_world_size_*` files."""
+    """Write the base model with a checkpoint's adapter or weights in it, as a model folder.
+
+    `shards` is the folder that holds verl's `model_world_size_*` files.
+    """
     states = _load_shards(shards)
     adapter = _adapter(states)
     alpha = _alpha(shards / "lora_train_meta.json") if adapter else 0
@@ -57,7 +59,7 @@ def read_weights(shards: Path) -> Iterator[tuple[str, torch.Tensor]]:
     return ((name, _join([state[name] for state in states])) for name in states[0])
 
 
-def _adapter(states: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+def _adapter(states: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     return {name: _join([state[name] for state in states]) for name in states[0] if ".lora_" in name}
 
 
@@ -68,7 +70,7 @@ def _alpha(meta: Path) -> float:
     raise HtsrError(f"{meta} is missing or damaged: it gives no lora_alpha. Restore it, or choose another --step.")
 
 
-def _add_adapter(model: Any, adapter: dict[str, torch.Tensor], alpha: float) -> None:
+def _add_adapter(model: PreTrainedModel, adapter: dict[str, torch.Tensor], alpha: float) -> None:
     for name, tensor in adapter.items():
         _require_finite(tensor, f"The checkpoint's {name} is", EARLIER_STEP)
     for weight, update in lora_updates(model, adapter, alpha):
@@ -88,7 +90,7 @@ def _require_finite(tensor: torch.Tensor, subject: str, remedy: str) -> None:
         raise HtsrError(f"{subject} not finite, so no model was written. {remedy}")
 
 
-def _save(model: Any, base: Path, folder: Path) -> None:
+def _save(model: PreTrainedModel, base: Path, folder: Path) -> None:
     """transformers refuses to save generation settings that it loads, such as a temperature without sampling."""
     generation, model.generation_config = model.generation_config, GenerationConfig()
     model.save_pretrained(folder, max_shard_size="5GB")
@@ -98,7 +100,7 @@ def _save(model: Any, base: Path, folder: Path) -> None:
         generation.to_json_file(folder / own.name)
 
 
-def _load_all_weights(model: Any, states: list[dict[str, Any]]) -> None:
+def _load_all_weights(model: PreTrainedModel, states: list[dict[str, torch.Tensor]]) -> None:
     """One at a time, so that memory holds the model only once."""
     weights = model.state_dict()
     if differing := weights.keys() ^ states[0].keys():
@@ -111,7 +113,7 @@ def _load_all_weights(model: Any, states: list[dict[str, Any]]) -> None:
         store_rounded(weight, trained)
 
 
-def _load_shards(shards: Path) -> list[dict[str, Any]]:
+def _load_shards(shards: Path) -> list[dict[str, torch.Tensor]]:
     first = next(shards.glob("model_world_size_*_rank_0.pt"), None)
     if first is None:
         raise HtsrError(f"{shards} holds no weights. Choose another --step.")
@@ -119,7 +121,7 @@ def _load_shards(shards: Path) -> list[dict[str, Any]]:
     return [_load_shard(shards / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
 
 
-def _load_shard(path: Path) -> dict[str, Any]:
+def _load_shard(path: Path) -> dict[str, torch.Tensor]:
     # It warns that the shards' process group is gone, which is as it should be.
     logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
     # A shard names its device, and torch knows `npu` only from torch_npu. Teaching it that name would make it take an
@@ -132,7 +134,7 @@ def _load_shard(path: Path) -> dict[str, Any]:
         raise HtsrError(f"{path} is missing or damaged. Choose another --step.\n{str(error)[:300]}") from None
 
 
-def _join(pieces: list[Any]) -> torch.Tensor:
+def _join(pieces: list[torch.Tensor]) -> torch.Tensor:
     if not isinstance(pieces[0], DTensor):
         return pieces[0]
     # With hybrid sharding, the first ranks hold one whole copy and the rest repeat it.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -36,7 +35,8 @@ CHAT_TEMPLATE = (
 CLAIMS = [f'<answer>{{"verdict": "{verdict}"}}{" " * n}</answer>' for verdict in ("normal", "fault") for n in range(12)]
 
 
-def tiny_tokenizer(more_tokens: Sequence[str] = ()) -> Any:
+def tiny_tokenizer(more_tokens: Sequence[str] = ()) -> PreTrainedTokenizerFast:
+    """Make a tokenizer with a token for each byte, each claim and each of `more_tokens`."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -49,6 +49,7 @@ def tiny_tokenizer(more_tokens: Sequence[str] = ()) -> Any:
 
 
 def build_tiny_model(folder: Path, head_size: int = 32, more_tokens: Sequence[str] = ()) -> None:
+    """Write the model, with the same weights each time, to a model folder."""
     tokenizer = tiny_tokenizer(more_tokens)
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3VLConfig(

@@ -11,7 +11,7 @@ from htsr_npu.stack.devices import detect, profile_for
 pytestmark = pytest.mark.timeout(LAUNCH_SECONDS)
 
 HARDWARE = detect()
-PICTURED = ("qwen3_vl", "qwen2_5_vl", "smolvlm")
+PICTURED = ("qwen3_vl", "qwen3_vl_moe", "qwen2_5_vl", "smolvlm")
 SERVED = (*PICTURED, "qwen3", "llama")
 EXACT = {
     **{f"{family} lora": {"family": family, "checkpointing": family != "llama"} for family in SERVED},
@@ -63,7 +63,8 @@ def test_scores_loss_and_every_gradient_match(compared, case):
 def test_full_training_reaches_the_tower(compared, family):
     moving = compared[0][0][f"{family} full"]["moving"]
     assert any("patch_embed" in name for name in moving)
-    assert family != "qwen3_vl" or any("deepstack" in name for name in moving)
+    assert "qwen3_vl" not in family or any("deepstack" in name for name in moving)
+    assert family != "qwen3_vl_moe" or all(any(part in name for name in moving) for part in ("experts", "gate.weight"))
 
 
 def test_a_split_group_repeats_its_prompt_and_flat_rows_are_left_out(compared):

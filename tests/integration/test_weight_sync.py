@@ -66,7 +66,7 @@ def test_an_adapter_on_fused_experts_reaches_vllm_an_expert_at_a_time(ranks):
 def test_one_wrong_bit_on_one_rank_stops_every_rank(ranks, case, whose, name):
     for results in ranks:
         cause, remedy = results[case].splitlines()
-        assert cause.startswith(f"Self-check failed: 1 of the {whose} weights changed")
+        assert cause.startswith(f"1 of the {whose} weights changed")
         assert name in cause
         assert ("apply-patches" in remedy) == (case != "first sync")
 

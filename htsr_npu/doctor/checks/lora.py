@@ -10,21 +10,24 @@ from typing import Any
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, warning
+from htsr_npu.config.defaults import LORA_ALPHA
 from htsr_npu.doctor.context import MODEL, CheckContext
+from htsr_npu.models.families import family_of
 from htsr_npu.models.files import Shapes, read_settings, shapes_in, weight_shapes
 
 ALL_LINEAR, HEAD = "all-linear", "lm_head"
 SETTINGS = ("lora_rank", "lora_alpha", "lora_adapter_path", "target_modules", "exclude_modules", "target_parameters")
 EMBEDDING = re.compile(r"(embed(ding)?s?|embed_tokens|wte|wpe)$")
-# transformers 5 renames the layers of Qwen2-VL and Qwen2.5-VL as it loads them.
-QWEN2_VL_NAMES = {r"^visual\.": "model.visual.", r"^model\.(?!language_model\.|visual\.)": "model.language_model."}
 # Each changes what an adapter adds to a weight, and a checkpoint does not record it.
 NOT_FOLDED = ("use_rslora", "use_dora", "alpha_pattern", "modules_to_save", "lora_bias", "trainable_token_indices")
 
 
 @dataclass(frozen=True)
 class Layers:
-    """`named_as_loaded` is false where transformers may give the layers other prefixes than the files do."""
+    """A model's layers, as the names and shapes in its weight files show them.
+
+    `named_as_loaded` is false where transformers may give the layers other prefixes than the files do.
+    """
 
     linear: Shapes
     others: set[str]
@@ -34,9 +37,8 @@ class Layers:
     @classmethod
     def of(cls, folder: Path) -> "Layers":
         config, shapes = read_settings(folder / "config.json"), weight_shapes(folder)
-        if config.get("model_type") in ("qwen2_vl", "qwen2_5_vl"):
-            for stored, loaded in QWEN2_VL_NAMES.items():
-                shapes = {re.sub(stored, loaded, name): shape for name, shape in shapes.items()}
+        for stored, loaded in family_of(config.get("model_type")).renamed_weights.items():
+            shapes = {re.sub(stored, loaded, name): shape for name, shape in shapes.items()}
         weights = {name.removesuffix(".weight"): shape for name, shape in shapes.items() if name.endswith(".weight")}
         linear = {name: shape for name, shape in weights.items() if len(shape) == 2 and not EMBEDDING.search(name)}
         modules = {name[: dot.start()] for name in shapes for dot in re.finditer(r"\.", name)}
@@ -49,6 +51,7 @@ class Layers:
 
 
 def adapters(run: CheckContext) -> Findings:
+    """Check the LoRA settings of the policy, and of a critic that starts from the same model."""
     if run.uses_megatron:
         return
     yield from adapter(_settings(run, MODEL), MODEL, run.model_folder)
@@ -65,7 +68,10 @@ def _settings(run: CheckContext, key: str) -> dict[str, Any]:
 
 
 def adapter(settings: Mapping[str, Any], key: str, model: Path | None) -> Findings:
-    """`settings` are verl's for a model, under `key`. Its layers are checked if the model is here."""
+    """Check one model's LoRA settings.
+
+    `settings` are verl's for a model, under `key`. Its layers are checked if the model is here.
+    """
     rank, alpha, path = (settings.get(name) for name in ("lora_rank", "lora_alpha", "lora_adapter_path"))
     if not rank:
         if path is not None:
@@ -84,7 +90,7 @@ def adapter(settings: Mapping[str, Any], key: str, model: Path | None) -> Findin
         return
     if alpha is not None and not (isinstance(alpha, int | float) and alpha > 0 and alpha % 1 == 0):
         message = f"{key}.lora_alpha is {alpha}, and a checkpoint records a whole number above 0."
-        yield error("lora-alpha", message, f"Set {key}.lora_alpha=32")
+        yield error("lora-alpha", message, f"Set {key}.lora_alpha={LORA_ALPHA}")
     if layers and not settings.get("target_parameters"):
         try:
             yield from _targets(

@@ -1,8 +1,95 @@
-"""What a model family has to say about itself."""
+"""The base class of a model family: every question that the rest of the package may ask about one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from htsr_npu.models.families.tower import Pictures, Tower
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import BaseImageProcessor, PretrainedConfig, PreTrainedModel, ProcessorMixin
+
+# A model's config.json, or a part of it.
+ModelConfig = Mapping[str, Any]
 
 
 class ModelFamily:
-    """What differs between models of different `model_type`s. The defaults suit a plain text model."""
+    """Describes the models of some `model_type`s. A subclass overrides what differs from these defaults.
 
+    The defaults serve a model that no family lists: a text model, or one that takes pictures as Qwen-VL does.
+    """
+
+    # As config.json names them.
     model_types: tuple[str, ...] = ()
+    # By hub name, the sizes from config.json of models that doctor has to judge before they are fetched.
+    known_models: Mapping[str, ModelConfig] = {}
+    # Where transformers renames weights as it loads them: patterns for the files' names, and their replacements.
+    renamed_weights: Mapping[str, str] = {}
+
+    # Without one, a model that takes pictures gets neither the tower cache nor the group engine.
+    tower: type[Tower] | None = None
+    # Every weight of the tower has one of these in its name, and no other weight has.
     tower_names: tuple[str, ...] = ()
+    # One linear layer of the tower, on which doctor tries `exclude_modules`.
+    tower_layer = "model.visual.blocks.0.attn.qkv"
+    # The outputs of the processor that describe pictures.
+    picture_inputs: tuple[str, ...] = ("pixel_values", "pixel_attention_mask", "image_grid_thw")
+    # How the class names of the image processors begin that `pixel_budget_settings` is for.
+    image_processors: tuple[str, ...] = ()
+
+    # Whether verl tells the recurrent layers where each packed answer, and each rank's part of a sequence, begins.
+    verl_splits_recurrent_state = False
+    # Whether verl's `use_remove_padding` replaces the attention, so that the group engine's cannot be put in.
+    remove_padding_replaces_attention = False
+    # Why verl cannot sample this family with vLLM, as a sentence.
+    vllm_obstacle: str | None = None
+
+    def verl_processor(self, folder: str, config: PretrainedConfig, **options: object) -> ProcessorMixin | None:
+        """Load a processor that verl can call, or give None if the one that verl loads itself will do."""
+        return None
+
+    def pixel_budget_settings(
+        self, image_processor: BaseImageProcessor, max_pixels: int, min_pixels: int | None
+    ) -> dict[str, object]:
+        """The settings that hold the image processor to `max_pixels` a picture."""
+        smallest = min_pixels or min(image_processor.size["shortest_edge"], max_pixels)
+        return {"size": {"shortest_edge": smallest, "longest_edge": max_pixels}}
+
+    def tile_tokens(self, config: ModelConfig) -> int:
+        """The tokens of one tile, for a family that cuts pictures into tiles of a fixed size."""
+        return 0
+
+    def picture_tokens(
+        self, vision: ModelConfig, tile_tokens: int, size: tuple[int, int], max_pixels: int | None
+    ) -> int:
+        """Estimate the tokens of a picture of this width and height, with the markers around it."""
+        side = vision.get("patch_size", 14) * vision.get("spatial_merge_size", 2)
+        tokens = max(1, round(size[0] / side)) * max(1, round(size[1] / side))
+        return min(tokens, max_pixels // side**2 if max_pixels else tokens) + 2
+
+    def sampling_positions(self, model: PreTrainedModel, ids: torch.Tensor, pictures: Pictures) -> torch.Tensor:
+        """The `position_ids` that transformers' model takes for a batch of one prompt."""
+        import torch
+
+        if "image_grid_thw" not in pictures:
+            return torch.arange(ids.shape[1], device=ids.device)[None]
+        kinds = (ids == model.config.image_token_id).int()
+        return model.model.get_rope_index(ids, mm_token_type_ids=kinds, image_grid_thw=pictures["image_grid_thw"])[0]
+
+    def training_positions(
+        self, processor: ProcessorMixin | None, ids: torch.Tensor, pictures: Pictures
+    ) -> torch.Tensor:
+        """The `position_ids` that verl keeps for one row: the text's, and perhaps those of time, height and width."""
+        import torch
+
+        text = torch.arange(len(ids))
+        # verl lends the processor this method of the model.
+        if processor is None or not hasattr(processor, "get_rope_index"):
+            return text
+        kinds = (ids == processor.image_token_id).int()
+        spatial, _ = processor.get_rope_index(
+            input_ids=ids[None], mm_token_type_ids=kinds[None], image_grid_thw=pictures.get("image_grid_thw")
+        )
+        return torch.cat([text[None], spatial[:, 0]])

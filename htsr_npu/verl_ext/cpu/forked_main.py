@@ -18,8 +18,6 @@ from pathlib import Path
 
 import numpy as np
 
-from htsr_npu.config.overrides import text
-
 # What workers import beyond verl and our plugin.
 PRELOADED = (
     "verl.workers.engine_workers",
@@ -31,6 +29,8 @@ PRELOADED = (
     "transformers.models.auto.processing_auto",
 )
 STREAMS = (0, 1, 2)
+# As for a submitted job, `ray.init` merges the runtime environment in this variable with its own.
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 class _BecomeWorker(socketserver.StreamRequestHandler):
@@ -65,7 +65,16 @@ def _serve_while_alive(server: _Server, parent: int) -> None:
     os._exit(0)
 
 
+def _start_workers_with(command: str) -> None:
+    """Through Ray's environment, so that verl's config stays exactly what the launcher resolved."""
+    job = json.loads(os.environ.get(JOB_CONFIG, "{}"))
+    job["runtime_env"] = {"py_executable": command} | (job.get("runtime_env") or {})
+    # A py_executable in the user's own overrides wins, where Ray would otherwise refuse the two.
+    os.environ.update({JOB_CONFIG: json.dumps(job), "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"})
+
+
 def main() -> None:
+    """Import the stack, start the server that forks workers, and run verl with this process's arguments."""
     for name in PRELOADED:
         importlib.import_module(name)
     # The collector writes to every object that it visits, which would copy the shared pages.
@@ -77,7 +86,7 @@ def main() -> None:
             if os.fork() == 0:
                 _serve_while_alive(server, driver)
         client = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), address])
-        sys.argv.insert(1, f"++ray_kwargs.ray_init.runtime_env.py_executable={text(client)}")
+        _start_workers_with(client)
         runpy.run_module("verl.trainer.main_ppo", run_name="__main__", alter_sys=True)
 
 

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import AsyncIterator, Iterable
 from datetime import timedelta
-from typing import Any
+from typing import TypedDict
 
 import ray
 import torch
@@ -17,14 +17,27 @@ TIMEOUT = timedelta(minutes=10)
 BYSTANDER = -1
 
 
+class StoreAddress(TypedDict, total=False):
+    """Where the trainer's first rank waits for the others. Theirs is empty."""
+
+    host: str
+    port: int
+
+
+# For each argument of `init_process_group`, its value on each rank of one side.
+Topology = dict[str, object]
+
+
 @CheckpointEngineRegistry.register("gloo")
 class GlooTransport(CheckpointEngine):
+    """Broadcasts each weight from the trainer's first rank to the rollout's ranks, as verl's `gloo` backend."""
+
     def __init__(self, bucket_size: int, is_master: bool = False) -> None:
         self.is_master = is_master
-        self._store: Any = None
-        self._group: Any = None
+        self._store: dist.TCPStore | None = None
+        self._group: dist.ProcessGroupGloo | None = None
 
-    def prepare(self) -> dict[str, Any]:
+    def prepare(self) -> StoreAddress:
         if not self.is_master:
             return {}
         host = ray.util.get_node_ip_address()
@@ -32,7 +45,7 @@ class GlooTransport(CheckpointEngine):
         return {"host": host, "port": self._store.port}
 
     @classmethod
-    def build_topology(cls, trainers: int, rollouts: int, metadata: list[dict[str, Any]]) -> tuple[Any, Any]:
+    def build_topology(cls, trainers: int, rollouts: int, metadata: list[StoreAddress]) -> tuple[Topology, Topology]:
         sides = [0, *[BYSTANDER] * (trainers - 1)], list(range(1, rollouts + 1))
         trainer, rollout = (
             {"rank": ranks, "size": [rollouts + 1] * len(ranks), "master": [metadata[0]] * len(ranks)}
@@ -40,7 +53,7 @@ class GlooTransport(CheckpointEngine):
         )
         return trainer, rollout
 
-    def init_process_group(self, rank: int, size: int, master: dict[str, Any]) -> None:
+    def init_process_group(self, rank: int, size: int, master: StoreAddress) -> None:
         if self._group is None and rank != BYSTANDER:
             self._store = self._store or dist.TCPStore(master["host"], master["port"], timeout=TIMEOUT)
             self._group = dist.ProcessGroupGloo(self._store, rank, size, TIMEOUT)
@@ -65,11 +78,12 @@ class GlooTransport(CheckpointEngine):
             name, shape, dtype = header
             yield name, self._broadcast(torch.empty(shape, dtype=dtype))
 
-    def _announce(self, header: Any) -> None:
+    def _announce(self, header: tuple[str, torch.Size, torch.dtype] | None) -> None:
         encoded = torch.frombuffer(bytearray(pickle.dumps(header)), dtype=torch.uint8)
         self._broadcast(torch.tensor([len(encoded)]))
         self._broadcast(encoded)
 
     def _broadcast(self, tensor: torch.Tensor) -> torch.Tensor:
+        assert self._group, "a bystander neither sends nor receives"
         self._group.broadcast(tensor.view(-1).view(torch.uint8), 0).wait()
         return tensor

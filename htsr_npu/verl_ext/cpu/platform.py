@@ -3,7 +3,6 @@
 import ctypes
 import resource
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import psutil
 import torch
@@ -11,12 +10,12 @@ from verl.plugin.platform.platform_base import PlatformBase
 from verl.plugin.platform.platform_manager import PlatformRegistry
 
 
-def _nothing(*_: Any, **__: Any) -> None:
+def _nothing(*_: object, **__: object) -> None:
     """For the calls that manage a device's memory, streams or profiler."""
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what a process has freed, where the process of the step's next phase cannot use it."""
+    """Give back the freed memory that glibc keeps, so that the process of the step's next phase can use it."""
     ctypes.CDLL(None).malloc_trim(0)
 
 
@@ -29,27 +28,29 @@ class _CpuModule:
     get_rng_state = staticmethod(torch.get_rng_state)
     set_rng_state = staticmethod(torch.set_rng_state)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(torch.cpu, name)
 
-    def get_device_name(self, *_: Any) -> str:
+    def get_device_name(self, *_: object) -> str:
         return "CPU"
 
-    def memory_allocated(self, *_: Any) -> int:
+    def memory_allocated(self, *_: object) -> int:
         return psutil.Process().memory_info().rss
 
-    def max_memory_allocated(self, *_: Any) -> int:
+    def max_memory_allocated(self, *_: object) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
     memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
 
-    def mem_get_info(self, *_: Any) -> tuple[int, int]:
+    def mem_get_info(self, *_: object) -> tuple[int, int]:
         memory = psutil.virtual_memory()
         return memory.available, memory.total
 
 
 @PlatformRegistry.register(platform="cpu")
 class CpuPlatform(PlatformBase):
+    """Answers verl's questions about its device for a CPU, on which the ranks talk over gloo."""
+
     device_name = vendor_name = "cpu"
     device_module = _CpuModule()
 

@@ -6,11 +6,10 @@ mask, which an NPU has too.
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedModel
 
 NAME = "htsr_group"
 
@@ -32,7 +31,10 @@ class GroupLayout:
     def attend(
         self, query: Sequence[torch.Tensor], key: Sequence[torch.Tensor], value: Sequence[torch.Tensor], scale: float
     ) -> list[torch.Tensor]:
-        """Each argument, and the result, is the prompt's part and the answers' part, as (tokens, heads, size)."""
+        """Compute the group's attention.
+
+        Each argument, and the result, is the prompt's part and the answers' part, as (tokens, heads, size).
+        """
         keys, values = (
             torch.cat([prompt.expand(self.count, -1, -1, -1), self._rows(answers)], dim=1)
             for prompt, answers in (key, value)
@@ -67,9 +69,8 @@ class GroupLayout:
         return output.reshape(self.count, queries.shape[2], self.width, -1).transpose(1, 2)
 
 
-def _causal(*arguments: Any) -> torch.Tensor:
-    *states, scale = arguments
-    query, key, value = (each.transpose(1, 2) for each in states)
+def _causal(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
     return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True).transpose(1, 2)
 
 
@@ -82,7 +83,7 @@ def _attention(
     *,
     groups: Sequence[GroupLayout],
     scaling: float,
-    **_: Any,
+    **_: object,
 ) -> tuple[torch.Tensor, None]:
     # One split, and not a slice for each part, whose gradient would be as long as the whole row.
     sizes = [size for group in groups for size in group.sizes]
@@ -98,13 +99,17 @@ def _attention(
 AttentionInterface.register(NAME, _attention)
 
 
-def group_attention(model: Any) -> AbstractContextManager[None]:
-    """The block has to hold the backward pass too, in which gradient checkpointing runs the layers again."""
+def group_attention(model: PreTrainedModel) -> AbstractContextManager[None]:
+    """Let the model's decoder attend over packed groups inside the block.
+
+    The block has to hold the backward pass too, in which gradient checkpointing runs the layers again.
+    """
     return attention_named(model, NAME)
 
 
 @contextmanager
-def attention_named(model: Any, name: str) -> Iterator[None]:
+def attention_named(model: PreTrainedModel, name: str) -> Iterator[None]:
+    """Let the model's decoder use this registered attention function inside the block."""
     config = model.get_decoder().config
     before, config._attn_implementation = config._attn_implementation, name
     try:
@@ -113,12 +118,13 @@ def attention_named(model: Any, name: str) -> Iterator[None]:
         config._attn_implementation = before
 
 
-def is_recurrent(model: Any) -> bool:
+def is_recurrent(model: PreTrainedModel) -> bool:
+    """Whether a layer carries state along the sequence in another way than by attention."""
     kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or [])
     return model._is_stateful or bool(kinds - {"full_attention", "sliding_attention"})
 
 
-def obstacle(model: Any) -> str | None:
+def obstacle(model: PreTrainedModel) -> str | None:
     """Why this model's prompts cannot be shared, if that can be told without running it."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or [])

@@ -1,10 +1,8 @@
 """verl's FSDP2 engine, without the work that a group of answers would repeat."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -14,6 +12,8 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.utils import detach_tree, postprocess_batch_func
 
 from htsr_npu.config.switches import group_engine_is_on, tower_cache
+from htsr_npu.models.families import family_of
+from htsr_npu.models.families.tower import Pictures
 from htsr_npu.runs import events, metrics
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.group_engine import attention, head, images, parity_check
@@ -21,16 +21,13 @@ from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
 from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
 from htsr_npu.verl_ext.group_engine.packing import Pack, has_pictures_in_an_answer, rows_of
 from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
-from htsr_npu.verl_ext.group_engine.tower_cache import TOWERS, TowerCache
+from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache, pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
+from htsr_npu.verl_ext.verl_types import EngineOutput, Loss
 
-logger = logging.getLogger(__name__)
-
-Loss = Callable[..., Any]
+# The devices and vendors, as verl names them, for which our engines are registered.
 PLATFORMS = (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei"))
-# verl gives these the bounds of each packed answer.
-RESETS_ITS_STATE = "qwen3_5"
 BATCH_OBSTACLES = (
     None,
     "a prompt has video",
@@ -40,18 +37,26 @@ BATCH_OBSTACLES = (
 
 
 class GroupEngine(SeededEngine):
-    """Computes a group's prompt once a pass, and a frozen tower's features once a plot."""
+    """The policy's engine: it computes a group's prompt once a pass, and a frozen tower's features once a plot.
+
+    For a model or a batch that it cannot serve, it says why and takes verl's own path.
+    """
+
+    def __new__(cls, *args: object, **kwargs: object) -> SeededEngine:
+        """Give a `SeededEngine` where the user has turned this one off. verl's registry holds one class a device."""
+        return super().__new__(cls) if group_engine_is_on() else SeededEngine(*args, **kwargs)
 
     def initialize(self) -> None:
         super().initialize()
         self.model = self.module.get_base_model() if hasattr(self.module, "peft_config") else self.module
-        self.tower = TowerCache(self.model) if self.model.config.model_type in TOWERS else None
+        self._family = family_of(self.model.config.model_type)
+        self.tower = TowerCache.of(self.model)
         self._tower_frozen = self.tower is not None and self.tower.frozen
         # In one packed row, a recurrent layer would carry its state from one answer into the next.
         self._rows_would_leak = (
             self.use_remove_padding
             and attention.is_recurrent(self.model)
-            and not self.model.config.model_type.startswith(RESETS_ITS_STATE)
+            and not self._family.verl_splits_recurrent_state
         )
         self._fetcher = images.ImageFetcher()
         self._said: set[str] = set()
@@ -75,7 +80,7 @@ class GroupEngine(SeededEngine):
             return "fused kernels replace the model's head"
         if self.tower is None and hasattr(self.model.config, "vision_config"):
             return f"the vision tower of {self.model.config.model_type} is of an unknown family"
-        if self.model.config.model_type == "qwen2_5_vl" and self.use_remove_padding:
+        if self._family.remove_padding_replaces_attention and self.use_remove_padding:
             return "use_remove_padding replaces this model's attention"
         return attention.obstacle(self.model)
 
@@ -85,7 +90,7 @@ class GroupEngine(SeededEngine):
             message = f"Each answer computes its prompt anew, as in verl's own engine, because {obstacle}."
             events.record(EventKind.PROMPTS_NOT_SHARED, message)
 
-    def train_batch(self, data: TensorDict, loss_function: Loss) -> Any:
+    def train_batch(self, data: TensorDict, loss_function: Loss) -> EngineOutput:
         if partition := tu.get(data, ON_POLICY):
             loss = OnPolicyLoss(loss_function, data)
             output = super().train_batch(data, loss)
@@ -101,10 +106,11 @@ class GroupEngine(SeededEngine):
             output["metrics"] |= {name.removeprefix("actor/"): [value] for name, value in ours.items()}
         return output
 
-    def forward_backward_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool = False) -> Any:
+    def forward_backward_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool = False) -> EngineOutput:
         return self.run_batch(data, loss_function, forward_only, share=self.shares and "responses" in data)
 
-    def run_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool, share: bool) -> Any:
+    def run_batch(self, data: TensorDict, loss_function: Loss, forward_only: bool, share: bool) -> EngineOutput:
+        """Run a batch's passes, with shared prompts if `share` is set and the batch allows it."""
         data = self._fetcher.restore(data)
         batches = self._plan(data) if share else None
         self._shared_last = batches is not None
@@ -135,7 +141,7 @@ class GroupEngine(SeededEngine):
         return postprocess_batch_func(output_lst=outputs, indices=indices, data=data)
 
     def _rows_cannot_be_joined(self, data: TensorDict) -> bool:
-        """verl joins pixels along their first axis, and SmolVLM counts its tiles along the second."""
+        """verl joins pixels along their first axis, and some towers count their tiles along the second."""
         if self.tower is None or not self.tower.tower.axis:
             return False
         shapes = {inputs["pixel_values"].shape for inputs in images.inputs_of(data) if "pixel_values" in inputs}
@@ -165,12 +171,14 @@ class GroupEngine(SeededEngine):
             return None
         return stretch(batches, count, [row for row in rows if not needed[row.index]])
 
-    def _shared_step(self, micro_batch: TensorDict, rows: Sequence[BatchRow], loss_function: Loss | None) -> Any:
+    def _shared_step(
+        self, micro_batch: TensorDict, rows: Sequence[BatchRow], loss_function: Loss | None
+    ) -> tuple[torch.Tensor, EngineOutput]:
         micro_batch = micro_batch.to(get_device_id())
         pack = Pack(micro_batch, rows)
         shown, keys = _pictures(micro_batch, pack.leaders)
         served = self._serve_tower(shown, keys)
-        inputs: dict[str, Any] = dict(pack.inputs)
+        inputs: dict[str, object] = dict(pack.inputs)
         if served:
             inputs["pixel_values"] = torch.empty(0, device=pack.labels.device)
         elif self.tower and shown:
@@ -189,20 +197,22 @@ class GroupEngine(SeededEngine):
             with served or nullcontext(), scoring:
                 scores = self.module(**inputs, use_cache=False).logits
             output = dict(zip(("log_probs", "entropy"), map(pack.spread, scores), strict=False))
-            loss, reported = torch.ones(()), {}
+            loss, reported = torch.ones(()), dict[str, object]()
             if loss_function is not None:
                 group = self.get_data_parallel_group()
                 loss, reported = loss_function(model_output=output, data=micro_batch, dp_group=group)
         return loss, {"model_output": detach_tree(output), "loss": loss.item(), "metrics": reported}
 
-    def forward_step(self, micro_batch: TensorDict, loss_function: Loss, forward_only: bool) -> Any:
+    def forward_step(
+        self, micro_batch: TensorDict, loss_function: Loss, forward_only: bool
+    ) -> tuple[torch.Tensor, EngineOutput]:
         """verl's own path, which still runs a frozen tower only once a plot."""
         video = any("pixel_values_videos" in inputs for inputs in images.inputs_of(micro_batch))
         shown, keys = _pictures(micro_batch, [] if video else range(len(micro_batch)))
         with self._serve_tower(shown, keys) or nullcontext():
             return super().forward_step(micro_batch, loss_function, forward_only)
 
-    def _serve_tower(self, shown: list[dict[str, Any]], keys: list[str]) -> AbstractContextManager[None] | None:
+    def _serve_tower(self, shown: list[Pictures], keys: list[str]) -> AbstractContextManager[None] | None:
         if self.tower is None or not self._tower_frozen:
             return None
         if lacking := self.tower.lacking(keys):
@@ -212,9 +222,9 @@ class GroupEngine(SeededEngine):
         return None if without_pictures else self.tower.serving(shown, keys, must_run=bool(must_run))
 
 
-def _pictures(micro_batch: TensorDict, rows: Sequence[int]) -> tuple[list[dict[str, Any]], list[str]]:
+def _pictures(micro_batch: TensorDict, rows: Sequence[int]) -> tuple[list[Pictures], list[str]]:
     inputs, keys = images.inputs_of(micro_batch), images.keys_of(micro_batch)
-    return [inputs[row] for row in rows if keys[row]], [keys[row] for row in rows if keys[row]]
+    return [pictures_of(inputs[row]) for row in rows if keys[row]], [keys[row] for row in rows if keys[row]]
 
 
 def _largest_on_any_rank(*numbers: int) -> list[int]:
@@ -225,6 +235,4 @@ def _largest_on_any_rank(*numbers: int) -> list[int]:
 
 # An entry for a device and its vendor is preferred to verl's own, which names only the device.
 for _device, _vendor in PLATFORMS:
-    EngineRegistry.register(model_type="language_model", backend="fsdp2", device=_device, vendor=_vendor)(
-        GroupEngine if group_engine_is_on() else SeededEngine
-    )
+    EngineRegistry.register(model_type="language_model", backend="fsdp2", device=_device, vendor=_vendor)(GroupEngine)

@@ -1,7 +1,6 @@
-"""verl's FSDP2 engine, which stops if anything but the optimiser changes a weight."""
+"""Stop a run if anything but the optimiser changes a weight, such as a faulty offload or device."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from tensordict import TensorDict
@@ -12,17 +11,21 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.rollout.checksums import checksum
+from htsr_npu.verl_ext.verl_types import EngineOutput, Loss
 
 
-class GuardedEngine(FSDPEngineWithLMHead):
-    """Checks before the first update and, where weights go to the host and back, before every update."""
+class WeightGuardEngine(FSDPEngineWithLMHead):
+    """verl's FSDP2 engine, which compares its weights with their checksums. Our other engines build on it.
+
+    It checks before the first update and, where weights go to the host and back, before every update.
+    """
 
     checking = True
     # How many tensors the latest check found intact, until the trainer has asked.
     intact: int | None = None
     _check_is_due = True
 
-    def _build_fsdp_module(self, module: Any) -> Any:
+    def _build_fsdp_module(self, module: torch.nn.Module) -> torch.nn.Module:
         """Only the first rank is sure to have read the model's files. Its sums vouch for the sharding too."""
         weights = dict(module.named_parameters())
         self._trained = [name for name, weight in weights.items() if weight.requires_grad]
@@ -33,26 +36,26 @@ class GuardedEngine(FSDPEngineWithLMHead):
         self._expected = {name: total * _copies(shards[name]) for name, total in whole.items()}
         return module
 
-    def train_batch(self, data: TensorDict, loss_function: Callable[..., Any]) -> Any:
+    def train_batch(self, data: TensorDict, loss_function: Loss) -> EngineOutput:
         self.check_weights()
         self._check_is_due = self.is_param_offload_enabled
         output = super().train_batch(data, loss_function)
         self.note_trained_weights()
         return output
 
-    def infer_batch(self, data: TensorDict, loss_function: Callable[..., Any] | None = None) -> Any:
+    def infer_batch(self, data: TensorDict, loss_function: Loss | None = None) -> EngineOutput:
         if self.engine_config.forward_only:
             self.check_weights()
             self._check_is_due = False
         return super().infer_batch(data, loss_function)
 
     def note_trained_weights(self) -> None:
-        """Call this after changing them on purpose."""
+        """Take new checksums of the trained weights, after they have been changed on purpose."""
         if self.checking and self._check_is_due:
             self._expected |= self._checksums(self._trained)
 
     def check_weights(self) -> None:
-        """On every rank together."""
+        """Fail if a check is due and a weight has changed. All ranks have to call this together."""
         if not (self.checking and self._check_is_due):
             return
         found = self._checksums(self._expected)

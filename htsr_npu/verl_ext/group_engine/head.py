@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -13,7 +12,7 @@ CHUNK_TOKENS = 512
 
 @contextmanager
 def scoring(
-    head: Any,
+    head: torch.nn.Module,
     positions: torch.Tensor,
     labels: torch.Tensor,
     temperatures: torch.Tensor,
@@ -21,9 +20,10 @@ def scoring(
     entropy: bool = False,
     entropy_gradient: bool = False,
 ) -> Iterator[None]:
-    """Inside the block, the model's "logits" are a row of the labels' log-probabilities, and perhaps one of entropies.
+    """Make the model score the labels at `positions` inside the block, in place of giving logits.
 
-    The work happens inside the model's call to its head, where FSDP has gathered the head's weights.
+    Its "logits" are then a row of the labels' log-probabilities, and perhaps one of entropies. The work happens inside
+    the model's call to its head, where FSDP has gathered the head's weights.
     """
     project: Callable[[torch.Tensor], torch.Tensor] = head.forward
 

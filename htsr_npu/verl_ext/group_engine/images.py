@@ -1,21 +1,21 @@
 """Keep a plot's pixels once in verl's transfer queue. Its answers' rows carry a key, and a rank fetches it once."""
 
-from collections.abc import Mapping
-from typing import Any
-
+import torch
 import transfer_queue as tq
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 
+from htsr_npu.models.families.tower import Pictures
 from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache
+from htsr_npu.verl_ext.verl_types import ModelInputs
 
 PARTITION = "htsr_pictures"
 KEY = "pictures_key"
 PIXELS = ("pixel_values", "pixel_attention_mask")
 
 
-def with_key_for_pixels(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a row carries, and what has to be stored for it."""
+def with_key_for_pixels(inputs: ModelInputs) -> tuple[ModelInputs, ModelInputs]:
+    """Split a prompt's inputs into what its rows carry, with a key, and the pixels to store under that key."""
     pixels = {name: inputs[name] for name in PIXELS if name in inputs}
     if not pixels:
         return dict(inputs), {}
@@ -23,16 +23,18 @@ def with_key_for_pixels(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     return light | _key(inputs), pixels
 
 
-async def store(key: str, content: dict[str, Any]) -> None:
+async def store(key: str, content: ModelInputs) -> None:
+    """Put a prompt's pixels into the transfer queue."""
     await tq.async_kv_batch_put([key], PARTITION, tu.get_tensordict({"content": [content]}))
 
 
 def clear_store() -> None:
+    """Drop all stored pixels, once no row needs them."""
     if keys := list(tq.kv_list(PARTITION).get(PARTITION, [])):
         tq.kv_clear(keys, PARTITION)
 
 
-def inputs_of(data: TensorDict) -> list[dict[str, Any]]:
+def inputs_of(data: TensorDict) -> list[dict[str, torch.Tensor]]:
     """Each row's multimodal inputs."""
     return [inputs or {} for inputs in tu.get(data, "multi_modal_inputs", [{}] * len(data))]
 
@@ -43,10 +45,13 @@ def keys_of(data: TensorDict) -> list[str]:
 
 
 class ImageFetcher:
-    """Holds what the latest batch needed, which the step's next pass needs too."""
+    """Fetches the pixels of a batch's rows from the transfer queue.
+
+    It holds what the latest batch needed, which the step's next pass needs too.
+    """
 
     def __init__(self) -> None:
-        self._held: dict[str, dict[str, Any]] = {}
+        self._held: dict[str, ModelInputs] = {}
 
     def restore(self, data: TensorDict) -> TensorDict:
         """The batch with its pixels back, and a column of keys. A group's rows get the same tensors, not copies."""
@@ -62,5 +67,5 @@ class ImageFetcher:
         return data
 
 
-def _key(inputs: Mapping[str, Any]) -> dict[str, str]:
+def _key(inputs: Pictures) -> dict[str, str]:
     return {KEY: TowerCache.key(inputs) if "pixel_values" in inputs else ""}

@@ -15,6 +15,7 @@ class BatchRow:
 
 
 def by_group(rows: Sequence[BatchRow]) -> list[list[BatchRow]]:
+    """Sort rows into their groups, in the order in which the groups first appear."""
     groups: dict[Hashable, list[BatchRow]] = {}
     for row in rows:
         groups.setdefault(row.group, []).append(row)
@@ -22,11 +23,15 @@ def by_group(rows: Sequence[BatchRow]) -> list[list[BatchRow]]:
 
 
 def tokens(rows: Sequence[BatchRow]) -> int:
+    """Count the tokens that these rows take when each prompt is computed once."""
     return sum(group[0].prompt + sum(row.answer for row in group) for group in by_group(rows))
 
 
 def plan(rows: Sequence[BatchRow], budget: int) -> list[list[BatchRow]]:
-    """Only a group over the budget is split, and only a single row can exceed it."""
+    """Pack rows into micro-batches of `budget` tokens.
+
+    Only a group over the budget is split, and only a single row can exceed it.
+    """
     pieces = [piece for group in by_group(rows) for piece in _split(group, budget)]
     batches: list[list[BatchRow]] = []
     room: list[int] = []
@@ -68,7 +73,10 @@ def stretch(batches: list[list[BatchRow]], count: int, spare: Sequence[BatchRow]
 
 
 def deal(costs: Sequence[int], ranks: int, mini_batch: int) -> list[int]:
-    """An order of the groups that, cut into `ranks` equal parts, gives them like costs in each mini-batch."""
+    """Balance groups over the ranks.
+
+    An order of the groups that, cut into `ranks` equal parts, gives them like costs in each mini-batch.
+    """
     hands: list[list[int]] = [[] for _ in range(ranks)]
     for first in range(0, len(costs), mini_batch):
         spent = [0] * ranks

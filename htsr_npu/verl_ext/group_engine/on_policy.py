@@ -1,17 +1,18 @@
-"""Where a step makes one update, the old policy is the policy: the update's own log-probabilities are the old ones."""
-
-from collections.abc import Callable
-from typing import Any
+"""Skip verl's pass for the old log-probabilities where a step makes one update, whose own are then the same."""
 
 import torch
 import transfer_queue as tq
+from omegaconf import DictConfig
 from tensordict import TensorDict
+from transfer_queue import KVBatchMeta
 from verl import DataProto
 from verl.trainer.ppo.core_algos import agg_loss
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
 from verl.utils import tensordict_utils as tu
 from verl.utils.debug.metrics import calculate_debug_metrics
 from verl.workers.utils.padding import response_from_nested
+
+from htsr_npu.verl_ext.verl_types import Loss, LossResult
 
 # What the trainer tells the engine with a batch. The first holds the batch's partition.
 ON_POLICY, SKIP_FLAT_ROWS = "on_policy", "skip_flat_rows"
@@ -22,7 +23,8 @@ ESTIMATORS = ("grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized"
 ROW_BY_ROW_LOSSES = ("vanilla", "gspo", "gpg")
 
 
-def old_pass_is_redundant(config: Any) -> bool:
+def old_pass_is_redundant(config: DictConfig) -> bool:
+    """Whether the update's own log-probabilities can stand for the old policy's."""
     actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
     correction = algorithm.get("rollout_correction") or {}
     return (
@@ -35,8 +37,11 @@ def old_pass_is_redundant(config: Any) -> bool:
     )
 
 
-def flat_rows_add_nothing(config: Any) -> bool:
-    """A KL or an entropy term has a gradient where the advantages have none."""
+def flat_rows_add_nothing(config: DictConfig) -> bool:
+    """Whether rows whose advantages are all 0 can be left out of the update.
+
+    A KL or an entropy term has a gradient where the advantages have none.
+    """
     actor = config.actor_rollout_ref.actor
     return (
         not (actor.use_kl_loss and actor.kl_loss_coef)
@@ -46,7 +51,7 @@ def flat_rows_add_nothing(config: Any) -> bool:
     )
 
 
-def reserve_fields(batch: Any) -> None:
+def reserve_fields(batch: KVBatchMeta) -> None:
     """Give the rows the fields that the old pass would, for the update to fill in. NaN marks a row that it skips."""
     masks = tq.kv_batch_get(batch.keys, batch.partition_id, ["response_mask"])["response_mask"].unbind()
     fields = {
@@ -57,14 +62,14 @@ def reserve_fields(batch: Any) -> None:
 
 
 class OnPolicyLoss:
-    """Wraps verl's loss in the engine."""
+    """Wraps verl's loss so that it takes the update's log-probabilities for the old ones, and keeps them."""
 
-    def __init__(self, loss: Callable[..., Any], data: TensorDict) -> None:
+    def __init__(self, loss: Loss, data: TensorDict) -> None:
         self._loss, self._wants_entropy = loss, tu.get(data, "calculate_entropy")
         self._keys: list[str] = []
         self._rows: dict[str, list[torch.Tensor]] = {"old_log_probs": [], "entropy": []}
 
-    def __call__(self, model_output: dict[str, torch.Tensor], data: TensorDict, **options: Any) -> Any:
+    def __call__(self, model_output: dict[str, torch.Tensor], data: TensorDict, **options: object) -> LossResult:
         for field, name in (("old_log_probs", "log_probs"), ("entropy", "entropy")):
             data[field] = response_from_nested(model_output[name].detach(), data["response_mask"])
             self._rows[field] += data[field].float().cpu().unbind()
@@ -74,11 +79,12 @@ class OnPolicyLoss:
         return self._loss(model_output=model_output, data=data, **options)
 
     def publish(self, partition: str) -> None:
+        """Write the kept log-probabilities and entropies to the rows in the transfer queue."""
         fields = {name: tu.nested_tensor_from_tensor_list(rows) for name, rows in self._rows.items()}
         tq.kv_batch_put(self._keys, partition, TensorDict(fields, len(self._keys)))
 
 
-def old_pass_metrics(batch: Any, config: Any) -> dict[str, float]:
+def old_pass_metrics(batch: KVBatchMeta, config: DictConfig) -> dict[str, float]:
     """The entropy, and how far the sampler was from the trainer, as verl reports them."""
     actor, sampled = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout.calculate_log_probs
     fields = ["old_log_probs", "entropy", "responses", "response_mask", *(["rollout_log_probs"] if sampled else [])]

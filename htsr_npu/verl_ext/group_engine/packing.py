@@ -1,18 +1,18 @@
 """Turn verl's rows, each a prompt and an answer, into one row that holds each prompt once, and the scores back."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch.nn.functional import pad
+from transformers import PretrainedConfig
 
 from htsr_npu.verl_ext.group_engine.attention import GroupLayout
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, by_group
 
 
 def rows_of(data: TensorDict, picture_keys: Sequence[str]) -> list[BatchRow]:
-    """Rows share a prompt if its tokens and pictures are the same.
+    """Describe each row of a batch. Rows share a prompt if its tokens and pictures are the same.
 
     The prompt's last token goes with each answer, in place of the answer's last, which predicts nothing. An answer's
     positions are then exactly those that are scored.
@@ -24,7 +24,8 @@ def rows_of(data: TensorDict, picture_keys: Sequence[str]) -> list[BatchRow]:
     ]
 
 
-def has_pictures_in_an_answer(data: TensorDict, rows: Sequence[BatchRow], config: Any) -> bool:
+def has_pictures_in_an_answer(data: TensorDict, rows: Sequence[BatchRow], config: PretrainedConfig) -> bool:
+    """Whether any answer holds a picture, as one does after a tool has returned a plot."""
     placeholders = [getattr(config, name, None) for name in ("image_token_id", "video_token_id")]
     answers = torch.cat([ids[row.prompt :] for ids, row in zip(data["input_ids"].unbind(), rows, strict=True)])
     return any(bool((answers == token).any()) for token in placeholders if token is not None)
@@ -75,7 +76,7 @@ class Pack:
         }
 
     def spread(self, scores: torch.Tensor) -> torch.Tensor:
-        """As verl has scores: one for each token of each row, about the next token. Those of the prompt are 0."""
+        """Turn packed scores into verl's: one for each token of each row, about the next token. The prompt's are 0."""
         answers = scores.index_select(0, self._picks).split([row.answer for row in self.rows])
         values = torch.cat([pad(answer, (row.prompt, 1)) for answer, row in zip(answers, self.rows, strict=True)])
         return torch.nested.nested_tensor_from_jagged(values, self._offsets)

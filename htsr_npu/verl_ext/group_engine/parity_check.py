@@ -1,18 +1,24 @@
-"""At start-up, compute two short answers with a shared prompt and as verl does, on the real device."""
+"""Check at start-up, on the real device, that two short answers come out the same with a shared prompt as in verl."""
 
 import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from PIL import Image
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id
+from verl.workers.config import HFModelConfig
 from verl.workers.utils.padding import response_from_nested
 
+from htsr_npu.models.families import family_of
 from htsr_npu.runs.metrics import CHECK_GRADIENT, CHECK_LOG_PROBS
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
+from htsr_npu.verl_ext.verl_types import LossResult
+
+if TYPE_CHECKING:
+    from htsr_npu.verl_ext.group_engine.engine import GroupEngine
 
 logger = logging.getLogger(__name__)
 
@@ -21,17 +27,21 @@ QUESTION = "What does the plot show?"
 ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of pump seven leaks.")
 # For the mean difference in log-probability, and for the gradient's relative to its norm.
 FLOAT32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-2), (0.1, 0.3)
+# Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
+SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16
 
 
 @dataclass(frozen=True)
 class ParityResult:
+    """How far the two ways were apart, and why the group engine must not be used, if it must not."""
+
     metrics: dict[str, float]
     failure: str | None
 
 
-def compare(engine: Any) -> ParityResult:
-    """The same on every rank."""
+def compare(engine: "GroupEngine") -> ParityResult:
+    """Run the check. All ranks have to call this together, and all get the same result."""
     batch = _batch(engine.model_config, with_picture=engine.tower is not None)
     forward_only = engine.engine_config.forward_only
     with engine.eval_mode() if forward_only else engine.train_mode():
@@ -59,10 +69,12 @@ def compare(engine: Any) -> ParityResult:
     return ParityResult(dict(zip((CHECK_LOG_PROBS, CHECK_GRADIENT), errors, strict=True)), None if agree else failure)
 
 
-def _run(engine: Any, batch: TensorDict, forward_only: bool, share: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _run(
+    engine: "GroupEngine", batch: TensorDict, forward_only: bool, share: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     """The answers' log-probabilities, and a sample of this rank's share of their gradient."""
 
-    def loss(model_output: dict[str, torch.Tensor], data: TensorDict, **_: Any) -> tuple[torch.Tensor, dict[str, Any]]:
+    def loss(model_output: dict[str, torch.Tensor], data: TensorDict, **_: object) -> LossResult:
         ends = model_output["log_probs"].offsets()[1:].tolist()
         lengths = data["responses"].offsets().diff().tolist()
         values = model_output["log_probs"].values().float()
@@ -79,24 +91,22 @@ def _run(engine: Any, batch: TensorDict, forward_only: bool, share: bool) -> tup
         engine.module.zero_grad()
 
 
-def _batch(config: Any, with_picture: bool) -> TensorDict:
+def _batch(config: HFModelConfig, with_picture: bool) -> TensorDict:
     inputs = config.tokenizer([QUESTION], return_tensors="pt")
     if with_picture:
         content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
         text = config.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         picture = Image.radial_gradient("L").convert("RGB")
-        inputs = config.processor(text=[text], images=[picture], min_pixels=4096, max_pixels=16384, return_tensors="pt")
+        inputs = config.processor(text=[text], images=[picture], return_tensors="pt", **SMALL_PICTURE)
     answers = [torch.tensor(config.tokenizer.encode(answer, add_special_tokens=False)) for answer in ANSWERS]
     rows = [torch.cat([inputs["input_ids"][0], answer]) for answer in answers]
-    positions = [torch.arange(len(row)) for row in rows]
-    if "image_grid_thw" in inputs:
-        # The text's, then time, height and width. Any that differ from each other will do.
-        positions = [torch.stack([each, each, each // 2, each // 3]) for each in positions]
+    pictures, family = pictures_of(inputs), family_of(config.hf_config.model_type)
+    positions = [family.training_positions(config.processor, row, pictures) for row in rows]
     columns = {"input_ids": rows, "position_ids": positions, "responses": answers}
     columns["loss_mask"] = [torch.ones_like(answer) for answer in answers]
     settings = {"temperature": 1.0, "use_dynamic_bsz": False, "micro_batch_size_per_gpu": len(rows)}
     settings |= {"use_remove_padding": config.use_remove_padding, "return_model_output": True}
     batch = TensorDict({name: tu.nested_tensor_from_tensor_list(each) for name, each in columns.items()}, len(rows))
-    tu.assign_non_tensor_stack(batch, "multi_modal_inputs", [pictures_of(inputs)] * len(rows))
+    tu.assign_non_tensor_stack(batch, "multi_modal_inputs", [pictures] * len(rows))
     tu.assign_non_tensor(batch, **settings)
     return batch

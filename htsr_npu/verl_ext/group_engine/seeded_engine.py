@@ -1,23 +1,27 @@
 """Where verl's FSDP2 engine gets its first weights: from a seed, or from a checkpoint of any number of ranks."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from htsr_npu.models.merge_weights import read_weights
-from htsr_npu.verl_ext.group_engine.sending_engine import SendingEngine
+from htsr_npu.verl_ext.group_engine.sending_engine import WeightSyncEngine
 
 
-class SeededEngine(SendingEngine):
+class SeededEngine(WeightSyncEngine):
+    """Controls the first weights: LoRA starts from the run's seed, and a checkpoint loads on any number of ranks.
+
+    It computes as verl's own engine does, and serves the critic, and the policy where the group engine is off.
+    """
+
     def initialize(self) -> None:
         """verl uses the engine's seed only with `full_determinism`, so each run would start from another adapter."""
         torch.manual_seed(self.engine_config.seed)
         super().initialize()
 
     @torch.no_grad()
-    def load_checkpoint(self, local_path: str, *args: Any, **kwargs: Any) -> None:
+    def load_checkpoint(self, local_path: str, *args: object, **kwargs: object) -> None:
         manager = self.checkpoint_manager
         if manager.should_load_optimizer or manager.should_load_extra or not manager.should_load_model:
             super().load_checkpoint(local_path, *args, **kwargs)

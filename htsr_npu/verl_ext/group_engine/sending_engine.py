@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from peft.tuners.lora.layer import LoraLayer, ParamWrapper
 from torch.distributed.tensor import DTensor
+from verl.single_controller.base import Worker
 from verl.utils.device import get_device_id
 from verl.utils.fsdp_utils import normalize_peft_param_name
 from verl.utils.model import convert_weight_keys
 from verl.workers.engine.fsdp.utils import unfuse_moe_params
 
 from htsr_npu.models.adapter import StochasticRounder
-from htsr_npu.verl_ext.group_engine.guarded_engine import GuardedEngine
+from htsr_npu.verl_ext.group_engine.guarded_engine import WeightGuardEngine
 from htsr_npu.verl_ext.rollout import checksums
 
 Weights = Iterable[tuple[str, torch.Tensor]]
@@ -28,15 +28,20 @@ class SamplerFormat:
     fused_experts: bool = False
 
 
-class SendingEngine(GuardedEngine):
+class WeightSyncEngine(WeightGuardEngine):
+    """Adds the trainer's side of the weight sync: it gives the sampler the policy's weights, and notes their checksums.
+
+    Where the sampler takes no adapter, LoRA is merged in with rounding that keeps a small update.
+    """
+
     sampler = SamplerFormat()
     # Of the latest sync that was sent whole, until the trainer has asked.
     sent: checksums.Checksums | None = None
     _has_synced = False
 
     def get_per_tensor_param(
-        self, layered_summon: bool = False, base_sync_done: bool = False, **options: Any
-    ) -> tuple[Weights, dict[str, Any] | None]:
+        self, layered_summon: bool = False, base_sync_done: bool = False, **options: object
+    ) -> tuple[Weights, dict[str, object] | None]:
         if not self._has_synced:
             self.check_weights()
             self._has_synced = True
@@ -81,7 +86,7 @@ class SendingEngine(GuardedEngine):
 class _Update(torch.nn.Module):
     """Lets `functional_call` put whole factors in place of a layer's shards."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: LoraLayer) -> None:
         super().__init__()
         self.layer = layer
 
@@ -89,7 +94,7 @@ class _Update(torch.nn.Module):
         return self.layer.get_delta_weight(ADAPTER)
 
 
-def _update(layer: Any) -> torch.Tensor:
+def _update(layer: LoraLayer) -> torch.Tensor:
     """What the layer's adapter adds to its weight, in float32."""
     factors = {
         f"layer.{name}": _gathered(factor, torch.float32)
@@ -99,7 +104,7 @@ def _update(layer: Any) -> torch.Tensor:
     return torch.func.functional_call(_Update(layer), factors, ()).to(get_device_id(), torch.float32)
 
 
-def _target(layer: Any) -> torch.Tensor:
+def _target(layer: LoraLayer) -> torch.Tensor:
     return layer.get_param() if isinstance(layer, ParamWrapper) else layer.get_base_layer().weight
 
 
@@ -111,22 +116,30 @@ def _gathered(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class SyncReport:
+    """One rank's news for the trainer: how many weights were found intact, and the checksums of those it sent."""
+
     intact: int | None
     sent: checksums.Checksums | None
 
 
-def configure(worker: Any, sampler: SamplerFormat, checking: bool) -> None:
-    """Runs in one of verl's workers, whose process also has the reference and the critic."""
+def configure(worker: Worker, sampler: SamplerFormat, checking: bool) -> None:
+    """Tell each of our engines in a worker how the sampler takes its weights, and whether to check them.
+
+    Runs in one of verl's workers, whose process also has the reference and the critic.
+    """
     for role in worker.worker_dict.values():
         for holder in (role, getattr(role, "actor", None), getattr(role, "ref", None)):
-            if isinstance(engine := getattr(holder, "engine", None), SendingEngine):
+            if isinstance(engine := getattr(holder, "engine", None), WeightSyncEngine):
                 engine.sampler, engine.checking = sampler, checking
 
 
-def take_report(worker: Any) -> SyncReport | None:
-    """Runs in one of verl's workers. None if the policy is in an engine that is not ours."""
+def take_report(worker: Worker) -> SyncReport | None:
+    """Collect the policy engine's report, once.
+
+    Runs in one of verl's workers. None if the policy is in an engine that is not ours.
+    """
     engine = next(role.actor.engine for role in worker.worker_dict.values() if getattr(role, "actor", None))
-    if not isinstance(engine, SendingEngine):
+    if not isinstance(engine, WeightSyncEngine):
         return None
     report = SyncReport(engine.intact, engine.sent)
     engine.intact = engine.sent = None

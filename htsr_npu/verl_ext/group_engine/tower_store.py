@@ -10,18 +10,21 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
-TOWER_WEIGHTS = re.compile(r"visual|vision_model|connector")
+from htsr_npu.models.families import tower_names
 
 
 class TowerStore:
-    """Models that share a tower, such as a base and what is merged from it, share their features."""
+    """Keeps the features of each picture in a file, in a folder named for the tower's weights.
+
+    Models that share a tower, such as a base and what is merged from it, share their features.
+    """
 
     def __init__(self, root: Path, model: Path, dtype: torch.dtype, device: str) -> None:
         self.folder = root / f"{_fingerprint(model)}-{str(dtype).removeprefix('torch.')}-{device}"
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def read(self, key: str) -> tuple[torch.Tensor, ...] | None:
-        """None too for a damaged file, which is then computed and written again."""
+        """The stored features, or None if there are none. A damaged file counts as none, and is written again."""
         try:
             parts = load((self.folder / key).read_bytes())
         except (FileNotFoundError, SafetensorError):
@@ -36,12 +39,12 @@ class TowerStore:
 
 def _fingerprint(model: Path) -> str:
     """By value, since merging may store the same weights in a wider type and in other shards."""
-    digests = []
+    tower, digests = re.compile(tower_names(model)), []
     for shard in model.glob("*.safetensors"):
         with safe_open(shard, "pt") as weights:
             digests += [
                 (name[found.start() :], xxhash.xxh3_128_hexdigest(weights.get_tensor(name).float().numpy()))
                 for name in weights.keys()  # noqa: SIM118
-                if (found := TOWER_WEIGHTS.search(name))
+                if (found := tower.search(name))
             ]
     return xxhash.xxh3_64_hexdigest(json.dumps(sorted(digests)).encode())

@@ -47,7 +47,7 @@ def add(checksums: Checksums, name: str, tensor: torch.Tensor, size: int | None 
 
 
 def add_factor(checksums: Checksums, name: str, factor: torch.Tensor) -> None:
-    """One of LoRA's two matrices. Its size leaves out the rank, which vLLM pads."""
+    """Count one of LoRA's two matrices. Its size leaves out the rank, which vLLM pads."""
     add(checksums, name, factor, factor.shape[-1 if ".lora_A" in name else -2])
 
 
@@ -57,6 +57,7 @@ def as_served(name: str, factor: torch.Tensor, scaling: float, dtype: torch.dtyp
 
 
 def of_weights(weights: Iterable[tuple[str, torch.Tensor]]) -> Checksums:
+    """The checksums of named weights."""
     checksums: Checksums = {}
     for name, weight in weights:
         add(checksums, name, weight)
@@ -65,14 +66,14 @@ def of_weights(weights: Iterable[tuple[str, torch.Tensor]]) -> Checksums:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Names in neither set could not be compared."""
+    """The weights that a sampler holds as they were sent, and those that differ. Others could not be compared."""
 
     held: set[str]
     differing: set[str]
 
 
 def compare(senders: Sequence[Checksums], workers: Sequence[Checksums], comparable: Collection[str] = ()) -> Comparison:
-    """What the trainer's ranks sent against what one sampler's workers hold, each a shard or each a copy.
+    """Compare what the trainer's ranks sent with what one sampler's workers hold, each a shard or each a copy.
 
     Where the sizes differ too, the sampler has a layout of its own, unless the name is known to be `comparable`.
     """
@@ -91,4 +92,5 @@ def compare(senders: Sequence[Checksums], workers: Sequence[Checksums], comparab
 
 
 def changed(before: Mapping[str, list[int]], after: Mapping[str, list[int]]) -> set[str]:
+    """The names whose checksums differ between two syncs."""
     return {name for name, entry in after.items() if before.get(name, entry) != entry}

@@ -1,11 +1,10 @@
-"""One token a row, without copying the keys and values: in transformers, those copies are most of a CPU's time."""
+"""Decode a token a row without copying the keys and values. In transformers, those copies take most of a CPU's time."""
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicLayer
+from transformers import AttentionInterface, AttentionMaskInterface, DynamicLayer, PreTrainedModel
 from transformers.masking_utils import sdpa_mask
 
 from htsr_npu.verl_ext.group_engine.attention import attention_named
@@ -32,7 +31,9 @@ class PreallocatedCacheLayer(DynamicLayer):
         self._rooms[0][:, :, start:end], self._rooms[1][:, :, start:end] = keys, values
         self.keys, self.values = (room[:, :, :end] for room in self._rooms)
 
-    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> Any:
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         if self.get_seq_length() == self._rooms[0].shape[2]:
             self._hold(self.keys, self.values)
         self._write(self.get_seq_length(), key_states, value_states)
@@ -52,7 +53,7 @@ def _attention(
     attention_mask: torch.Tensor | None,
     *,
     scaling: float | None = None,
-    **_: Any,
+    **_: object,
 ) -> tuple[torch.Tensor, None]:
     # Heads that share keys go one after another as queries.
     rows, heads, _, size = query.shape
@@ -65,5 +66,6 @@ AttentionInterface.register(NAME, _attention)
 AttentionMaskInterface.register(NAME, sdpa_mask)
 
 
-def one_token_attention(model: Any) -> AbstractContextManager[None]:
+def one_token_attention(model: PreTrainedModel) -> AbstractContextManager[None]:
+    """Let the model's decoder use the attention for one new token a row inside the block."""
     return attention_named(model, NAME)

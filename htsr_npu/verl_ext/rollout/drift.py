@@ -14,7 +14,10 @@ def truncation_allowance(top_p: float, top_k: int, vocabulary: int) -> float:
 
 
 def sampler_kl(trainer: torch.Tensor, sampler: torch.Tensor, temperature: float, allowance: float = 0.0) -> float:
-    """The k3 estimate from both sides' log-probabilities of the sampled tokens, less what sampling itself explains."""
+    """Estimate the KL divergence between the sampler and the policy, less what sampling itself explains.
+
+    It is the k3 estimate, from both sides' log-probabilities of the sampled tokens.
+    """
     gap = trainer.double() - sampler.double()
     gap -= gap.clamp(-allowance, 0)
     # A low temperature magnifies the logits' rounding errors.

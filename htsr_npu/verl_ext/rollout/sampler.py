@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch.nn.functional import pad
-from transformers import Cache, TopKLogitsWarper, TopPLogitsWarper
+from transformers import Cache, PreTrainedModel, TopKLogitsWarper, TopPLogitsWarper
 
+from htsr_npu.models.families import family_of
+from htsr_npu.models.families.tower import Pictures
 from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.group_engine import attention
-from htsr_npu.verl_ext.group_engine.tower_cache import TOWERS, Pictures, TowerCache
+from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache
 from htsr_npu.verl_ext.rollout.decoding import PreallocatedCacheLayer, one_token_attention
 
 
@@ -22,7 +23,7 @@ from htsr_npu.verl_ext.rollout.decoding import PreallocatedCacheLayer, one_token
 class Prefix:
     """A prompt after its prefill. Multimodal positions make `next_position` differ from its length."""
 
-    cache: Any
+    cache: Cache
     length: int
     logits: torch.Tensor
     next_position: int
@@ -49,22 +50,21 @@ Draw = tuple[Answer, torch.Generator]
 
 
 class Sampler:
-    def __init__(self, model: Any, stop_tokens: Collection[int], banned_tokens: Sequence[int] = ()) -> None:
+    """Samples from one of transformers' models: `prefill` each prompt, then `decode` the answers to all of them."""
+
+    def __init__(self, model: PreTrainedModel, stop_tokens: Collection[int], banned_tokens: Sequence[int] = ()) -> None:
         self.model = model
         self.stop_tokens, self.banned_tokens = set(stop_tokens), list(banned_tokens)
-        self.tower = TowerCache(model) if model.config.model_type in TOWERS else None
+        self.tower = TowerCache.of(model)
+        self._family = family_of(model.config.model_type)
         self._plain = attention.obstacle(model) is None
 
     @torch.inference_mode()
     def prefill(self, prompt: Sequence[int], pictures: Pictures) -> Prefix:
+        """Run the model over a prompt, once for all its answers."""
         ids = torch.tensor([prompt], device=self.model.device)
         inputs = {name: value.to(ids.device) for name, value in pictures.items()}
-        positions = torch.arange(len(prompt), device=ids.device)[None]
-        if "image_grid_thw" in inputs:
-            kinds = (ids == self.model.config.image_token_id).int()
-            positions, _ = self.model.model.get_rope_index(
-                ids, mm_token_type_ids=kinds, image_grid_thw=inputs["image_grid_thw"]
-            )
+        positions = self._family.sampling_positions(self.model, ids, inputs)
         with self.tower.serving([pictures], [self.tower.key(pictures)]) if self.tower and pictures else nullcontext():
             output = self.model(input_ids=ids, position_ids=positions, use_cache=True, logits_to_keep=1, **inputs)
         return Prefix(output.past_key_values, len(prompt), output.logits[0, -1], int(positions.max()) + 1)
@@ -82,7 +82,7 @@ class Sampler:
             mask = torch.ones(1, len(prefix), dtype=torch.long, device=self.model.device)
             self._decode(answers, [prefix], copy.deepcopy(prefix.cache), mask)
 
-    def _decode(self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Any, mask: torch.Tensor) -> None:
+    def _decode(self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Cache, mask: torch.Tensor) -> None:
         device = self.model.device
         draws = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
         rows = [[draw for draw in draws if draw[0].prefix is prefix] for prefix in prefixes]
@@ -135,7 +135,7 @@ class Sampler:
         return token not in self.stop_tokens and len(answer.tokens) < answer.max_tokens
 
 
-def _stack(prefixes: Sequence[Prefix]) -> tuple[Any, torch.Tensor]:
+def _stack(prefixes: Sequence[Prefix]) -> tuple[Cache, torch.Tensor]:
     """One cache with a row for each prefix, padded on the left, and its attention mask."""
     width = max(map(len, prefixes))
     layers = []

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 import ray
 import torch
@@ -11,7 +10,7 @@ from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 from verl.workers.rollout.utils import ensure_async_iterator
 
-from htsr_npu.verl_ext.group_engine.tower_cache import Features
+from htsr_npu.models.families.tower import Features
 
 NAME = "transformers"
 
@@ -21,7 +20,7 @@ def _server_name(rank: int) -> str:
 
 
 class TransformersReplica(RolloutReplica):
-    """One server for each rank of the trainer."""
+    """Starts one `RolloutServer` for each rank of the trainer, on that rank's node."""
 
     async def launch_servers(self) -> None:
         from htsr_npu.verl_ext.rollout.transformers_server import RolloutServer
@@ -40,12 +39,12 @@ class TransformersReplica(RolloutReplica):
 
 
 class TransformersRollout(BaseRollout):
-    """The trainer's end: it sends weights to its rank's server."""
+    """Sends a trainer rank's weights to that rank's server."""
 
     # Whether this process is a rank of a run that samples with these servers.
     _serving = False
 
-    def __init__(self, *args: Any, replica_rank: int | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: object, replica_rank: int | None = None, **kwargs: object) -> None:
         """A separate rollout is told its replica. A colocated one is the trainer's rank."""
         super().__init__(*args, **kwargs)
         self.replica_rank = int(os.environ["RANK"]) if replica_rank is None else replica_rank
@@ -68,10 +67,10 @@ class TransformersRollout(BaseRollout):
     async def update_weights(
         self,
         weights: Iterable[tuple[str, torch.Tensor]],
-        peft_config: dict[str, Any] | None = None,
+        peft_config: dict[str, object] | None = None,
         base_sync_done: bool = True,
         global_steps: int | None = None,
-        **_: Any,
+        **_: object,
     ) -> None:
         # Every rank drains the iterator, which gathers shards as it goes.
         state = {name: tensor.detach().to("cpu", copy=True) async for name, tensor in ensure_async_iterator(weights)}

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
 import xxhash
 from cachetools import LRUCache
+from omegaconf import DictConfig
 from PIL.Image import Image
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.config import HFModelConfig
@@ -21,16 +22,20 @@ from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
 from htsr_npu.config.switches import tower_cache
 from htsr_npu.models.adapter import lora_updates, store_rounded
+from htsr_npu.models.families.tower import Features
 from htsr_npu.models.loading import load_model
 from htsr_npu.verl_ext.cpu.platform import release_freed_memory
-from htsr_npu.verl_ext.group_engine.tower_cache import Features, pictures_of
+from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout import checksums
 from htsr_npu.verl_ext.rollout.sampler import Answer, Prefix, Sampler
+from htsr_npu.verl_ext.verl_types import SamplingParams
 
 MAX_DECODE_ROWS = 64
 # How long a batch waits for another request: so many times its longest prefill, and at most so many seconds.
 PATIENCE, MAX_WAIT_SECONDS = 3, 1.0
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,15 @@ class _Request:
     key: bytes
     prompt: list[int]
     images: list[Image]
-    processing: dict[str, Any]
-    sampling: dict[str, Any]
+    processing: dict[str, object]
+    sampling: SamplingParams
     done: "asyncio.Future[Answer]"
 
 
 class RolloutServer:
-    def __init__(self, config: Any, model_config: Any) -> None:
+    """Holds a copy of the policy on the CPU, takes new weights from the trainer, and samples answers in batches."""
+
+    def __init__(self, config: DictConfig, model_config: DictConfig) -> None:
         self.config = config
         # Each thread that computes gets an OpenMP team. With more than one, the teams sleep between operations.
         self._thread = ThreadPoolExecutor(1)
@@ -73,23 +80,25 @@ class RolloutServer:
         if self.sampler.tower and (root := tower_cache()):
             self.sampler.tower.store = TowerStore(root, Path(model_config.local_path), self.model.dtype, "cpu")
 
-    async def _compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    async def _compute(self, function: Callable[..., Result], *arguments: object) -> Result:
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
-    async def _nothing(self, *_: Any, **__: Any) -> None:
+    async def _nothing(self, *_: object, **__: object) -> None:
         """verl's calls to free and restore an accelerator's memory, and to profile."""
 
     wake_up = clear_kv_cache = release_kv_cache = resume_kv_cache = _nothing
     abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
 
-    async def sleep(self, *_: Any, **__: Any) -> None:
+    async def sleep(self, *_: object, **__: object) -> None:
         self._prefixes.clear()
         release_freed_memory()
 
     async def features(self, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
+        """What the tower has made of these pictures while sampling, if it computed in this type."""
         return self.sampler.tower.held(keys) if self.sampler.tower and dtype == self.model.dtype else {}
 
     async def load_adapter(self, adapter: dict[str, torch.Tensor], alpha: float, step: int | None) -> None:
+        """Fold this step's LoRA adapter into the base weights."""
         await self._compute(self._fold, adapter, alpha)
         self._start_step(step, tower_changed=self._touches_tower())
 
@@ -108,6 +117,7 @@ class RolloutServer:
         self._held = [folded]
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
+        """Take this step's whole weights."""
         async with self._sampling:
             # Not strict: a tied head is sent only once.
             loaded = await self._compute(lambda: self.model.load_state_dict(weights, strict=False))
@@ -117,7 +127,7 @@ class RolloutServer:
             self._start_step(step, tower_changed=True)
 
     async def held_checksums(self) -> list[checksums.Checksums]:
-        """Of the model's weights, or of the adapter that is folded into them."""
+        """The checksums of the model's weights, or of the adapter that is folded into them."""
         return self._held
 
     def _touches_tower(self) -> bool:
@@ -136,12 +146,13 @@ class RolloutServer:
     async def generate(
         self,
         prompt_ids: list[int],
-        sampling_params: dict[str, Any],
+        sampling_params: SamplingParams,
         request_id: str,
         image_data: list[Image] | None = None,
-        video_data: list[Any] | None = None,
-        mm_processor_kwargs: dict[str, Any] | None = None,
+        video_data: list[object] | None = None,
+        mm_processor_kwargs: dict[str, object] | None = None,
     ) -> TokenOutput:
+        """Sample one answer, in a batch with the requests that arrive about the same time."""
         if video_data:
             raise ValueError("The transformers rollout takes no video.")
         prompt, images = list(prompt_ids), image_data or []
@@ -191,7 +202,9 @@ class RolloutServer:
             self._prefixes[request.key],
             seed=xxhash.xxh32_intdigest(repr(identity).encode()),
             max_tokens=request.sampling.get("max_tokens", self.config.response_length),
-            **{name: request.sampling[name] for name in ("temperature", "top_p", "top_k")},
+            temperature=request.sampling["temperature"],
+            top_p=request.sampling["top_p"],
+            top_k=request.sampling["top_k"],
         )
 
     def _pictures(self, request: _Request) -> dict[str, torch.Tensor]:

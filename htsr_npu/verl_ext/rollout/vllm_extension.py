@@ -1,6 +1,4 @@
-"""Runs in vLLM's workers, and so must not import verl's engines."""
-
-from typing import Any
+"""Let vLLM's workers report their weights' checksums. This runs in them, and so must not import verl's engines."""
 
 from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
 from vllm.lora.layers.base_linear import BaseLinearLayerWithLoRA
@@ -9,8 +7,10 @@ from htsr_npu.verl_ext.rollout import checksums
 
 
 class ChecksumExtension(vLLMColocateWorkerExtension):
-    def held_checksums(self: Any) -> checksums.Checksums:
-        """Of the memory that this worker's kernels read: the adapter's if it serves one, or else the weights'."""
+    """verl's extension of a vLLM worker, with one more call."""
+
+    def held_checksums(self) -> checksums.Checksums:
+        """The checksums of what this worker's kernels read: the adapter if it serves one, or else the weights."""
         model = self.get_model()
         if not self.vllm_config.lora_config:
             return checksums.of_weights(model.named_parameters())

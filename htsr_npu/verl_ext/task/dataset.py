@@ -3,23 +3,36 @@
 import copy
 import glob
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from qwen_vl_utils import process_vision_info
+from transformers import BatchEncoding, BatchFeature
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.data.files import paths_in
+from htsr_npu.runs import events
 from htsr_npu.series.store import series_path
 from htsr_npu.task.thinking import at_depth
 from htsr_npu.tools.toolbox import ToolContext, toolbox_for
 from htsr_npu.verl_ext.task import tool_loop
+from htsr_npu.verl_ext.verl_types import Message
+
+
+class ExtraInfo(TypedDict, total=False):
+    """The part of a row's `extra_info` that the dataset reads."""
+
+    language: str
+    series_id: str
 
 
 class PromptDataset(RLHFDataset):
+    """Gives verl the questions of a GRPO run, with the recipe's instructions for thinking and for tools."""
+
     data_files: list[str]
 
+    @events.recording_errors()
     def _read_files_and_tokenize(self) -> None:
         self.options = RecipeOptions.of(self.config)
         # Series lie beside the file that asks about them.
@@ -34,7 +47,7 @@ class PromptDataset(RLHFDataset):
     def _refuse_overlong_prompts(self) -> None:
         """verl would cut a text prompt short, and drop a group with pictures when it came to it."""
         # Pictures of the same sizes take the same number of tokens, so the processor runs once for each set of sizes.
-        picture_tokens: dict[tuple[Any, ...], int] = {}
+        picture_tokens: dict[tuple[object, ...], int] = {}
         for index in range(len(self.dataframe)):
             messages = self.messages(index)
             text = self.prompt_text(messages)
@@ -53,35 +66,38 @@ class PromptDataset(RLHFDataset):
                     f"data.max_prompt_length is {self.max_prompt_length}. Raise it, or lower MAX_PIXELS."
                 )
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    @events.recording_errors()
+    def __getitem__(self, index: int) -> dict[str, object]:
         row = super().__getitem__(index)
         if self.options.thinking_depth is not None:
             row["extra_info"]["thinking_depth"] = self.options.thinking_depth
         if self.options.uses_tools:
-            row["extra_info"]["dataset"], row["agent_name"] = str(self._folder_of(row)), tool_loop.NAME
+            row["extra_info"]["dataset"], row["agent_name"] = str(self._folder_of(row["extra_info"])), tool_loop.NAME
         return row
 
-    def _folder_of(self, row: dict[str, Any]) -> Path:
-        series = (row.get("extra_info") or {}).get("series_id") or ""
+    def _folder_of(self, about: ExtraInfo) -> Path:
+        series = about.get("series_id") or ""
         return next((each for each in self._folders if series_path(each, series).is_file()), self._folders[0])
 
-    def _build_messages(self, example: dict[str, Any], key: str) -> list[dict[str, Any]]:
-        about = example.get("extra_info") or {}
-        messages = at_depth(example[key], self.options.thinking_depth, about.get("language"))
+    def _build_messages(self, example: dict[str, object], key: str) -> list[Message]:
+        about = cast(ExtraInfo, example.get("extra_info") or {})
+        messages = at_depth(cast(list[Message], example[key]), self.options.thinking_depth, about.get("language"))
         if self.options.uses_tools:
-            subject = ToolContext.in_dataset(self._folder_of(example), about.get("series_id"))
+            subject = ToolContext.in_dataset(self._folder_of(about), about.get("series_id"))
             messages = toolbox_for(self.options).offer(messages, subject)
         return super()._build_messages(example | {key: messages}, key)
 
-    def messages(self, index: int) -> list[dict[str, Any]]:
+    def messages(self, index: int) -> list[Message]:
+        """A row's prompt as a chat, with its images decoded."""
         return self._build_messages(copy.deepcopy(self.dataframe[index]), key=self.prompt_key)
 
-    def prompt_text(self, messages: list[dict[str, Any]], *, answered: bool = False) -> str:
+    def prompt_text(self, messages: list[Message], *, answered: bool = False) -> str:
+        """A chat as the model's template writes it. Unless it is `answered`, it ends where the answer begins."""
         return (self.processor or self.tokenizer).apply_chat_template(
             messages, add_generation_prompt=not answered, tokenize=False, **self.apply_chat_template_kwargs
         )
 
-    def encode(self, messages: list[dict[str, Any]], text: str) -> Any:
+    def encode(self, messages: list[Message], text: str) -> BatchEncoding | BatchFeature:
         """The prompt's tokens and pixels, as the rollout gets them."""
         if self.processor is None:
             return self.tokenizer([text], add_special_tokens=False, return_tensors="pt")

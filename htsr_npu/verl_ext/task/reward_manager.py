@@ -4,8 +4,11 @@ import asyncio
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
+from omegaconf import DictConfig
+from transformers import PreTrainedTokenizerBase
+from verl import DataProto
 from verl.experimental.reward_loop.reward_manager import register
 from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
 
@@ -19,10 +22,18 @@ from htsr_npu.verl_ext.task.tool_loop import FINAL_ANSWER
 REWARD_MODEL = "reward_model"
 _MESSAGES = "messages"
 
+# A reward, plain or async. It gives a number, or a dict with "score" and its parts.
+RewardFunction = Callable[..., object]
+
 
 @register("htsr")
 class WeightedRewards(NaiveRewardManager):
-    def __init__(self, config: Any, tokenizer: Any, compute_score: Any, **served: Any) -> None:
+    """Scores each answer for verl with the weighted sum of the run's rewards, and reports each part."""
+
+    @events.recording_errors()
+    def __init__(
+        self, config: DictConfig, tokenizer: PreTrainedTokenizerBase, compute_score: RewardFunction, **served: object
+    ) -> None:
         super().__init__(config, tokenizer, self._score, **served)
         self.options, self._task, model = RecipeOptions.of(config), compute_score, config.reward.reward_model
         self._own = {name: getattr(load_file(each.path), each.name) for name, each in self.options.rewards.items()}
@@ -32,13 +43,14 @@ class WeightedRewards(NaiveRewardManager):
         elif model.model_path:
             self._model = LocalRewardModel(model.model_path)
 
-    async def run_single(self, data: Any) -> dict[str, Any]:
+    async def run_single(self, data: DataProto) -> dict[str, object]:
         if self._model:
             fields = data.non_tensor_batch
             fields["extra_info"][-1] = fields["extra_info"][-1] | {_MESSAGES: list(fields["raw_prompt"][-1])}
-        return await super().run_single(data)
+        with events.recording_errors():
+            return await super().run_single(data)
 
-    async def _score(self, solution_str: str, extra_info: dict[str, Any], **given: Any) -> dict[str, Any]:
+    async def _score(self, solution_str: str, extra_info: dict[str, object], **given: object) -> dict[str, float]:
         """What tools returned is in `solution_str`, and is never scored."""
         answer = extra_info.get(FINAL_ANSWER, solution_str)
         sample = {"solution_str": answer, "extra_info": extra_info}
@@ -58,8 +70,8 @@ class WeightedRewards(NaiveRewardManager):
         return parts | {"score": total}
 
 
-async def _call(function: Callable[..., Any], sample: dict[str, Any]) -> dict[str, Any]:
+async def _call(function: RewardFunction, sample: dict[str, object]) -> dict[str, float]:
     result = await (
         function(**sample) if inspect.iscoroutinefunction(function) else asyncio.to_thread(function, **sample)
     )
-    return dict(result) if isinstance(result, dict) else {"score": float(result), "acc": float(result)}
+    return dict(result) if isinstance(result, dict) else dict.fromkeys(("score", "acc"), float(cast(float, result)))

@@ -2,17 +2,19 @@
 
 import asyncio
 import io
-from typing import Any
+from typing import cast
 
 from PIL import Image
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput, register
 from verl.utils.profiler import simple_timer
 
 from htsr_npu.config.options import RecipeOptions
+from htsr_npu.runs import events
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 from htsr_npu.tools.tool import ToolResult
 from htsr_npu.tools.toolbox import ToolContext, toolbox_for
 from htsr_npu.verl_ext.group_engine.agent_loop import SHARED, GroupAgentLoop, GroupPrompt
+from htsr_npu.verl_ext.verl_types import Message, Part, SamplingParams
 
 NAME = "htsr_tools"
 # The model's last turn, for the reward.
@@ -21,20 +23,27 @@ FINAL_ANSWER = "final_answer"
 
 @register(NAME)
 class ToolLoop(GroupAgentLoop):
-    """verl's own `tool_agent` needs a chat template that knows tools, and ends an episode at a malformed call."""
+    """Samples one episode: the model's turns, with the results of its tool calls between them.
 
-    async def run(self, sampling_params: dict[str, Any], **sample: Any) -> AgentLoopOutput:
+    verl's own `tool_agent` needs a chat template that knows tools, and ends an episode at a malformed call.
+    """
+
+    async def run(self, sampling_params: SamplingParams, **sample: object) -> AgentLoopOutput:
+        with events.recording_errors():
+            return await self._episode(sampling_params, sample)
+
+    async def _episode(self, sampling_params: SamplingParams, sample: dict[str, object]) -> AgentLoopOutput:
         self._shared, options = SHARED.get() or GroupPrompt(), RecipeOptions.of(self.config)
-        toolbox, about = toolbox_for(options), sample["extra_info"]
+        toolbox, about = toolbox_for(options), cast(dict[str, str], sample["extra_info"])
         subject = ToolContext.in_dataset(about["dataset"], about.get("series_id"))
-        messages = list(sample["raw_prompt"])
+        messages = list(cast(list[Message], sample["raw_prompt"]))
         media = dict(await self.process_multi_modal_info(messages))
         processing = self._get_mm_processor_kwargs()
         prompt = await self.ct_build_initial_tokens(messages, images=media.get("images"))
         # With full determinism the id reaches vLLM, where it has to be unique.
         request = f"{sample['uid']}-{sample['session_id'] if self.rollout_config.full_determinism else ''}"
         ids, mask, log_probs = prompt, list[int](), list[float]()
-        metrics: dict[str, Any] = {}
+        metrics: dict[str, float] = {}
         for turn in range(1, options.turns + 1):
             room = min(options.turn_tokens, self.response_length - len(mask))
             with simple_timer("generate_sequences", metrics):
@@ -83,11 +92,11 @@ class ToolLoop(GroupAgentLoop):
     def _patch_size(self) -> int:
         return self.processor.image_processor.patch_size
 
-    def _message(self, result: ToolResult) -> dict[str, Any]:
+    def _message(self, result: ToolResult) -> Message:
         if self.processor is None:
             return {"role": "user", "content": result.text}
         first, *rest = result.text.split(IMAGE_PLACEHOLDER)
-        parts: list[dict[str, Any]] = [{"type": "text", "text": first}]
+        parts: list[Part] = [{"type": "text", "text": first}]
         for picture, text in zip(result.pictures, rest, strict=True):
             image = Image.open(io.BytesIO(picture)).convert("RGB")
             parts += [{"type": "image", "image": image}, {"type": "text", "text": text}]

@@ -18,6 +18,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.utils.losses import ppo_loss
 from verl.workers.utils.padding import response_from_nested
 
+from htsr_npu.models.families import tower_pattern
 from htsr_npu.verl_ext.group_engine import head
 from htsr_npu.verl_ext.group_engine.engine import GroupEngine
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
@@ -40,7 +41,7 @@ def make_engine(engine_class, folder, case):
         path=str(folder),
         lora_rank=4 * case["lora"],
         target_modules="all-linear",
-        exclude_modules=".*(visual|vision_model|connector).*",
+        exclude_modules=tower_pattern(folder),
         enable_gradient_checkpointing=case["checkpointing"],
         use_remove_padding=False,
         override_config={"attn_implementation": "sdpa"},

@@ -43,6 +43,16 @@ def qwen2_5_vl(folder):
     hf.Qwen2_5_VLProcessor(*parts, chat_template=CHAT_TEMPLATE).save_pretrained(folder)
 
 
+def qwen3_vl_moe(folder):
+    # For its tokenizer, its processor and its sizes.
+    build_tiny_model(folder)
+    settings = hf.AutoConfig.from_pretrained(folder).to_dict()
+    for part in (settings, settings["text_config"], settings["vision_config"]):
+        del part["model_type"]
+    settings["text_config"] |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    hf.Qwen3VLMoeForConditionalGeneration(hf.Qwen3VLMoeConfig(**settings)).save_pretrained(folder)
+
+
 def smolvlm(folder):
     images = hf.Idefics3ImageProcessor(max_image_size={"longest_edge": 128}, size={"longest_edge": 128})
     template = CHAT_TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<image>")
@@ -67,6 +77,7 @@ def qwen3_next(*layers):
 
 FAMILIES = {
     "qwen3_vl": build_tiny_model,
+    "qwen3_vl_moe": qwen3_vl_moe,
     "qwen2_5_vl": qwen2_5_vl,
     "smolvlm": smolvlm,
     "qwen3": text_model(hf.Qwen3Config, head_dim=16, tie_word_embeddings=True),

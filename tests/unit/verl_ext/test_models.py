@@ -1,4 +1,4 @@
-"""The tower cache and the sampler against plain transformers, on both families of model."""
+"""The tower cache and the sampler against plain transformers, on each kind of tower."""
 
 import asyncio
 
@@ -15,7 +15,12 @@ from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout.sampler import Answer, Sampler
 
 
-@pytest.fixture(scope="module", params=["tiny_model", "smolvlm"])
+@pytest.fixture(scope="module")
+def tiny_moe(tmp_path_factory):
+    return families.build("qwen3_vl_moe", tmp_path_factory.mktemp("moe") / "model")
+
+
+@pytest.fixture(scope="module", params=["tiny_model", "tiny_moe", "smolvlm"])
 def family(request):
     folder = request.getfixturevalue(request.param)
     model, processor = load_model(folder, torch.float32), AutoProcessor.from_pretrained(folder)
