@@ -10,12 +10,16 @@ if TYPE_CHECKING:
 
 
 class DateOrder(str, Enum):
+    """The choices of --date-order."""
+
     dmy = "dmy"
     mdy = "mdy"
     ymd = "ymd"
 
 
 class Decimal(str, Enum):
+    """The choices of --decimal."""
+
     point = "point"
     comma = "comma"
 
@@ -48,6 +52,7 @@ Resample = Annotated[str | None, typer.Option(help="Average onto an even grid, s
 
 
 def value_of(choice: Enum | None) -> Any:
+    """The text of a flag's choice, or None if the flag was not given."""
     return choice.value if choice else None
 
 

@@ -1,4 +1,4 @@
-"""Tables on standard output. A cell is text, whatever it holds."""
+"""Print tables on standard output."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ _CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows under a header. A cell is shown as text, whatever markup or control characters it holds."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

@@ -1,4 +1,4 @@
-"""From whole recordings to the series of each split."""
+"""Assign whole recordings to the splits, and cut them into windows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from htsr_npu.series.reader.options import WARNING
 
 @dataclass(frozen=True)
 class CropOptions:
-    """None means what suits the recordings. With `whole`, a recording is one series."""
+    """How recordings are cut into windows. None means what suits them, and `whole` that each is one series."""
 
     window: int | None = None
     windows_per_file: int | None = None
@@ -25,7 +25,10 @@ Pieces = dict[str, list[Recording]]
 
 
 def split_files(members: list[Recording], cropping: CropOptions, rng: np.random.Generator, notes: list[str]) -> Pieces:
-    """The recordings of one kind of machine. Three or more go to the splits whole; fewer are cut by time."""
+    """Split and crop the recordings of one kind of machine.
+
+    Three or more go to the splits as whole files. Fewer are each divided by time.
+    """
     by_time = len(members) < len(SPLITS) and not cropping.whole
     size = None if cropping.whole else cropping.window or usual_window([each.whole for each in members], by_time)
     if size and not cropping.window:
@@ -59,7 +62,7 @@ def split_files(members: list[Recording], cropping: CropOptions, rng: np.random.
 def split_families(
     members: list[Recording], cropping: CropOptions, rng: np.random.Generator, notes: list[str]
 ) -> Pieces:
-    """A benchmark's series, which stay whole unless a window is asked for."""
+    """Split a benchmark's series, keeping each family together. They stay whole unless a window is asked for."""
     families: dict[str | None, list[Recording]] = {}
     for each in members:
         families.setdefault(each.family, []).append(each)

@@ -1,4 +1,4 @@
-"""Recordings grouped by the kind of machine that they come from, with the normal bands of each kind."""
+"""Group recordings by the kind of machine that they come from, and find the normal bands of each kind."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +19,7 @@ Bands = Mapping[str, tuple[float, float]]
 
 
 def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Recording]]:
-    """Files with the same channels, in the same units, are of one kind."""
+    """Group recordings by kind of machine. Files with the same channels, in the same units, are of one kind."""
     groups: dict[str | frozenset[str], list[Recording]] = defaultdict(list)
     for each in recordings:
         groups[each.equipment or frozenset(map(canonical, each.whole.series.channels))].append(each)
@@ -33,7 +33,7 @@ def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Record
 
 
 def mixed_units(recordings: Sequence[Recording]) -> dict[str, dict[str, str]]:
-    """For each channel that comes in several units, a file with each of them."""
+    """Find the channels that come in several units, and for each unit a file that has it."""
     found: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for each in recordings:
         for name, unit in each.whole.series.units.items():
@@ -42,12 +42,15 @@ def mixed_units(recordings: Sequence[Recording]) -> dict[str, dict[str, str]]:
 
 
 def band_name(channel: str, unit: str | None, mixed: Collection[str]) -> str:
-    """As the catalogue has it. `mixed` are the channels that come in several units."""
+    """The name of a channel's band in the catalogue. It includes the unit for the channels in `mixed`."""
     return f"{channel} ({unit})" if unit and canonical(channel) in mixed else channel
 
 
 def with_bands(members: list[Recording], given: Bands, mixed: Collection[str] = ()) -> list[Recording]:
-    """With the channels in one order and spelling, and bands: those `given`, or else from the normal period."""
+    """Give the recordings of one kind the same channel order, spelling and normal bands.
+
+    A band is the one that is `given`, or else is measured in the normal period.
+    """
     if members[0].equipment is None:
         aligned = [_aligned(each.whole.series, members[0].whole.series) for each in members]
         units = {name: unit for series in reversed(aligned) for name, unit in series.units.items()}
@@ -70,6 +73,7 @@ def with_bands(members: list[Recording], given: Bands, mixed: Collection[str] = 
 
 
 def bands_of(channels: Sequence[str], known_good: np.ndarray) -> dict[str, tuple[float, float]]:
+    """Measure each channel's normal band from readings of normal running."""
     bands = {}
     for name, values in zip(channels, known_good.T, strict=True):
         if not np.isnan(values).all():
@@ -80,6 +84,7 @@ def bands_of(channels: Sequence[str], known_good: np.ndarray) -> dict[str, tuple
 
 
 def describe(members: Sequence[Recording]) -> Equipment:
+    """What the card records about one kind of machine, from its recordings."""
     series = members[0].whole.series
     causes = sorted({span.cause for each in members for span in each.whole.spans if span.cause})
     return Equipment(
@@ -97,7 +102,7 @@ def _is_in_unit(written: str, channel: str, unit: str) -> bool:
 
 
 def _by_units(alike: list[Recording]) -> list[list[Recording]]:
-    """A file that gives no unit goes with the others, unless they disagree."""
+    """Divide recordings by their units. A file that gives none goes with the others, unless they disagree."""
     mixed, groups = mixed_units(alike), defaultdict(list)
     for each in alike:
         units = {(canonical(name), names.unit_key(unit)) for name, unit in each.whole.series.units.items()}

@@ -1,4 +1,4 @@
-"""A dataset's questions, whoever made it."""
+"""Read the questions of a dataset back, whoever made it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +15,10 @@ TEXT_SOURCES = ("gsm8k", "length", "combined", "exact_match")
 
 @dataclass(frozen=True)
 class Example:
-    """`about` is the row's `extra_info`. `pictures` are bytes, or paths where another tool made the dataset."""
+    """One row of a dataset: a prompt with its pictures and its ground truth.
+
+    `about` is the row's `extra_info`. `pictures` are bytes, or paths where another tool made the dataset.
+    """
 
     split: str
     row: int
@@ -37,10 +40,12 @@ class Example:
 
 
 def splits_in(folder: Path) -> list[str]:
+    """The splits that a dataset folder has files for."""
     return [split for split in SPLITS if (folder / f"{split}.parquet").is_file()]
 
 
 def read_examples(folder: Path, split: str, *, pictures: bool = True) -> Iterator[Example]:
+    """Read and check the questions of one split. Without `pictures`, that is much quicker."""
     path = folder / f"{split}.parquet"
     optional = ["data_source", "extra_info", *["images"] * pictures]
     for index, row in enumerate(read_rows(path, ["prompt", "reward_model"], optional)):
@@ -49,7 +54,7 @@ def read_examples(folder: Path, split: str, *, pictures: bool = True) -> Iterato
         try:
             truth = parse_truth(str((row["reward_model"] or {}).get("ground_truth")))
         except HtsrError as problem:
-            raise HtsrError(f"{path}, row {index}: {problem}.\ndocs/reward.md describes the ground truth.") from None
+            raise HtsrError(f"{path}, row {index}: {problem}.\ndocs/data.md describes the ground truth.") from None
         if not isinstance(row["prompt"], list):
             raise HtsrError(f"{path}, row {index}: prompt is not a list of chat messages.")
         images = [_picture(image, folder) for image in row.get("images") or []]

@@ -1,4 +1,4 @@
-"""The prose of a worked answer. Its readings are measured on the series."""
+"""Write the prose of a worked answer, which SFT trains on. The readings that it quotes are measured on the series."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,11 +20,15 @@ EXPLAINED_SPANS = 3
 
 @cache
 def wordings(language: Language) -> dict[str, Any]:
+    """The questions and the sentence templates of a language, from wordings.yaml."""
     return yaml.safe_load(Path(__file__).with_name("wordings.yaml").read_text(encoding="utf-8"))[language]
 
 
 def explain(labelled: LabelledSeries, level: Level, language: Language, chinese: Mapping[str, str], brief: bool) -> str:
-    """`chinese` gives the names of channels and causes. A brief answer has one sentence, and no readings."""
+    """Write the explanation that comes before a worked answer's claim.
+
+    `chinese` gives the names of channels and causes. A brief answer has one sentence, and no readings.
+    """
     words = wordings(language)
     speaker = _Speaker(labelled, language, words, chinese if language == "zh" else {})
     if not labelled.spans:
@@ -105,5 +109,5 @@ def _reading(series: Series, channel: str, value: float) -> str:
 
 
 def _plain(text: str) -> str:
-    """A user's words must not open a second claim, or end the turn."""
+    """Make a user's words safe in an answer, where they must not open a second claim or end the turn."""
     return without_tags(text.rstrip(".。") or text)

@@ -14,6 +14,7 @@ MAKE_DATA = "Make data with: htsr-npu data simulate --out data/sim --series 300"
 
 
 def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    """Read these columns of a parquet file row by row, with a clear error if the file or a column is missing."""
     if not path.is_file():
         raise HtsrError(f"{path} does not exist. A data folder holds train.parquet and val.parquet.\n{MAKE_DATA}")
     try:
@@ -30,6 +31,7 @@ def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) 
 
 
 def columns_of(path: Path) -> list[str]:
+    """The names of a parquet file's columns."""
     try:
         return pq.read_schema(path).names
     except pa.ArrowException as error:
@@ -37,7 +39,7 @@ def columns_of(path: Path) -> list[str]:
 
 
 def paths_in(files: str | Sequence[str]) -> list[Path]:
-    """verl takes one file or a list of them."""
+    """The paths in a setting such as `data.train_files`, for which verl takes one file or a list."""
     return [Path(file).expanduser().absolute() for file in ([files] if isinstance(files, str) else files)]
 
 
@@ -46,6 +48,7 @@ def count_rows(path: Path) -> int:
 
 
 def fingerprint(path: Path) -> str:
+    """The SHA-256 of a file, by which a run tells whether its data has changed."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):

@@ -1,4 +1,4 @@
-"""A dataset from a user's labelled files."""
+"""Make a dataset from a user's labelled files: read them, group them by machine, split, crop and write them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -124,6 +124,7 @@ def whole_recordings(
     notes: list[str],
     accounts: list[dict[str, Any]] | None = None,
 ) -> list[Recording]:
+    """Read all exports and LongTS-Industrial series with their labels, before any is cropped."""
     if not any(as_path(log).suffix.lower() == ".json" for log in labelling.logs):
         labelling = replace(labelling, logs=[*labelling.logs, *sources.nab_labels])
     recordings = read_recordings(sources.exports, labelling, preparing, catalogue, notes, accounts)
@@ -134,7 +135,7 @@ def whole_recordings(
 
 
 def _for_a_refusal(notes: list[str]) -> list[str]:
-    """The last few, and every warning."""
+    """The notes to show with an error: the last few, and every warning."""
     return [note for note in notes[:-10] if note.startswith(WARNING)] + notes[-10:]
 
 
@@ -188,7 +189,7 @@ def _subject(piece: Recording, causes: list[str], question_options: QuestionOpti
 
 
 def _add_pictured(plan: _Plan, found: list[ImageQuestions]) -> None:
-    """They keep their files' splits. A split that has no file is taken from train."""
+    """Add questions that came with pictures. They keep their files' splits, and a missing split is drawn from train."""
     events = (event for each in found for question in each.questions for event in question.truth.get("events", []))
     causes = sorted({event["cause"] for event in events if "cause" in event})
     plan.equipment[EASYR1] = Equipment(causes=causes)

@@ -1,4 +1,4 @@
-"""How an export and its labels are understood, before a dataset is made of them."""
+"""Say how an export and its labels are understood, before a dataset is made of them."""
 
 import os
 from pathlib import Path
@@ -13,9 +13,10 @@ from htsr_npu.series.reader.source import Source
 
 
 def inspect_export(file: Source, options: ReadOptions, labelling: LabelOptions | None = None) -> dict[str, Any]:
-    """With a `labelling`, also the `faults` and the `unknown` time, from their first row to their last, and the `logs`.
+    """Summarise an export, as the document that `data inspect --json` prints.
 
-    A file without times has row numbers in their place.
+    With a `labelling`, it also has the `faults` and the `unknown` time, from their first row to their last, and the
+    `logs`. A file without times has row numbers in their place.
     """
     export = read_export(file, options, labelling.column if labelling else None)
     if labelling is None:

@@ -1,4 +1,4 @@
-"""A page of a dataset's plots, with their labels and questions."""
+"""Write a page of a dataset's plots, with their labels and questions."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from htsr_npu.task.claim import Truth
 
 @dataclass(frozen=True)
 class _Entry:
-    """`marks` are each fault's left edge and width, in percent of a plot."""
+    """One series on the page. `marks` are each fault's left edge and width, in percent of a plot."""
 
     name: str
     about: list[str]
@@ -27,7 +27,7 @@ class _Entry:
 
 
 def write_preview(folder: Path, out: Path, count: int, split: str | None = None, seed: int = 0) -> int:
-    """Of `count` series drawn at random. Returns how many there were."""
+    """Write a page of `count` series drawn at random, and return how many it shows."""
     splits = [split] if split else splits_in(folder) or ["train"]
     names = dict.fromkeys(
         (each.split, each.series_id) for name in splits for each in read_examples(folder, name, pictures=False)

@@ -14,6 +14,8 @@ from htsr_npu.task.entries import LANGUAGES, Language
 
 @dataclass(frozen=True)
 class Question:
+    """One question about a series, with its ground truth and a worked answer for SFT."""
+
     level: Level
     text: str
     truth: dict[str, Any]
@@ -23,7 +25,10 @@ class Question:
 
 @dataclass(frozen=True)
 class QuestionOptions:
-    """Each question is in one of `languages`. `chinese` names channels and causes in the prose of a Chinese answer."""
+    """Which questions are asked about each series, and how they are answered.
+
+    Each question is in one of `languages`. `chinese` names channels and causes in the prose of a Chinese answer.
+    """
 
     levels: Sequence[Level] = LEVELS
     languages: Sequence[Language] = LANGUAGES
@@ -34,6 +39,7 @@ class QuestionOptions:
 def make_questions(
     labelled: LabelledSeries, question_options: QuestionOptions, rng: np.random.Generator
 ) -> list[Question]:
+    """Make one question at each of the chosen levels, in a wording and a language drawn at random."""
     questions = []
     for level in question_options.levels:
         language = question_options.languages[int(rng.integers(len(question_options.languages)))]
@@ -46,6 +52,7 @@ def make_questions(
 
 
 def truth_of(labelled: LabelledSeries, level: Level) -> dict[str, Any]:
+    """The ground truth that the reward scores an answer at this level against."""
     return {"level": level, "length": len(labelled.series), **_claim(labelled, level)}
 
 

@@ -34,6 +34,7 @@ class Dataset:
 
     @classmethod
     def of(cls, path: Path, manifest: dict[str, Any], warnings: list[str]) -> "Dataset":
+        """Describe the dataset at `path` from its manifest."""
         splits, origin = {name: SplitCounts(**each) for name, each in manifest["splits"].items()}, manifest["origin"]
         return cls(path.absolute(), splits, origin.get("notes", []), warnings, origin.get("logs", []), manifest)
 

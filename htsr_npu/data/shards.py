@@ -17,13 +17,16 @@ _SPLIT = re.compile(r"(train|val|test)(?:id(?:ation)?)?(?![a-z])")
 
 
 def files_named(setting: Any) -> list[Path]:
-    """A file, a wildcard or a folder of shards, or a list of those."""
+    """The files that a setting stands for. It may be a file, a wildcard, a folder of shards, or a list of those."""
     entries = setting if isinstance(setting, Sequence) and not isinstance(setting, str) else [setting]
     return [file for entry in entries for file in _expand(typed_path(str(entry)).absolute())]
 
 
 def require_joinable(files: Sequence[Path]) -> None:
-    """As `datasets` joins tables: a column may be absent or all null in a file, but not of another type."""
+    """Refuse files that verl could not load as one dataset.
+
+    As in the `datasets` library, a column may be absent or all null in a file, but not of another type.
+    """
     kinds: list[tuple[Path, Any]] = []
     for file in files:
         if file.suffix != ".parquet":
@@ -66,7 +69,7 @@ def _shards_in(folder: Path) -> list[Path]:
 
 
 def _kind(column: pa.DataType) -> Any:
-    """Without what `datasets` disregards: the order of fields, the name of a list's items, and dictionaries."""
+    """A column's type, without what `datasets` disregards: the order of fields, list item names and dictionaries."""
     if pa.types.is_struct(column):
         return {field.name: _kind(field.type) for field in column}
     if pa.types.is_list(column):

@@ -1,4 +1,4 @@
-"""A dataset of simulated series."""
+"""Make a dataset of simulated series."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -27,7 +27,7 @@ MAX_SERIES = 1_000_000
 def choose_machines(
     names: Sequence[str] = (), channels: Sequence[str] = (), faults: Sequence[str] = ()
 ) -> list[Machine]:
-    """Machines by name or path, with only the given channels and faults. None of a kind means all of it."""
+    """Load machines by name or path, with only the given channels and faults. An empty choice means all."""
     machines = [load_machine(name) for name in dict.fromkeys(names or MACHINES)]
     if len({file_name(machine.name) for machine in machines}) < len(machines):
         raise UsageError("Two machines have the same name. Rename a file, or give it a `name`.")
@@ -48,7 +48,10 @@ def choose_machines(
 def simulated_series(
     machines: Sequence[Machine], variety: ScenarioOptions, seed: int, index: int
 ) -> tuple[Machine, LabelledSeries]:
-    """Machines, faults and normal running are taken in turn, so that a small split is balanced too."""
+    """Simulate the series at this `index` of a dataset, and say which machine it is of.
+
+    Machines, faults and normal running are taken in turn, so that a small split is balanced too.
+    """
     block, place = divmod(index, 3)
     turn, which = divmod(block, len(machines))
     machine, causes = machines[which], list(machines[which].faults)

@@ -1,4 +1,4 @@
-"""Train, val and test: by whole recordings where there are enough, and otherwise by time."""
+"""Divide data into train, val and test: by whole recordings where there are enough, and otherwise by time."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -16,7 +16,10 @@ CANDIDATES = 100
 
 
 def split_groups(kinds: Sequence[Hashable | None], rng: np.random.Generator) -> list[str]:
-    """The split of each group, given its kind of fault or None. A kind's first group is the last to be held out."""
+    """Choose a split for each group of series, given its kind of fault, or None for a normal one.
+
+    A kind's first group is the last to be held out, so that training sees every kind.
+    """
     if len(kinds) < len(SPLITS):
         return [SPLITS[0]] * len(kinds)
     by_kind: dict[Hashable | None, list[int]] = defaultdict(list)

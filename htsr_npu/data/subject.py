@@ -1,4 +1,4 @@
-"""What a group of questions is about, and its rows in a dataset."""
+"""Turn a series and its questions into plots and into rows of a dataset."""
 
 import io
 import json
@@ -33,7 +33,10 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Subject:
-    """`pictures` were drawn elsewhere, and stand in for the readings. `causes` are those that the prompt offers."""
+    """A series with the questions about it, ready to be drawn.
+
+    `pictures` were drawn elsewhere, and stand in for the readings. `causes` are those that the prompt offers.
+    """
 
     labelled: LabelledSeries
     equipment: str
@@ -48,12 +51,15 @@ Job = Callable[[], Subject]
 
 @dataclass(frozen=True)
 class Rendered:
+    """A series' plots as PNGs, and a dataset row for each of its questions."""
+
     subject: Subject
     plots: list[bytes]
     rows: list[dict[str, Any]]
 
 
 def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Rendered:
+    """Do a worker's part for one series: make or load it, draw it, store its readings and build its rows."""
     subject = job()
     labelled, series = subject.labelled, subject.labelled.series
     if subject.pictures:
@@ -92,7 +98,7 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
 
 
 def _fitted(picture: bytes | Path, source: str, plot: PlotSettings) -> bytes:
-    """Within the pixel budget and in whole patches, so that the stored picture is the one that the model sees."""
+    """Resize a picture to the pixel budget and to whole patches, so that the stored one is what the model sees."""
     try:
         with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as opened:
             image = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened.convert("RGBA"))

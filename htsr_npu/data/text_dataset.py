@@ -1,4 +1,4 @@
-"""A dataset from questions in plain text."""
+"""Make a dataset from questions in plain text."""
 
 import json
 import re
@@ -34,7 +34,10 @@ Check = Callable[[str, str], object]
 
 
 def import_text(files: Sequence[Path], out: Path, reward: str | None, seed: int, check: Check) -> dict[str, Any]:
-    """A file keeps the split that its name gives. A split that has no file is drawn from the training questions."""
+    """Write a dataset from JSONL files of questions, and return its manifest.
+
+    A file keeps the split that its name gives. A split that has no file is drawn from the training questions.
+    """
     require_unused(out)
     splits: dict[str, list[dict[str, Any]]] = {split: [] for split in SPLITS}
     seen: set[str] = set()

@@ -12,11 +12,12 @@ from PIL import Image
 
 
 def picture(seed: int, size: tuple[int, int] = (96, 64)) -> Image.Image:
+    """A picture of coloured noise, the same for the same seed."""
     return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
 
 
 def write_verdict_task(folder: Path, plots: int = 8, **columns: Any) -> Path:
-    """Write verl's columns and no manifest. `columns` replaces any of them in every row."""
+    """Write the toy task in verl's columns, with no manifest. `columns` replaces any of them in every row."""
     folder.mkdir(parents=True)
     rows = []
     for index in range(plots):

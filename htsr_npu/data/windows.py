@@ -17,7 +17,7 @@ USUAL_WINDOWS = (20, 50, 100, 150, 200, 250, 300, 400, 500, 750, 1000, 1500, 200
 
 
 def usual_window(recordings: Sequence[LabelledSeries], by_time: bool) -> int:
-    """About four times a fault's length, as far as the recordings leave room to move a window."""
+    """The default window: about four times a fault's length, if the recordings leave room to move it."""
     durations = [span.end - span.start for each in recordings for span in each.spans]
     wanted = max(200, 4 * np.median(durations)) if durations else 500
     room = np.median([len(each.series) for each in recordings]) / (16 if by_time else 3)
@@ -25,14 +25,20 @@ def usual_window(recordings: Sequence[LabelledSeries], by_time: bool) -> int:
 
 
 def usual_count(whole: LabelledSeries, size: int) -> int:
-    """Where faults crowd together, more windows would only show the same steps again."""
+    """The default number of windows to cut from a recording.
+
+    Where faults crowd together, more windows would only show the same steps again.
+    """
     return WINDOWS_PER_FAULT * max(1, min(len(whole.spans), len(whole.series) // size))
 
 
 def window_starts(
     whole: LabelledSeries, size: int, count: int, rng: np.random.Generator, is_unknown: np.ndarray | None = None
 ) -> list[int]:
-    """Of up to `count` windows of `size` steps, with no unknown one. A third are normal, where there is room."""
+    """Choose where up to `count` windows of `size` steps start.
+
+    None holds an unknown step, and a third are normal where there is room.
+    """
     starts = np.arange(max(0, len(whole.series) - size + 1))
     events, has_sliver = np.zeros(len(starts), dtype=int), np.zeros(len(starts), dtype=bool)
     is_faulty = np.zeros(len(whole.series), dtype=bool)
@@ -68,6 +74,7 @@ def _spread(starts: np.ndarray, count: int, rng: np.random.Generator) -> list[in
 
 
 def window_of(whole: LabelledSeries, start: int, end: int) -> LabelledSeries:
+    """Cut out the steps from `start` up to `end`, with the parts of the faults that lie in them."""
     spans = [
         replace(span, start=max(0, span.start - start), end=min(end, span.end) - start)
         for span in whole.spans

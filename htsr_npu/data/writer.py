@@ -40,7 +40,10 @@ class WriteOptions:
 
 @dataclass(frozen=True)
 class DatasetContents:
-    """`jobs` makes the subjects of a split, `sizes` counts them, and `extras` are text files to put beside them."""
+    """What goes into a dataset.
+
+    `jobs` makes the subjects of a split, `sizes` counts them, and `extras` are text files to put beside them.
+    """
 
     jobs: Mapping[str, Iterable[Job]]
     sizes: Mapping[str, int]

@@ -1,1 +1,1 @@
-"""Sensor series: the type, the simulator, the file reader and the plot."""
+"""Sensor series: their type, the simulator, the reader of exports, the plot and a classical detector."""

@@ -1,4 +1,4 @@
-"""A classical detector: readings that stay outside the normal band. It is the yardstick for a model that looks."""
+"""A classical detector of readings that stay outside the normal band. It is the baseline that a model must beat."""
 
 import numpy as np
 
@@ -27,6 +27,7 @@ def departures(series: Series) -> Readings:
 
 
 def detect(series: Series) -> list[Span]:
+    """Find the stretches in which some channel stays outside its band, other than stops of the whole machine."""
     levels = departures(series)
     outside = np.flatnonzero((np.abs(levels) > LIMIT).any(axis=1))
     spans = []

@@ -51,7 +51,7 @@ def draw_all(series: Series, settings: PlotSettings, first_step: int = 0, *, qui
 
 
 def draw(series: Series, settings: PlotSettings) -> bytes:
-    """One PNG, with a lane for each channel over a shared axis of steps."""
+    """Draw one PNG, with a lane for each channel over a shared axis of steps."""
     if len(series.channels) > lanes_in(settings):
         raise HtsrError(f"{len(series.channels)} channels are not readable in one plot {settings.height} pixels high.")
     warn_of_missing_letters(series)
@@ -76,6 +76,7 @@ def missing_letters_warning(series: Series) -> str | None:
 
 
 def lanes_in(settings: PlotSettings) -> int:
+    """How many channels are readable in one plot."""
     return max(1, (settings.height - BOTTOM) // SMALLEST_LANE)
 
 
@@ -91,7 +92,7 @@ def marks(spans: Iterable[Sequence[float]], length: int, width: int) -> list[tup
 
 
 def rounded(value: float, spread: float) -> str:
-    """With enough digits to tell apart two readings that lie `spread` from each other."""
+    """Write a value with enough digits to tell apart two readings that lie `spread` from each other."""
     decimals = max(0, 1 - math.floor(math.log10(spread))) if spread else 1
     return f"{round(value, decimals) + 0.0:.{decimals}f}"
 
@@ -159,7 +160,10 @@ def _font_files() -> dict[str, str]:
 
 @cache
 def _fonts() -> list[str]:
-    """Files that come with our packages, under names of our own, so that no font of the host's is ever chosen."""
+    """Register the plots' fonts, and return their names.
+
+    Files that come with our packages, under names of our own, so that no font of the host's is ever chosen.
+    """
     paths = _font_files()
     fontManager.ttflist.extend(FontEntry(fname=path, name=name, size="scalable") for name, path in paths.items())
     return list(paths)

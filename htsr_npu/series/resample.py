@@ -17,6 +17,7 @@ MOST_EMPTY_CELLS = 20_000_000
 
 
 def parse_step(text: str) -> np.timedelta64:
+    """Read the value of --resample, such as `10min`. Raises `UsageError` if it is no fixed length of time."""
     if re.search(r"\d\s*(M[SE]?|(?i:mo|mon|months?|q|y|years?))\s*$", text):
         raise UsageError(
             f"--resample is {text!r}, which may mean months or years, and those differ in length. "
@@ -33,7 +34,7 @@ def parse_step(text: str) -> np.timedelta64:
 
 
 def resample(series: Series, step: np.timedelta64) -> tuple[Series, np.ndarray]:
-    """The mean of each step, with a gap where there is no reading, and the step that each row went into."""
+    """Average a series onto an even grid, and say which step each row went into. A step with no reading is a gap."""
     if series.times is None:
         raise Unreadable("it has no dates, so it cannot be resampled.")
     epoch = np.datetime64(0, "us")

@@ -1,4 +1,4 @@
-"""What happens in a simulated series, and when."""
+"""Plan what happens in a simulated series, and when."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,11 @@ SPACING = 0.03
 
 @dataclass(frozen=True)
 class ScenarioOptions:
-    """What series are drawn from. No `lengths` means any. Faulty and normal series are as likely to have a routine."""
+    """What simulated series are drawn from.
+
+    No `lengths` means any. `shutdowns` and `load_changes` are the shares of series that have one, faulty and normal
+    alike.
+    """
 
     lengths: Sequence[int] = ()
     severities: Sequence[Severity] = SEVERITIES
@@ -31,13 +35,18 @@ class ScenarioOptions:
 
 @dataclass(frozen=True)
 class Scenario:
+    """The plan of one series: its length, its faults in `spans`, and its harmless events in `routines`."""
+
     length: int
     spans: list[Span]
     routines: list[BenignEvent]
 
 
 def plan(machine: Machine, cause: str | None, variety: ScenarioOptions, rng: np.random.Generator) -> Scenario:
-    """`cause` is among the faults. Faults and a shutdown never overlap, and a lasting fault comes last."""
+    """Draw a scenario at random. It has a fault of this `cause`, and perhaps others, or no fault if that is None.
+
+    Faults and a shutdown never overlap, and a lasting fault comes last.
+    """
     any_length = round(np.exp(rng.uniform(np.log(SHORTEST), np.log(LONGEST))), -2)
     length = int(rng.choice(variety.lengths) if variety.lengths else any_length)
     causes = _causes(machine, cause, variety.max_events, rng) if cause else []
@@ -74,7 +83,10 @@ def plan(machine: Machine, cause: str | None, variety: ScenarioOptions, rng: np.
 
 
 def _causes(machine: Machine, first: str, most: int, rng: np.random.Generator) -> list[str]:
-    """At most one lasts, and no two move a channel in different ways, so that each channel has one trend."""
+    """Draw the faults of one series.
+
+    At most one lasts, and no two move a channel in different ways, so that each channel has one trend.
+    """
     odds = np.array(EVENT_ODDS[:most])
     causes = [first]
     for _ in range(rng.choice(len(odds), p=odds / odds.sum())):

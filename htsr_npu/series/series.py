@@ -16,7 +16,10 @@ Times = NDArray[np.datetime64]
 
 @dataclass(frozen=True)
 class Series:
-    """`values` is steps by channels, with NaN for a missing reading. `bands` are the ranges of normal running."""
+    """The readings of some channels over the same steps.
+
+    `values` is steps by channels, with NaN for a missing reading. `bands` are the ranges of normal running.
+    """
 
     channels: list[str]
     values: Readings
@@ -28,9 +31,11 @@ class Series:
         return len(self.values)
 
     def window(self, start: int, end: int) -> "Series":
+        """The steps from `start` up to `end`."""
         return replace(self, values=self.values[start:end], times=None if self.times is None else self.times[start:end])
 
     def channel(self, name: str) -> Readings:
+        """One channel's readings."""
         return self.values[:, self.channels.index(name)]
 
     @property
@@ -66,7 +71,11 @@ class BenignEvent:
 
 @dataclass(frozen=True)
 class LabelledSeries:
-    """No spans means normal. None means not labelled. `source` names the recording that it was cut from."""
+    """A series with its faults. No `spans` means that it is normal.
+
+    `source` names the recording that it was cut from. `trends` is None if they are not labelled. `routines` are
+    harmless events, such as a planned stop.
+    """
 
     id: str
     source: str
@@ -77,11 +86,11 @@ class LabelledSeries:
 
     @property
     def urgency(self) -> Urgency | None:
-        """That of the most urgent fault."""
+        """The urgency of the most urgent fault. None unless every fault has one."""
         known = [span.urgency for span in self.spans if span.urgency]
         return max(known, key=URGENCIES.index, default=URGENCIES[0]) if len(known) == len(self.spans) else None
 
     @property
     def severity(self) -> str | None:
-        """That of the worst fault."""
+        """The severity of the worst fault."""
         return worst({span.severity for span in self.spans})

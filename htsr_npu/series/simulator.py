@@ -1,4 +1,7 @@
-"""The readings of a catalogue machine. A level is 0 in the middle of a channel's normal band, and 1 at its top."""
+"""Simulate the readings of a machine that is described in a YAML file.
+
+Signals are worked out as levels: 0 in the middle of a channel's normal band, and 1 at its top.
+"""
 
 import math
 
@@ -18,13 +21,14 @@ NOISE_INSIDE_THE_BAND = 3.5
 def simulate(
     machine: Machine, name: str, cause: str | None, rng: np.random.Generator, variety: ScenarioOptions | None = None
 ) -> LabelledSeries:
+    """Simulate one labelled series, with a fault of this `cause` or with none."""
     scenario = plan(machine, cause, variety or ScenarioOptions(), rng)
     trends = {key: trend for span in scenario.spans for key, trend in machine.faults[str(span.cause)].signature.items()}
     return LabelledSeries(name, name, play(machine, scenario, rng), scenario.spans, trends, scenario.routines)
 
 
 def play(machine: Machine, scenario: Scenario, rng: np.random.Generator) -> Series:
-    """A fault changes the steps of its span and no others."""
+    """Make the readings of a scenario. A fault changes the steps of its span and no others."""
     load = _load(machine, scenario, rng)
     levels = {name: _running(sensor, load, scenario, rng) for name, sensor in machine.sensors.items()}
     for span in scenario.spans:

@@ -1,4 +1,4 @@
-"""A series as a parquet file: a column for each channel, with its unit and band as that column's metadata."""
+"""Store a series as a parquet file: a column for each channel, with its unit and band as that column's metadata."""
 
 import json
 from pathlib import Path
@@ -14,11 +14,15 @@ TIME_COLUMN = "__time__"
 
 
 def series_path(dataset: Path, series_id: str) -> Path:
-    """An id may come from someone else's dataset, and must not lead out of the folder."""
+    """Where a dataset stores a series.
+
+    An id may come from someone else's dataset, and must not lead out of the folder.
+    """
     return dataset / "series" / f"{Path(series_id).name}.parquet"
 
 
 def write_series(series: Series, path: Path) -> None:
+    """Write a series, with its times if it has any."""
     fields = [
         pa.field(name, pa.float64(), metadata={"htsr": json.dumps([series.units.get(name), series.bands.get(name)])})
         for name in series.channels
@@ -30,6 +34,7 @@ def write_series(series: Series, path: Path) -> None:
 
 
 def read_series(path: Path) -> Series:
+    """Read what `write_series` wrote."""
     try:
         with pq.ParquetFile(path) as parquet:
             return _series_of(parquet.read())

@@ -14,7 +14,10 @@ PAUSE = 10
 
 @dataclass(frozen=True)
 class Trace:
-    """NaN in `values` breaks the line. `lone` are the steps of readings that have a gap on both sides."""
+    """The points of a channel's line.
+
+    NaN in `values` breaks the line. `lone` are the steps of readings that have a gap on both sides.
+    """
 
     steps: NDArray[np.int64]
     values: Readings
@@ -29,6 +32,7 @@ def pauses(series: Series) -> NDArray[np.int64]:
 
 
 def trace(series: Series, values: Readings, pixels: int) -> Trace:
+    """Thin a channel to the first, last, lowest and highest reading of each pixel."""
     steps = np.flatnonzero(~np.isnan(values))
     spacing = np.diff(steps)
     # A channel that is logged less often than the others is still one line.

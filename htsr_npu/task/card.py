@@ -1,4 +1,4 @@
-"""How a model is asked. The card goes from the dataset to the run and on to the model folder."""
+"""The card, htsr.json, which records how a model is asked. It goes from the dataset to the run and the model folder."""
 
 from pathlib import Path
 
@@ -13,7 +13,10 @@ CARD_FILE = "htsr.json"
 
 
 class PlotSettings(BaseModel):
-    """`patch` is the side of the square of pixels that becomes one token: 32 for Qwen3-VL, 28 for Qwen2.5-VL."""
+    """The size of a plot in pixels.
+
+    `patch` is the side of the square of pixels that becomes one token: 32 for Qwen3-VL, 28 for Qwen2.5-VL.
+    """
 
     width: int = 512
     height: int = 512
@@ -33,7 +36,10 @@ class Equipment(BaseModel):
 
 
 class Card(BaseModel):
-    """`causes` and `channels` are those of all the equipment. Data made elsewhere has no card."""
+    """The prompt, the plot size, the machines and the tools that a model was trained with.
+
+    `causes` and `channels` are those of all the equipment. Data made elsewhere has no card.
+    """
 
     format_version: int = Field(default=1, le=1)
     prompt_template: str | None = None
@@ -50,6 +56,7 @@ class Card(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
+        """Read a folder's card. A folder without one gives an empty card."""
         path = folder / CARD_FILE
         try:
             return cls.model_validate_json(path.read_bytes()) if path.is_file() else cls()

@@ -1,4 +1,4 @@
-"""Machines, their channels and their faults: ours in `equipment/*.yaml`, or a user's own file."""
+"""Describe machines for the simulator, with their sensors and faults: ours in `equipment/*.yaml`, or a user's own."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -18,11 +18,15 @@ Name = Annotated[str, AfterValidator(without_tags)]
 
 
 def worst(severities: Collection[str | None]) -> Severity | None:
+    """The highest of some severities. None if there is none."""
     return next((each for each in reversed(SEVERITIES) if each in severities), None)
 
 
 class Sensor(Entry):
-    """`load` says how the channel follows the load: 1 across its whole normal band, -1 inversely, 0 not at all."""
+    """One channel of a simulated machine.
+
+    `load` says how the channel follows the load: 1 across its whole normal band, -1 inversely, 0 not at all.
+    """
 
     normal: Band
     unit: str = ""
@@ -43,6 +47,8 @@ class Effect(Entry):
 
 
 class Fault(Entry):
+    """A kind of fault that a simulated machine can have. A `lasting` one goes on to the end of the series."""
+
     effects: Annotated[dict[Name, Effect], Field(min_length=1)]
     urgency: dict[Severity, Urgency] = {"mild": "monitor", "moderate": "schedule", "severe": "stop"}
     action: Text | None = None
@@ -51,6 +57,7 @@ class Fault(Entry):
 
     @property
     def signature(self) -> dict[str, Trend]:
+        """The trend of each channel that the fault moves, by which it is told from the others."""
         return {channel: effect.trend for channel, effect in self.effects.items()}
 
     @model_validator(mode="after")
@@ -60,12 +67,16 @@ class Fault(Entry):
         return self
 
     def seen_through(self, channels: Sequence[str]) -> "Fault":
+        """The fault with only its effects on these channels."""
         effects = {channel: effect for channel, effect in self.effects.items() if channel in channels}
         return self.model_copy(update={"effects": effects})
 
 
 class Machine(Entry):
-    """`cycle` is the period, in steps, of a load that swings with the day."""
+    """A machine that can be simulated, as its YAML file describes it.
+
+    `cycle` is the period, in steps, of a load that swings with the day.
+    """
 
     sensors: Annotated[dict[Name, Sensor], Field(min_length=1, max_length=MAX_SENSORS)]
     faults: Annotated[dict[Name, Fault], Field(min_length=1)]
@@ -87,7 +98,7 @@ class Machine(Entry):
         return self
 
     def narrowed(self, channels: Sequence[str], faults: Sequence[str]) -> "Machine":
-        """With only these channels and faults; none means all. A fault that cannot then be told apart is dropped."""
+        """Keep only these channels and faults, or all if none is given. A fault that then looks like another goes."""
         sensors = {name: each for name, each in self.sensors.items() if not channels or canonical(name) in channels}
         kept: dict[str, Fault] = {}
         for name, whole in self.faults.items():
@@ -99,7 +110,7 @@ class Machine(Entry):
 
 
 def load_machine(name: str) -> Machine:
-    """One of `MACHINES`, or the path of a YAML file."""
+    """Load one of `MACHINES`, or the YAML file at a path."""
     ours = canonical(name) in MACHINES
     path = Path(__file__).with_name("equipment") / f"{canonical(name)}.yaml" if ours else Path(name)
     if not path.is_file():

@@ -31,7 +31,7 @@ Step = Annotated[float, Field(ge=0, le=MAX_STEP)]
 
 
 class Event(BaseModel):
-    """A half-open interval of steps."""
+    """A fault in a claim: a half-open interval of steps, perhaps with its cause and channels."""
 
     model_config = ConfigDict(strict=True, frozen=True)
 
@@ -48,6 +48,8 @@ class Event(BaseModel):
 
 
 class Claim(BaseModel):
+    """What an answer states, as the JSON between its answer tags."""
+
     model_config = ConfigDict(strict=True, frozen=True)
 
     verdict: Annotated[Verdict, _canonical]
@@ -96,6 +98,7 @@ def parse_claim(answer: str) -> Claim | None:
 
 
 def parse_truth(ground_truth: str) -> Truth:
+    """Read a dataset row's ground truth. Raises `HtsrError` if it is malformed."""
     try:
         return Truth.model_validate_json(ground_truth)
     except ValidationError as error:
@@ -105,6 +108,7 @@ def parse_truth(ground_truth: str) -> Truth:
 
 
 def format_claim(fields: dict[str, Any]) -> str:
+    """Write a claim between its tags, as an answer ends."""
     # A name that holds a tag must not end the claim.
     body = json.dumps(fields, ensure_ascii=False).replace("<", "\\u003c")
     return f"{OPEN}{body}{CLOSE}"

@@ -1,4 +1,4 @@
-"""What the YAML files that users edit have in common."""
+"""Read and check the YAML files that users edit: machines, and an import's catalogue."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,10 @@ LANGUAGES: tuple[Language, ...] = get_args(Language)
 
 
 def without_tags(text: str) -> str:
-    """A tokenizer would take `<|im_end|>` in a user's words for its own token, and verl `<image>` for a picture."""
+    """Turn `<tag>` in a user's words into `(tag)`.
+
+    A tokenizer would take `<|im_end|>` in a user's words for its own token, and verl `<image>` for a picture.
+    """
     while (plain := _TAG.sub(r"(\1)", text)) != text:
         text = plain
     return text
@@ -41,6 +44,8 @@ Band = Annotated[tuple[float, float], AfterValidator(_low_then_high)]
 
 
 class Entry(BaseModel):
+    """The base of what is read from a user's YAML file. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -62,6 +67,7 @@ Kind = TypeVar("Kind", bound=Entry)
 
 
 def read_entry(path: Path, kind: type[Kind]) -> Kind:
+    """Read a YAML file as an entry of this kind. Raises `HtsrError` with what is wrong in it."""
     if path.stat().st_size > MAX_BYTES:
         raise HtsrError(f"{path} is larger than {MAX_BYTES >> 20} MiB, which is too large for a catalogue.")
     try:

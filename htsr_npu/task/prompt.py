@@ -1,4 +1,4 @@
-"""Chat messages from a Jinja template that has a `user` block and may have a `system` block."""
+"""Build a question's chat messages from a Jinja template that has a `user` block and may have a `system` block."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -18,6 +18,8 @@ IMAGE_PLACEHOLDER = "<image>"
 
 
 class Prompt:
+    """A checked prompt template."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         try:
@@ -34,6 +36,7 @@ class Prompt:
 
     @classmethod
     def load(cls, path: Path | None = None) -> "Prompt":
+        """Load a user's template, or else the default one."""
         try:
             return cls((path or DEFAULT_TEMPLATE).read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError:
@@ -50,6 +53,7 @@ class Prompt:
         language: Language = "en",
         plots: int = 1,
     ) -> list[dict[str, str]]:
+        """Fill in the template for one question, with a placeholder for each of its `plots`."""
         variables = {
             "plot": IMAGE_PLACEHOLDER * plots,
             "question": without_tags(question),
@@ -84,7 +88,7 @@ def _compiled(source: str) -> Prompt:
 
 
 def with_instruction(messages: Sequence[dict[str, Any]], instruction: str) -> list[dict[str, Any]]:
-    """At the end of the system message, which is added if there is none."""
+    """Append an instruction to the system message, which is added if there is none."""
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]
     given = messages[0]["content"]

@@ -25,6 +25,7 @@ _INSTRUCTIONS = {
 
 
 def at_depth(messages: Sequence[dict[str, Any]], depth: int | None, language: str | None) -> list[dict[str, Any]]:
+    """Add the instruction for a thinking depth to a prompt. A depth of None adds nothing."""
     if depth is None:
         return list(messages)
     language = language if language in _INSTRUCTIONS else "en"
@@ -34,4 +35,5 @@ def at_depth(messages: Sequence[dict[str, Any]], depth: int | None, language: st
 
 
 def words_in(text: str) -> float:
+    """A text's length as the budget counts it: in words of a fixed number of bytes."""
     return len(text.strip().encode(errors="replace")) / BYTES_A_WORD

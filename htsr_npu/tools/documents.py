@@ -1,4 +1,4 @@
-"""A user's documents as passages, and a BM25 search of them."""
+"""Cut a user's documents into passages, and search them with BM25."""
 
 import re
 import textwrap
@@ -25,11 +25,15 @@ _TERM = re.compile(f"[{_HAN}]+|[^\\W_{_HAN}]+")
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of a document that is short enough to show to a model."""
+
     title: str
     text: str
 
 
 class Index:
+    """A search index over the documents in a file or a folder."""
+
     def __init__(self, path: Path) -> None:
         self.passages = [each for file in document_files(path) for each in _passages(file)]
         if not any(terms := [_terms(f"{each.title} {each.text}") for each in self.passages]):
@@ -38,6 +42,7 @@ class Index:
         self._bm25.index(terms, show_progress=False)
 
     def search(self, query: str, count: int) -> list[Passage]:
+        """Up to `count` passages that share a term with the query, the best first."""
         if not (terms := [term for term in _terms(query) if term in self._bm25.vocab_dict]):
             return []
         scores = self._bm25.get_scores(terms)
@@ -45,6 +50,7 @@ class Index:
 
 
 def document_files(path: Path) -> list[Path]:
+    """The documents at a path. Raises `HtsrError` if there are none, or too much to index."""
     found = sorted(path.rglob("*")) if path.is_dir() else [path]
     files = [file for file in found if file.suffix.lower() in SUFFIXES and file.is_file()]
     files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts)]
@@ -66,7 +72,7 @@ def _passages(file: Path) -> Iterator[Passage]:
 
 
 def _cut(title: str, text: str) -> Iterator[Passage]:
-    """Whole paragraphs while they fit, so that a heading stays with what follows it."""
+    """Cut a text into passages of whole paragraphs where they fit, so that a heading stays with what follows it."""
     passage = ""
     for paragraph in re.split(r"\n\s*\n", text):
         for piece in textwrap.wrap(" ".join(paragraph.split()), PASSAGE_CHARACTERS):
@@ -79,7 +85,7 @@ def _cut(title: str, text: str) -> Iterator[Passage]:
 
 
 def _terms(text: str) -> list[str]:
-    """Chinese has no spaces, so its terms are characters and their pairs."""
+    """The search terms of a text. Chinese has no spaces, so its terms are characters and their pairs."""
     terms: list[str] = []
     for word in _TERM.findall(unicodedata.normalize("NFKC", text).casefold()):
         if re.match(f"[{_HAN}]", word):

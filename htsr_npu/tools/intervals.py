@@ -1,4 +1,4 @@
-"""A closer look at some of a series' steps. The docstrings are what the model reads."""
+"""The tools that take a closer look at some of a series' steps. Their docstrings are what the model reads."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`query_rag`, over local documents or a retrieval server."""
+"""The `query_rag` tool, which searches local documents or asks a retrieval server."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -18,7 +18,7 @@ Search = Callable[[str, int], list[Passage]]
 
 
 def retrieval_tool(options: RecipeOptions) -> Callable[[str], str] | None:
-    """None if there is nothing to search."""
+    """Make the `query_rag` function for a run's options. None if there is nothing to search."""
     if options.retrieval_url:
         search = _remote(str(options.retrieval_url), options.tool_seconds)
     elif options.documents:
@@ -36,7 +36,7 @@ def retrieval_tool(options: RecipeOptions) -> Callable[[str], str] | None:
 
 
 def _remote(url: str, seconds: float) -> Search:
-    """In the protocol of Search-R1's server."""
+    """A search that asks a server, in the protocol of Search-R1's."""
     client = httpx.Client(timeout=seconds, trust_env=not is_loopback(httpx.URL(url).host))
 
     def search(query: str, count: int) -> list[Passage]:

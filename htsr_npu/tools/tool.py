@@ -16,18 +16,20 @@ CONTEXT = ("series", "plot")
 
 
 class ToolError(HtsrError):
-    """Its message goes back to the model."""
+    """A call cannot be answered. The message goes back to the model."""
 
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`pictures` are PNG files."""
+    """What a tool gives back to the model: a text, and any pictures as PNGs."""
 
     text: str
     pictures: list[bytes] = field(default_factory=list)
 
 
 class Tool:
+    """A function that a model may call, with its JSON schema. A call's arguments are checked against it."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, function.__name__
         try:

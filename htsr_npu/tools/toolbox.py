@@ -35,13 +35,14 @@ LAST_TURN = "No more calls. Give the final answer."
 
 @dataclass(frozen=True)
 class ToolContext:
-    """What a question is about. `readings` is None where it has no series."""
+    """The series that a question is about, for the tools that need it. `readings` is None if there is none."""
 
     readings: Callable[[], Series] | None = None
     plot: PlotSettings | None = None
 
     @classmethod
     def in_dataset(cls, folder: Path | str, series_id: str | None) -> "ToolContext":
+        """The context of a dataset's question. Its series is read only if a tool asks for it."""
         path = series_path(Path(folder), series_id or "")
         return cls(partial(read_series, path), _plot_of(Path(folder))) if path.is_file() else cls()
 
@@ -52,6 +53,8 @@ def _plot_of(dataset: Path) -> PlotSettings | None:
 
 
 class Toolbox:
+    """The tools of a run: the built-in ones that its options name, and those in the user's files."""
+
     def __init__(self, options: RecipeOptions) -> None:
         self.turns, self._seconds = options.turns, options.tool_seconds
         functions: list[Callable[..., Any]] = [
@@ -67,15 +70,17 @@ class Toolbox:
             raise HtsrError(f"Two tools are named {repeated[0]}. Rename one.")
 
     def for_(self, subject: ToolContext) -> dict[str, Tool]:
+        """The tools that can serve a question, by name. Those that need a series are left out if it has none."""
         return {tool.name: tool for tool in self.tools if subject.readings or "series" not in tool.needs}
 
     def offer(self, messages: Sequence[dict[str, Any]], subject: ToolContext) -> list[dict[str, Any]]:
+        """Add the tools' schemas, and how to call them, to a prompt's system message."""
         schemas = "\n".join(json.dumps(tool.schema, ensure_ascii=False) for tool in self.for_(subject).values())
         invitation = f"Before you answer, you may call tools in up to {self.turns - 1} turns. Write {FORM} and stop."
         return with_instruction(messages, f"<tools>\n{schemas}\n</tools>\n{invitation}") if schemas else list(messages)
 
     def respond(self, turn: str, number: int, subject: ToolContext) -> ToolResult | None:
-        """The message that follows the model's turn of this number, from 1. None if that turn is its answer."""
+        """Run the calls in the model's turn of this number, from 1. None if that turn is its final answer."""
         calls = turn.split(OPEN)[1:]
         if not calls or number >= self.turns or not self.for_(subject):
             return None
@@ -109,7 +114,7 @@ class Toolbox:
 
 
 def toolbox_for(options: RecipeOptions) -> Toolbox:
-    """One for each process, since it may hold an index."""
+    """The toolbox for these options. It is made once in a process, since it may hold an index."""
     return _toolbox(options.model_dump_json())
 
 
@@ -144,6 +149,9 @@ def _public(path: Path) -> list[Callable[..., Any]]:
 
 
 def _as_text(text: str) -> str:
-    """A document or a name must not close the response, start a turn or stand for a picture."""
+    """Make a tool's text short, and safe to show to a model.
+
+    A document or a name must not close the response, start a turn or stand for a picture.
+    """
     text = text if len(text) <= RESULT_CHARACTERS else f"{text[:RESULT_CHARACTERS]} (cut short)"
     return re.sub(r"<(?=[^\s\d=])", "< ", text).encode(errors="replace").decode()

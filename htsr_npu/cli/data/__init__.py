@@ -1,4 +1,4 @@
-"""`htsr-npu data`."""
+"""`htsr-npu data`: the commands that make a dataset and check it."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`htsr-npu data audit`."""
+"""`htsr-npu data audit`: check whether a dataset can be gamed."""
 
 import json
 from pathlib import Path

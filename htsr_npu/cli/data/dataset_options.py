@@ -15,6 +15,8 @@ SMALLEST_PLOT, LARGEST_PLOT = 128, 4096
 
 
 class Level(str, Enum):
+    """The choices of --level."""
+
     L1 = "L1"
     L2 = "L2"
     L3 = "L3"
@@ -22,6 +24,8 @@ class Level(str, Enum):
 
 
 class Language(str, Enum):
+    """The choices of --language."""
+
     en = "en"
     zh = "zh"
 

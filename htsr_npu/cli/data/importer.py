@@ -1,4 +1,4 @@
-"""`htsr-npu data import`."""
+"""`htsr-npu data import`: make a dataset from a user's files."""
 
 from enum import Enum
 from pathlib import Path
@@ -12,6 +12,8 @@ from htsr_npu.cli.data import dataset_options, label_options
 
 
 class Reward(str, Enum):
+    """The choices of --reward."""
+
     gsm8k = "gsm8k"
     length = "length"
     combined = "combined"

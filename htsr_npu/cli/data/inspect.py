@@ -1,4 +1,4 @@
-"""`htsr-npu data inspect`."""
+"""`htsr-npu data inspect`: show how an export is read."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`htsr-npu data preview`."""
+"""`htsr-npu data preview`: write a page of a dataset's plots."""
 
 from pathlib import Path
 from typing import Annotated

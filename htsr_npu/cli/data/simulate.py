@@ -1,4 +1,4 @@
-"""`htsr-npu data simulate`."""
+"""`htsr-npu data simulate`: make a dataset of simulated machines."""
 
 from enum import Enum
 from typing import Annotated
@@ -10,6 +10,8 @@ from htsr_npu.cli.data import dataset_options
 
 
 class Severity(str, Enum):
+    """The choices of --severity."""
+
     mild = "mild"
     moderate = "moderate"
     severe = "severe"

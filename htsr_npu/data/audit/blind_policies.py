@@ -21,7 +21,7 @@ FITTED_EVENTS = 2000
 
 
 def fit_policies(seen: Sequence[Example]) -> dict[str, Policy]:
-    """`seen` are questions of one level."""
+    """Fit each blind policy on `seen`, which are questions of one level, and return them by name."""
     faulty = [each for each in seen if each.truth.verdict == "fault"]
     usual, interval = _usual_diagnoses(faulty), best_interval(faulty)
 
@@ -38,7 +38,10 @@ def fit_policies(seen: Sequence[Example]) -> dict[str, Policy]:
 
 
 def best_interval(faulty: Sequence[Example]) -> Callable[[int], tuple[float, float]]:
-    """The one with the highest mean IoU, fixed either in steps or as shares of the length."""
+    """Find the fixed interval with the highest mean IoU, in steps or as shares of the length.
+
+    The result gives that interval for a series of any length.
+    """
     events = [
         (event.start, event.end, each.truth.length, 1 / len(each.truth.events or []))
         for each in faulty
@@ -92,7 +95,7 @@ def _grouped(examples: Sequence[Example], key: Callable[[Example], Hashable]) ->
 
 
 def _usual_diagnoses(faulty: Sequence[Example]) -> Policy:
-    """For each kind of machine, since the prompt tells which it is."""
+    """A policy that gives the commonest diagnosis for each kind of machine, since the prompt tells which it is."""
     by_kind = {
         kind: _diagnosis(group) for kind, group in _grouped(faulty, lambda each: each.about.get("equipment")).items()
     }
@@ -101,13 +104,13 @@ def _usual_diagnoses(faulty: Sequence[Example]) -> Policy:
 
 
 def _words(example: Example) -> set[str]:
-    """Chinese has no spaces, so it counts in pairs of characters."""
+    """The words of a prompt. Chinese has no spaces, so it counts in pairs of characters."""
     text = example.text.casefold()
     return {*re.findall(r"[a-z_]+|\d+", text), *re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)}
 
 
 def _from_the_text(seen: Sequence[Example], interval: Callable[[int], tuple[float, float]]) -> Policy:
-    """Goes by the one word that says most about the answer, and takes any two rising numbers for the interval."""
+    """A policy that goes by the prompt's most telling word, and takes any two rising numbers for the interval."""
 
     def outcome(example: Example) -> Hashable:
         return example.truth.verdict, next((event.cause for event in example.truth.events or []), None)

@@ -1,4 +1,4 @@
-"""An audit's figures, and what they mean."""
+"""Audit a dataset: measure it, and turn the figures into findings."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +35,10 @@ FEW_SERIES = 30
 
 
 def audit(path: Path, on_question: Callable[[], None] = lambda: None) -> dict[str, Any]:
-    """`path` is a dataset, or labelled files that `data import` reads, which are then taken whole."""
+    """Audit a dataset, and return the document that `data audit --json` prints.
+
+    `path` is a dataset, or labelled files that `data import` reads, which are then taken whole.
+    """
     examples, leaks = [], Leaks(path)
     if is_dataset := _is_dataset(path):
         for example in (each for split in splits_in(path) for each in read_examples(path, split)):

@@ -1,4 +1,4 @@
-"""What two splits have in common: a series, a picture, or a run of readings."""
+"""Find what two splits have in common: a series, a picture, or a run of readings."""
 
 import hashlib
 from collections import Counter
@@ -19,7 +19,10 @@ FEWEST_SHARED_RUNS = 2
 
 
 class Leaks:
-    """`found` maps a series to the one in an earlier split that it repeats."""
+    """Collects the series that occur in two splits, from a dataset's questions in turn.
+
+    `found` maps a series to the one in an earlier split that it repeats.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -28,6 +31,7 @@ class Leaks:
         self._splits: dict[str, str] = {}
 
     def add(self, example: Example) -> None:
+        """Compare a question's series with all those that were added before."""
         name = f"{example.series_id} in {example.split}"
         if name in self._splits:
             return

@@ -1,4 +1,4 @@
-"""How well blind policies do under the reward, on questions that they were not fitted on."""
+"""Score blind policies with the real reward, on questions that they were not fitted on."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ FOLDS = 4
 
 
 def blind_scores(examples: Sequence[Example]) -> dict[str, np.ndarray]:
-    """For questions of one level: each policy's reward on each, in one order."""
+    """Each blind policy's reward on each of some questions of one level, in the same order for all."""
     scores: dict[str, list[float]] = defaultdict(list)
     for seen, unseen in folds(examples):
         for name, policy in fit_policies(seen).items():
@@ -24,6 +24,7 @@ def blind_scores(examples: Sequence[Example]) -> dict[str, np.ndarray]:
 
 
 def fixed_interval_iou(faulty: Sequence[Example]) -> float:
+    """The mean IoU that one fixed interval reaches on faults that it was not fitted on."""
     ious = []
     for seen, unseen in folds(faulty):
         interval = best_interval(seen)
@@ -35,6 +36,7 @@ def fixed_interval_iou(faulty: Sequence[Example]) -> float:
 
 
 def folds(examples: Sequence[Example]) -> Iterator[tuple[list[Example], list[Example]]]:
+    """Cross-validation folds, as questions to fit on and questions to score. No series is on both sides."""
     series = list(dict.fromkeys(each.series_id for each in examples))
     fold = dict(zip(series, np.random.default_rng(0).permutation(len(series)) % FOLDS, strict=True))
     for number in range(min(FOLDS, len(series))):

@@ -1,1 +1,1 @@
-"""What `data import` reads: exports with their labels, LongTS-Industrial and EasyR1."""
+"""What `data import` reads: exports with their labels and logs, LongTS-Industrial, EasyR1 and questions in text."""

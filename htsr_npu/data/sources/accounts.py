@@ -1,4 +1,4 @@
-"""What became of each row of a log."""
+"""Account for every row of a log: it gave a fault, marked normal time, or was left out for a reason."""
 
 from collections import defaultdict
 from typing import Any, Literal
@@ -11,14 +11,17 @@ Outcome = Literal["fault", "normal"] | Reason
 
 
 class RowOutcomes:
-    """Each entry starts as one that found no readings, so that none can go uncounted."""
+    """What became of each row of one log.
+
+    Each entry starts as one that found no readings, so that none can go uncounted.
+    """
 
     def __init__(self, log: Log) -> None:
         self.log = log
         self.outcomes: list[Outcome] = ["outside_readings"] * len(log.entries)
 
     def as_json(self) -> dict[str, Any]:
-        """`rows` is the sum of `faults`, `normal` and those `left_out`."""
+        """The counts for a manifest. `rows` is the sum of `faults`, `normal` and those `left_out`."""
         places = self._places()
         faults, normal = (len(places.pop(outcome, [])) for outcome in ("fault", "normal"))
         return {
@@ -31,6 +34,7 @@ class RowOutcomes:
         }
 
     def notes(self) -> list[str]:
+        """Say which rows were left out and why, with a warning for those that may hide a fault."""
         places = self._places()
         notes = [f"left out {some(places[each])}: {words}" for each, words in HARMLESS.items() if each in places]
         notes += [
@@ -52,7 +56,7 @@ class RowOutcomes:
 
 
 def summary(account: dict[str, Any]) -> str:
-    """One line whose counts add up."""
+    """A log's account as one line, whose counts add up."""
     words: dict[Reason, str] = HARMLESS | {reason: text for reason, (text, _) in DOUBTFUL.items()}
     left_out = "; ".join(f"{count} {words[reason]}" for reason, count in account["left_out"].items())
     return (

@@ -41,11 +41,13 @@ _MEANINGFUL = re.compile(
 
 
 def cause_key(text: str) -> str:
-    """The same for every way of typing one cause, and different for different causes."""
+    """A key to compare causes by: the same for every way of typing one cause, and different for different causes."""
     return "_".join(_MEANINGFUL.findall(unicodedata.normalize("NFKC", text).casefold().replace("−", "-")))
 
 
 class CauseEntry(Entry):
+    """What catalogue.yaml says about one cause."""
+
     spellings: list[str] = []
     urgency: Urgency | None = None
     action: Text | None = None
@@ -54,6 +56,8 @@ class CauseEntry(Entry):
 
 
 class CatalogueFile(Entry):
+    """The content of catalogue.yaml."""
+
     format_version: int = 1
     causes: dict[str, CauseEntry] = {}
     urgencies: dict[str, Urgency] = {}
@@ -61,7 +65,10 @@ class CatalogueFile(Entry):
 
 
 class Catalogue:
-    """Starts from the user's file, and learns each word that it has not met."""
+    """Translates the labels' words for causes and urgencies into those of the dataset.
+
+    It starts from the user's file, if there is one, and adds each new word that it meets.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         given = read_entry(path, CatalogueFile) if path else CatalogueFile()
@@ -77,6 +84,7 @@ class Catalogue:
         self._spellings = {_name_for(name): name for name in given.causes}
 
     def urgency(self, word: str) -> Urgency | None:
+        """The urgency that a log's word stands for. None if that is not known."""
         if not cause_key(word):
             return None
         spelling = next((each for each in self.urgencies if cause_key(each) == cause_key(word)), word)
@@ -88,7 +96,7 @@ class Catalogue:
         return self._spellings[name]
 
     def interpret(self, span: Span) -> Span | None:
-        """With the catalogue's name and advice for its cause. None if that is no fault."""
+        """Give a fault the catalogue's name and advice for its cause. None if that cause is no fault."""
         if not span.cause or not any(map(str.isalnum, span.cause)):
             return replace(span, cause=None)
         if (name := self._names.get(cause_key(span.cause))) is None:
@@ -109,6 +117,7 @@ class Catalogue:
         )
 
     def as_yaml(self) -> str:
+        """The text of catalogue.yaml, for the user to edit."""
         causes = {name: _plain(cause) for name, cause in self.causes.items()}
         bands = {name: list(band) for name, band in self.bands.items()}
         content = {"format_version": 1, "causes": causes, "urgencies": self.urgencies, "bands": bands}
@@ -116,7 +125,7 @@ class Catalogue:
 
 
 def _name_for(cause: str) -> str:
-    """`canonical` takes a hyphen for a space, so the sign of a number becomes a true minus."""
+    """A cause's name in the dataset. `canonical` takes a hyphen for a space, so a sign becomes a true minus."""
     return without_tags(canonical(re.sub(r"(?<![^\W_])-(?=\d)", "−", unicodedata.normalize("NFC", cause))))
 
 

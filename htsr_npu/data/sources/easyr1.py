@@ -1,4 +1,4 @@
-"""EasyR1's parquet files: a question, its pictures and its answer in each row."""
+"""Read EasyR1's parquet files, which have a question, its pictures and its answer in each row."""
 
 import hashlib
 import json
@@ -32,10 +32,12 @@ class ImageQuestions:
 
 
 def is_easyr1(path: Path) -> bool:
+    """Whether a file holds questions with pictures, and not readings."""
     return path.suffix.lower() == ".parquet" and bool(set(PICTURE_COLUMNS) & set(columns_of(path)))
 
 
 def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) -> list[ImageQuestions]:
+    """Read the files' questions, grouped by their pictures so that no picture is in two splits."""
     found: dict[str, ImageQuestions] = {}
     strays = 0
     for path in files:
@@ -94,7 +96,7 @@ def _question(row: dict[str, Any]) -> Question:
         )
         fields = {name: row.get(name) for name in ("level", "length")} | fields
     except (ValueError, TypeError, RecursionError):
-        raise HtsrError("its answer is no ground truth in JSON, so it cannot be scored; see docs/reward.md") from None
+        raise HtsrError("its answer is no ground truth in JSON, so it cannot be scored; see docs/data.md") from None
     if "events" in fields:
         fields.setdefault("verdict", "fault" if fields["events"] else "normal")
     truth = parse_truth(json.dumps(fields)).model_dump(exclude_none=True)

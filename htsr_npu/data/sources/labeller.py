@@ -1,4 +1,4 @@
-"""The faults of an export, from its column of labels and from the logs."""
+"""Find the faults of an export, from its column of labels and from the logs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -30,7 +30,10 @@ UNLABELLED = "it has no labels; see --label-column, --labels and --normal"
 
 @dataclass
 class Labels:
-    """Steps that are neither in a span nor `unknown` are normal."""
+    """The faults of one export, and its steps of which nothing is known.
+
+    Steps that are neither in a span nor `unknown` are normal.
+    """
 
     spans: list[Span] = field(default_factory=list)
     unknown: list[Steps] = field(default_factory=list)
@@ -38,7 +41,10 @@ class Labels:
 
 @dataclass
 class _Logged(Labels):
-    """`normal` is what the logs say is so. `spoken_of` means that they label this file, if only as faultless."""
+    """What the logs say about one export.
+
+    `normal` is what the logs say is so. `spoken_of` means that they label this file, if only as faultless.
+    """
 
     normal: list[Steps] = field(default_factory=list)
     spoken_of: bool = False
@@ -64,7 +70,7 @@ class Labeller:
         self._lacks_column = bool(labelling.column and files)
 
     def label(self, file: Source, export: Export, notes: list[str]) -> Labels | None:
-        """None if nothing says what the file holds."""
+        """Combine a file's label column, the logs and the patterns. None if nothing says what the file holds."""
         logged = _Logged()
         for number in range(len(self._logs)):
             self._place(number, as_path(file), export, logged, notes)
@@ -95,7 +101,7 @@ class Labeller:
         return Labels(joined(spans), runs(marked(logged.unknown, len(export.series))))
 
     def finish(self, notes: list[str]) -> list[dict[str, Any]]:
-        """The account of each log."""
+        """After the last file, note the rows that were left out, and return the account of each log."""
         if self._lacks_column:
             raise HtsrError(f"No file has the --label-column {self.labelling.column!r}. `data inspect` lists a file's.")
         for account, _ in self._logs:
@@ -152,7 +158,7 @@ class Labeller:
         return Span(start, end, entry.cause or None, entry.channels or None, urgency, action=action)
 
     def _channels_of(self, file: Source) -> list[str]:
-        """With those that --channel left out."""
+        """All of a file's channels, if --channel left some out."""
         with suppress(HtsrError):
             if self.options.channels:
                 return read_export(file, replace(self.options, channels=()), self.labelling.column).series.channels
@@ -170,11 +176,12 @@ def _notes_on_machines(named: dict[str, FileMatch]) -> list[str]:
 
 
 def _weight(outcome: Outcome) -> int:
-    """Of what a row came to in several files, the account keeps the most."""
+    """Rank the outcomes of one row in several files. The account keeps the highest."""
     return {"outside_readings": 0, "other_file": 1, "fault": 3, "normal": 3}.get(outcome, 2)
 
 
 def marked(stretches: Sequence[Steps], length: int) -> np.ndarray:
+    """A mask of `length` steps that is true within the stretches."""
     marks = np.zeros(length, dtype=bool)
     for start, end in stretches:
         marks[start:end] = True
@@ -182,12 +189,16 @@ def marked(stretches: Sequence[Steps], length: int) -> np.ndarray:
 
 
 def runs(marks: np.ndarray) -> list[Steps]:
+    """The stretches of steps over which a mask is true."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _named_by(spans: list[Span], others: list[Span]) -> list[Span]:
-    """A fault without a cause is the one that the other source names there. If it names several, what lies between."""
+    """Give faults the causes that another source of labels has for the same steps.
+
+    A fault without a cause is the one that the other source names there. If it names several, what lies between.
+    """
     others = [each for each in others if each.cause]
     starts, ends = (np.array([getattr(each, edge) for each in others], dtype=int) for edge in ("start", "end"))
     named = []
@@ -206,7 +217,10 @@ def _named_by(spans: list[Span], others: list[Span]) -> list[Span]:
 def _on_plotted_channels(
     spans: list[Span], export: Export, every_channel: Callable[[], list[str]], notes: list[str]
 ) -> list[Span]:
-    """A model cannot name a channel that it is not shown. With a name that is no channel, the list is not known."""
+    """Keep only the plotted channels in each fault's list.
+
+    A model cannot name a channel that it is not shown. With a name that is no channel, the list is not known.
+    """
     plotted, every_channel = export.series.channels, cache(every_channel)
 
     def among(name: str, channels: list[str]) -> str | None:
@@ -235,7 +249,7 @@ def _on_plotted_channels(
 
 
 def joined(spans: list[Span]) -> list[Span]:
-    """Entries of one cause that touch are one fault: no plot could tell them apart."""
+    """Merge the spans of one cause that touch or overlap, since no plot could tell them apart."""
     faults: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.cause or "", span.start)):
         if faults and faults[-1].cause == span.cause and span.start <= faults[-1].end:

@@ -1,4 +1,4 @@
-"""Where an import's labels are, and faults from a column of labels."""
+"""Say where an import's labels are, and read faults from a column of labels."""
 
 import re
 from collections import Counter
@@ -47,9 +47,10 @@ FEWEST_ROWS_OF_A_CLASS = 5
 
 @dataclass(frozen=True)
 class LabelOptions:
-    """The keys of `causes`, and `normal`, are patterns for the end of a file's path. `logs` list time ranges.
+    """Where an import's labels are: in a `column`, in `logs` of time ranges, or in the files' names.
 
-    A column and a log add up, unless `log_overrides`.
+    The keys of `causes`, and `normal`, are patterns for the end of a file's path. A column and a log add up, unless
+    `log_overrides`.
     """
 
     column: str | None = None
@@ -61,6 +62,7 @@ class LabelOptions:
     log_overrides: bool = False
 
     def with_preset(self, name: str) -> "LabelOptions":
+        """Add the patterns of a public dataset in presets.yaml. The user's own come first."""
         presets = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_text(encoding="utf-8"))
         if name.lower() not in presets:
             raise UsageError(f"There is no preset {name!r}. Choose one of {', '.join(presets)}.")
@@ -69,9 +71,11 @@ class LabelOptions:
         return replace(self, causes=causes, normal=self.normal + preset["normal"])
 
     def cause_of(self, path: Path) -> str | None:
+        """The cause that a pattern gives to this file's faults."""
         return next((cause for pattern, cause in self.causes.items() if matches(path, pattern)), None)
 
     def is_normal(self, path: Path) -> bool:
+        """Whether a pattern says that this file holds normal running."""
         return any(matches(path, pattern) for pattern in self.normal)
 
 
@@ -83,7 +87,10 @@ def matches(path: Path, pattern: str) -> bool:
 
 
 def column_spans(export: Export, wanted: str | None) -> list[Span] | None:
-    """None if the file has no such column. It holds flags, or the name or number of each row's fault."""
+    """Read the faults in an export's label column. None if it has no such column.
+
+    The column holds flags, or the name or number of each row's fault.
+    """
     found = [name for name in export.labels if wanted and names.key(name) == names.key(wanted)]
     if not wanted:
         found = [name for name in export.labels if names.is_a(names.LABEL, name)]

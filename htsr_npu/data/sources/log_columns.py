@@ -31,6 +31,8 @@ Chosen = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True, eq=False)
 class LogColumn:
+    """A column of a log, with what its title and its cells suggest about it."""
+
     index: int
     name: str
     cells: Sequence[str]
@@ -44,7 +46,7 @@ class LogColumn:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """That of the cells with digits, if most of them tell time."""
+        """The kind of time that the column holds, if most of its cells with digits tell time."""
         cells = [cell for cell in self.cells if re.search(r"\d", cell)]
         shapes = Counter(
             "date" if shape_of(cell) == "stamp" and MIDNIGHT.search(cell) else shape_of(cell) for cell in cells
@@ -59,17 +61,24 @@ class LogColumn:
 
     @cached_property
     def marks(self) -> set[str | None]:
+        """All that the column's cells say about their rows, such as `fault` or `normal`."""
         return {self.mark(cell) for cell in set(self.cells) if cell and cell != self.name}
 
     @property
     def only_marks(self) -> bool:
-        """`anomaly` and `yes` are no causes, but `trip` under `Cause` is."""
+        """Whether it only marks rows, and names no causes.
+
+        `anomaly` and `yes` are no causes, but `trip` under `Cause` is.
+        """
         has_flags = any(mark_of(cell) in ("yes", "no") for cell in set(self.cells))
         return None not in self.marks and (has_flags or not self.marks or self.rank("status") is not None)
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """Yes and no, or 1 and 0, say something only under a title such as `is_fault` or `False alarm`."""
+        """What the column's yes and no mean.
+
+        Yes and no, or 1 and 0, say something only under a title such as `is_fault` or `False alarm`.
+        """
         if mark_of(self.name.casefold().removeprefix("is").removeprefix("是否")) in ("normal", "informational"):
             return {"yes": "normal", "no": "fault"}
         is_flag = self.title.meanings - {"filler"} == {"fault"} and not self.title.rest
@@ -88,13 +97,14 @@ class LogColumn:
         return self.flags.get(mark) if mark in ("yes", "no") else mark
 
     def rank(self, role: str) -> int | None:
+        """How well the title fits a role, with 0 for the best. None if it does not fit."""
         texts = (self.name, title_key(self.name))
         fitting = (rank for rank, each in enumerate(ROLE_TITLES[role]) if any(names.is_a(each, text) for text in texts))
         return next(fitting, None)
 
 
 def parse_choices(choices: Sequence[str]) -> dict[str, list[str]]:
-    """From the values of --log-column. No names mean that no column has the role."""
+    """Read the values of --log-column as the titles for each role. No title means that no column has the role."""
     chosen: dict[str, list[str]] = {}
     for choice in choices:
         role, equals, name = (part.strip() for part in choice.partition("="))
@@ -108,7 +118,7 @@ def parse_choices(choices: Sequence[str]) -> dict[str, list[str]]:
 
 
 def is_header(row: Sequence[str], chosen: Chosen) -> bool:
-    """Whether it names a start and an end, or a duration."""
+    """Whether a row is a log's header: it names a start, and an end or a duration."""
     if (shapes := list(filter(None, map(shape_of, row)))) and shapes != ["number"]:
         return False
 
@@ -128,7 +138,10 @@ def is_header(row: Sequence[str], chosen: Chosen) -> bool:
 def find_roles(
     columns: Sequence[LogColumn], chosen: Chosen, is_file: Callable[[str], bool]
 ) -> dict[str, list[LogColumn]]:
-    """`is_file` says whether a machine's name is that of a file."""
+    """Find the columns for each role that the user has not `chosen`.
+
+    `is_file` says whether a machine's name is that of a file.
+    """
     roles = {role: [_named(columns, role, name) for name in titles] for role, titles in chosen.items()}
 
     def free() -> list[LogColumn]:
@@ -168,7 +181,10 @@ def _best(columns: Sequence[LogColumn], rank: Callable[[LogColumn], int | None])
 
 
 def _cause_rank(column: LogColumn) -> int | None:
-    """Names come before codes, and before descriptions that are a story of their own in each row."""
+    """Rank a column as the one of causes.
+
+    Names come before codes, and before descriptions that are a story of their own in each row.
+    """
     if (rank := column.rank("cause")) is None:
         return None
     texts = set(column.cells)

@@ -52,9 +52,9 @@ DOUBTFUL: dict[Reason, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class LogEntry:
-    """`period` is two times, both included, or else `steps` is half-open. No `file` means any.
+    """One row of a log: a fault, unless it is marked `normal` or a `doubt` makes its time unknown.
 
-    It is a fault, unless it is marked `normal`, or there is a `doubt` that makes its time unknown.
+    `period` is two times, both included, or else `steps` is half-open. No `file` means any.
     """
 
     where: str
@@ -69,6 +69,7 @@ class LogEntry:
     doubt: Reason | None = None
 
     def rows_in(self, export: Export) -> tuple[int, int]:
+        """The half-open range of an export's rows that the entry covers."""
         if self.period is None:
             return self.steps[0], min(self.steps[1], len(export.series))
         return export.clock.rows_between(self.period) if export.clock else (0, 0)

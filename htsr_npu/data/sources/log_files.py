@@ -19,7 +19,10 @@ FRAME_SUFFIX = ".frame"
 
 @dataclass(frozen=True)
 class FileMatch:
-    """`files` are those that a name stands for or, if it is not `sure`, those that it could stand for."""
+    """The recordings that one name in a log stands for.
+
+    `files` are those that a name stands for or, if it is not `sure`, those that it could stand for.
+    """
 
     files: Sequence[Path]
     sure: bool = True

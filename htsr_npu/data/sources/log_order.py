@@ -22,12 +22,16 @@ def _edges(entry: LogEntry) -> Sequence[int]:
 
 
 def covers_another(total: LogEntry, parts: Sequence[LogEntry]) -> bool:
+    """Whether another entry starts within this one, which shows that it is their total."""
     first, last = _edges(total)
     return any(first <= start <= last for start, _ in map(_edges, parts))
 
 
 def with_ends(entries: list[LogEntry], ends: Sequence[str], notes: list[str]) -> list[LogEntry]:
-    """A file's latest fault may have no end yet. Any other row without one leaves the time to the next unknown."""
+    """Settle the entries that have no end.
+
+    A file's latest fault may have no end yet. Any other row without one leaves the time to the next unknown.
+    """
     starts, endless = defaultdict(list), defaultdict(list)
     for index, entry in enumerate(entries):
         starts[entry.file].append(_edges(entry)[0])
@@ -51,7 +55,11 @@ def with_ends(entries: list[LogEntry], ends: Sequence[str], notes: list[str]) ->
 
 
 def between_neighbours(untimed: Mapping[int, LogEntry], timed: Mapping[int, LogEntry]) -> list[LogEntry]:
-    """Rows with no time, as unknown time. Both are keyed by line. Only a log that is in order narrows it down."""
+    """Turn rows with no time into entries of unknown time.
+
+    In a log that is in order, that is the time between the rows beside them, and otherwise all time. Both arguments are
+    keyed by line.
+    """
     if not untimed:
         return []
     period = next(iter(timed.values())).period

@@ -48,7 +48,7 @@ class LogRow:
 
 @dataclass(frozen=True)
 class LogTable:
-    """`rows` are those below the header."""
+    """A log's header, the rows below it, and the columns that play each role."""
 
     header: list[str]
     rows: list[LogRow]
@@ -56,14 +56,16 @@ class LogTable:
     roles: dict[str, list[LogColumn]]
 
     def cells(self, row: LogRow, *roles: str) -> list[str]:
+        """A row's cells in the columns of these roles."""
         return [row.cells[column.index] for role in roles for column in self.roles[role]]
 
     def text(self, row: LogRow, role: str) -> str:
-        """Empty where the cell only stands for nothing."""
+        """A row's text for a role. Empty where the cell only stands for nothing."""
         return next((cell for cell in self.cells(row, role) if not is_nothing(cell) or cell.isdecimal()), "")
 
 
 def rows_of(sheet: Sheet) -> list[LogRow]:
+    """A sheet's rows as clean text, starting with the names of its columns if it has them."""
     if len(sheet.lines) > MAX_ENTRIES:
         raise Unreadable(f"it has over {MAX_ENTRIES:,} rows. A log has one row for each fault.")
     numbered = [(0, sheet.names)] if sheet.names else []
@@ -75,7 +77,10 @@ def rows_of(sheet: Sheet) -> list[LogRow]:
 
 
 def find_table(rows: Sequence[LogRow], chosen: Chosen, is_file: Callable[[str], bool]) -> LogTable:
-    """The header is above the first row with two times. Titles and an export's details may come before it."""
+    """Find a log's header and the roles of its columns.
+
+    The header is above the first row with two times. Titles and an export's details may come before it.
+    """
     sample = rows[:SAMPLE_ROWS]
     tops = [index for index, row in enumerate(sample) if is_header(row.cells, chosen)]
     if not tops and not chosen.keys() & {"start", "end"} and (split := _with_periods_split(rows)):
@@ -126,7 +131,7 @@ def _with_periods_split(rows: Sequence[LogRow]) -> list[LogRow] | None:
 def read_entries(
     table: LogTable, order: DateOrder | None, is_excel: bool, notes: list[str]
 ) -> tuple[list[LogEntry], list[tuple[str, Reason]]]:
-    """The entries, and the places of the other rows with the reason for each."""
+    """Read a log's entries. Also return the place of each other row, with the reason for skipping it."""
     reasons = [(row, _reason_to_skip(table, row)) for row in table.rows]
     rows = [row for row, reason in reasons if reason is None]
     skipped = [(row.where, reason) for row, reason in reasons if reason and not (rows and reason == "no_time")]
@@ -175,7 +180,7 @@ def _is_total(table: LogTable, row: LogRow) -> bool:
 
 
 def _reason_to_skip(table: LogTable, row: LogRow) -> Reason | None:
-    """A row with a start and an end is an entry, whatever its words are."""
+    """Why a row is no entry, or None. A row with a start and an end is an entry, whatever its words are."""
     filled = [cell for cell in row.cells if cell]
     edges = table.cells(row, "date", "start", "end")
     counts = any(column.shape == "number" for column in table.roles["start"])
@@ -231,7 +236,10 @@ def _entry(table: LogTable, row: LogRow) -> LogEntry:
 
 
 def _counts_steps(table: LogTable, rows: Sequence[LogRow], is_excel: bool) -> bool:
-    """Whole numbers are row numbers, unless they are a spreadsheet's days or times such as 0830."""
+    """Whether a log's starts and ends are row numbers.
+
+    Whole numbers are row numbers, unless they are a spreadsheet's days or times such as 0830.
+    """
     columns = table.roles["start"] + table.roles["end"]
     if any(column.shape not in ("number", None) for column in columns) or columns[0].shape is None:
         return False

@@ -1,4 +1,4 @@
-"""The period of each row of a log, from cells that hold dates, times of day, durations or row numbers."""
+"""Read the period of each row of a log, from cells that hold dates, times of day or durations."""
 
 import re
 import unicodedata
@@ -61,6 +61,7 @@ class Times:
 
 @lru_cache(maxsize=1 << 16)
 def plain_time(cell: str) -> str:
+    """Respell a time as people write it in logs, such as `8 Uhr` or `8点`, into a form that the reader knows."""
     text = _NEXT_DAY.sub("", unicodedata.normalize("NFKC", cell)).strip()
     for pattern, plain in _SPELLINGS:
         text = pattern.sub(plain, text)
@@ -69,6 +70,7 @@ def plain_time(cell: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def shape_of(cell: str) -> Shape | None:
+    """Whether a cell holds a full time stamp, a date, a time of day or a whole number. None for anything else."""
     text = plain_time(cell)
     if re.fullmatch(r"\d{1,7}", text):
         return "number"
@@ -106,11 +108,12 @@ def split_period(cell: str) -> tuple[str, str] | None:
 
 
 def is_next_day(cell: str) -> bool:
+    """Whether a time is marked as being on the next day, as `02:00 (+1)` is."""
     return bool(_NEXT_DAY.search(unicodedata.normalize("NFKC", cell)))
 
 
 def read_duration(cell: str, title: str) -> np.timedelta64 | None:
-    """From `4:30`, `4.5 h`, `4h 30min`, or a number whose unit is in the title."""
+    """Read a duration from `4:30`, `4.5 h`, `4h 30min`, or a number whose unit is in the title."""
     text = unicodedata.normalize("NFKC", cell).casefold().removesuffix("e0")
     if match := re.fullmatch(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d))?", text):
         days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
@@ -129,7 +132,10 @@ def read_duration(cell: str, title: str) -> np.timedelta64 | None:
 
 
 def periods_of(rows: Sequence[Times], lines: Lines, order: DateOrder | None, notes: list[str]) -> list[Clock]:
-    """An end without a time of day is the end of that day. A row with no end and no duration lasts `FOR_EVER`."""
+    """Read each row's start and end as a clock of two times.
+
+    An end without a time of day is the end of that day. A row with no end and no duration lasts `FOR_EVER`.
+    """
     cells = [plain_time(cell) for row in rows for cell in (row.start, row.end or row.start)]
     clock = read_times(pa.chunked_array([cells], pa.string()), np.repeat(lines, 2), order, notes)
     wall = clock.wall.copy()

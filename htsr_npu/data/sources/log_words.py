@@ -123,20 +123,26 @@ _MARKS = dict(zip(MARKS, _any_of(*MARKS.values()), strict=True))
 
 @dataclass(frozen=True)
 class Title:
-    """`rest` is what a title has besides the known words, such as `repair` in `Repair start`."""
+    """What a column's title means.
+
+    `rest` is what a title has besides the known words, such as `repair` in `Repair start`.
+    """
 
     meanings: frozenset[str]
     rest: str
 
     def has(self, *meanings: str) -> bool:
+        """Whether the title has any of these meanings."""
         return not self.meanings.isdisjoint(meanings)
 
 
 def title_key(text: str) -> str:
+    """A key to compare titles by, in which `FaultStart` is two words."""
     return key(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))
 
 
 def read_title(text: str) -> Title:
+    """Split a title into the meanings of its known words, and the rest."""
     words = title_key(text)
     # Single letters link compounds, or abbreviate.
     rest = [part for part in _WORD.sub("_", words).split("_") if len(part) > 1 or not part.isascii()]
@@ -145,7 +151,10 @@ def read_title(text: str) -> Title:
 
 @lru_cache(maxsize=1 << 16)
 def mark_of(cell: str) -> str | None:
-    """`i.O.` is German for all right, and `I/O` is a part that fails."""
+    """What a cell says about its row, such as `fault`, `normal` or `informational`.
+
+    `i.O.` is German for all right, and `I/O` is a part that fails.
+    """
     word = key(cell.replace("/", "per"))
     return (
         "unclear"
@@ -155,5 +164,5 @@ def mark_of(cell: str) -> str | None:
 
 
 def is_nothing(cell: str) -> bool:
-    """Empty, or what people and programs write in place of nothing."""
+    """Whether a cell is empty, or holds what people and programs write in place of nothing."""
     return bool(NOTHING.fullmatch(key(cell)))

@@ -1,4 +1,4 @@
-"""Faults as ranges of time: a maintenance log, or the JSON of the Numenta Anomaly Benchmark."""
+"""Read faults as ranges of time, from a maintenance log or from the JSON of the Numenta Anomaly Benchmark."""
 
 import json
 import re
@@ -36,7 +36,10 @@ MAX_JSON_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class LogOptions:
-    """`columns` are ROLE=COLUMN, and replace the guesses. The date order and encoding default to the export's."""
+    """What the user says about the logs.
+
+    `columns` are ROLE=COLUMN, and replace the guesses. The date order and encoding default to the export's.
+    """
 
     columns: Sequence[str] = ()
     sheets: Sequence[str] = ()
@@ -46,9 +49,10 @@ class LogOptions:
 
 @dataclass(frozen=True)
 class Log:
-    """`files` are those that it speaks of, even if only to say that they have no fault. None means all.
+    """One log, or one sheet of it, as it was read.
 
-    Each of its rows is one of the `entries`, or is `skipped`. `columns` has the titles that were read for each role.
+    `files` are those that it speaks of, even if only to say that they have no fault. None means all. Each of its rows
+    is one of the `entries`, or is `skipped`. `columns` has the titles that were read for each role.
     """
 
     path: Path
@@ -70,7 +74,7 @@ class Log:
         return (machines_named if self.names_machines else files_named)(self.files, files, self.path)
 
     def entries_for(self, path: Path) -> list[LogEntry] | None:
-        """None if the log does not speak of this file."""
+        """The entries about one file. None if the log does not speak of it."""
         own = {name for name, each in self.named([path]).items() if each.sure and each.files}
         return [entry for entry in self.entries if entry.file in own] if own else None
 
@@ -108,22 +112,27 @@ def read_logs(
 
 
 def read_log(path: Path, options: ReadOptions, notes: list[str]) -> Log:
+    """Read a log that has one sheet, with no options of its own."""
     return read_logs(path, options, notes, LogOptions())[0]
 
 
 def about(source: str, notes: Sequence[str]) -> list[str]:
-    """With the name of their file. A warning stays one."""
+    """Put the name of their file before some notes. A warning stays one."""
     return [f"{WARNING * note.startswith(WARNING)}{source}: {note.removeprefix(WARNING)}" for note in notes]
 
 
 def read_periods(
     starts: Sequence[str], ends: Sequence[str], lines: Lines, options: ReadOptions, notes: list[str]
 ) -> list[Clock]:
-    """An end without a time of day is the end of that day, and an empty one is the end of the data."""
+    """Read pairs of a start and an end.
+
+    An end without a time of day is the end of that day, and an empty one is the end of the data.
+    """
     return periods_of([Times(*pair) for pair in zip(starts, ends, strict=True)], lines, options.date_order, notes)
 
 
 def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> Clock | None:
+    """Read the two times of --normal-period. Raises `UsageError` if they are no period."""
     try:
         return read_periods([period[0]], [period[1]], np.array([1]), options, [])[0] if period else None
     except Unreadable as problem:
@@ -145,14 +154,17 @@ def _as_written(log: NamedFrame) -> NamedFrame:
 
 
 def _for_logs(message: str) -> str:
-    """The reader names the export's options, and a log has its own."""
+    """Make a message of the reader name the log's options, in place of the export's."""
     return re.sub(r"--(sheet|encoding)\b", r"--log-\1", message).replace(
         "--date-order mdy.", "--date-order mdy, or --log-date-order for the log alone."
     )
 
 
 def _sheets(path: Path, options: ReadOptions, wanted: Sequence[str]) -> list[str | None]:
-    """A log's size says nothing, so its sheet is the one that holds periods. None is a file's only sheet."""
+    """The sheets of a workbook to read as logs.
+
+    A log's size says nothing, so its sheet is the one that holds periods. None is a file's only sheet.
+    """
     if path.suffix.lower() not in EXCEL:
         return [None]
     from openpyxl import load_workbook

@@ -1,4 +1,4 @@
-"""The layout of LongTS-Industrial: a JSONL file of records, and for each a CSV, a picture or both."""
+"""Read the LongTS-Industrial benchmark: a JSONL file of records, and for each a CSV, a picture or both."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +18,8 @@ MAX_LENGTH = 100_000_000
 
 
 class LongTsEvent(BaseModel):
+    """A fault as the benchmark labels it."""
+
     type: str
     range: tuple[int, int]
     severity: str | None = None
@@ -25,17 +27,23 @@ class LongTsEvent(BaseModel):
 
 
 class RecordMetadata(BaseModel):
+    """The length and the difficulty of a record's series."""
+
     total_length: int = Field(gt=0, le=MAX_LENGTH)
     difficulty: str = "unknown"
 
 
 class QuestionPair(BaseModel):
+    """One of the benchmark's questions, with its reference answer."""
+
     level: Level
     question: str
     answer: str
 
 
 class Record(BaseModel):
+    """One line of the benchmark's index: a series with its faults and its questions."""
+
     id: str
     domain: str
     timeseries_path: str
@@ -45,12 +53,16 @@ class Record(BaseModel):
 
 
 class ChannelMetadata(BaseModel):
+    """A channel's name, unit and normal band."""
+
     name: str
     unit: str | None = None
     normal_range: tuple[float, float] | None = None
 
 
 class SeriesMetadata(BaseModel):
+    """The content of the `_metadata.json` file beside a series."""
+
     channels: list[ChannelMetadata] = []
 
 
@@ -73,6 +85,7 @@ def records_in(index: Path) -> Iterator[tuple[str, Record]]:
 
 
 def readings_path(record: Record, data: Path, where: str) -> Path:
+    """Where a record's CSV is. A path that leads out of the folder `data` is refused."""
     relative = PurePosixPath(record.timeseries_path.replace("\\", "/").removeprefix("../"))
     if relative.is_absolute() or ".." in relative.parts or not relative.name:
         raise HtsrError(f"{where}: {record.timeseries_path} lies outside {data}.")
@@ -80,11 +93,15 @@ def readings_path(record: Record, data: Path, where: str) -> Path:
 
 
 def picture_path(readings: Path) -> Path:
+    """Where the benchmark's plot of these readings is."""
     return readings.with_name(f"{readings.stem}_eval.png")
 
 
 def read_longts(index: Path, catalogue: Catalogue, notes: list[str]) -> list[Recording]:
-    """Its labels are kept. Its questions are not: they ask for no claim, and some give their answer away."""
+    """Read the benchmark's series with their labels.
+
+    Its questions are not kept: they ask for no claim, and some give their answer away.
+    """
     recordings = []
     for number, (where, record) in enumerate(records_in(index)):
         above = index.absolute().parent.parent
@@ -115,6 +132,7 @@ def read_longts(index: Path, catalogue: Catalogue, notes: list[str]) -> list[Rec
 
 
 def series_of(path: Path, record: Record, has_readings: bool) -> Series:
+    """A record's series, with its units and bands. Without readings, it is all gaps."""
     described = path.with_name(f"{path.stem}_metadata.json")
     try:
         channels = SeriesMetadata.model_validate_json(described.read_bytes()).channels if described.is_file() else []

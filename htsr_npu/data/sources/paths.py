@@ -17,6 +17,8 @@ NAB_LABELS = Path("labels", "combined_windows.json")
 
 @dataclass(frozen=True)
 class Sources:
+    """The inputs of an import, by the reader that each needs."""
+
     exports: list[Source] = field(default_factory=list)
     longts: list[Path] = field(default_factory=list)
     easyr1: list[Path] = field(default_factory=list)
@@ -61,5 +63,5 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def _is_hidden(path: Path) -> bool:
-    """Excel leaves `~$name.xlsx` beside an open workbook."""
+    """Whether a file is one of a system's own. Excel leaves `~$name.xlsx` beside an open workbook."""
     return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)

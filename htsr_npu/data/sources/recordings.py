@@ -1,4 +1,4 @@
-"""Exports with their labels, as whole recordings."""
+"""Read exports together with their labels, as whole recordings."""
 
 import os
 from collections.abc import Sequence
@@ -26,9 +26,10 @@ from htsr_npu.task.entries import without_tags
 
 @dataclass(frozen=True)
 class Recording:
-    """`known_good` are its steps within the normal period. `picture` stands in for readings that are not there.
+    """A labelled series on its way into a dataset: at first a whole file, and later a window of it.
 
-    Recordings of one `family` share their noise, and go to one split. A fault may hide in the `unknown` steps.
+    `known_good` are its steps within the normal period. `picture` stands in for readings that are not there. Recordings
+    of one `family` share their noise, and go to one split. A fault may hide in the `unknown` steps.
     """
 
     whole: LabelledSeries
@@ -41,7 +42,10 @@ class Recording:
 
 @dataclass(frozen=True)
 class PrepareOptions:
-    """`step` resamples. `normal_period` is two times, between which the machine is known to have run well."""
+    """How each export is read and prepared.
+
+    `step` resamples. `normal_period` is two times, between which the machine is known to have run well.
+    """
 
     options: ReadOptions = field(default_factory=ReadOptions)
     step: np.timedelta64 | None = None
@@ -56,7 +60,10 @@ def read_recordings(
     notes: list[str],
     accounts: list[dict[str, Any]] | None = None,
 ) -> list[Recording]:
-    """`accounts` gets what became of each log's rows."""
+    """Read and label each export. One without labels is left out, with a note.
+
+    `accounts` gets what became of each log's rows.
+    """
     if labelling.causes and not any(matches(as_path(file), pattern) for file in files for pattern in labelling.causes):
         raise HtsrError("No file matches a cause's pattern. Patterns match the end of a path, such as 'valve1/*'.")
     labeller = Labeller(files, labelling, preparing.options, catalogue, notes)
@@ -89,7 +96,10 @@ def read_recordings(
 
 
 def with_plain_channels(recording: Recording) -> Recording:
-    """Plots, tools, prompts and claims then all use a name that no tokenizer takes for a token of its own."""
+    """Take tags such as `<image>` out of the channels' names and units.
+
+    Plots, tools, prompts and claims then all use a name that no tokenizer takes for a token of its own.
+    """
     whole, series = recording.whole, recording.whole.series
     channels = list(map(without_tags, series.channels))
     if len(set(channels)) < len(set(series.channels)):

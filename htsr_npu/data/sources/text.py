@@ -1,4 +1,4 @@
-"""Questions in plain text, from JSONL."""
+"""Read questions in plain text from JSONL files."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,10 @@ ROLES = ("system", "user", "assistant")
 
 @dataclass(frozen=True)
 class TextQuestion:
-    """`references` has several where the row lists accepted answers. `bare` means that it had no chat messages."""
+    """One question in text, as chat messages, with its right answers.
+
+    `references` has several where the row lists accepted answers. `bare` means that it had no chat messages.
+    """
 
     where: str
     messages: list[dict[str, str]]
@@ -28,11 +31,15 @@ class TextQuestion:
 
     @property
     def key(self) -> str:
+        """A key that is the same for a question that is repeated."""
         return json.dumps([" ".join(message["content"].split()) for message in self.messages])
 
 
 def text_files(paths: Sequence[Source]) -> list[Path]:
-    """Empty if these are sources of series. A folder is one of text if it holds no table."""
+    """The JSONL files of questions among the sources, or none if these are sources of series.
+
+    A folder counts as one of text if it holds no table.
+    """
     found = {path: _texts_in(path) if isinstance(path, Path) else [] for path in paths}
     if any(found.values()) and (others := [path for path, files in found.items() if not files]):
         raise HtsrError(f"{others[0]} is not a JSONL file of questions. Text and series go into separate datasets.")
@@ -53,6 +60,7 @@ def _is_text(path: Path) -> bool:
 
 
 def read_text(path: Path) -> Iterator[TextQuestion]:
+    """Read and check each question of a JSONL file."""
     for where, row in read_json_lines(path):
         row |= row["reward_model"] if isinstance(row.get("reward_model"), dict) else {}
         question, reference = (_first(row, keys, where) for keys in (QUESTION_KEYS, REFERENCE_KEYS))

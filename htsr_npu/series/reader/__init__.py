@@ -34,7 +34,7 @@ __all__ = ["Export", "LabelColumn", "ReadOptions", "read_export", "read_options"
 
 @dataclass(frozen=True)
 class LabelColumn:
-    """A column's cells as the file has them, with the line and the step of each. A dropped row has step -1."""
+    """A column of labels as the file has it, with the line and the step of each cell. A dropped row has step -1."""
 
     cells: pa.ChunkedArray
     lines: Lines
@@ -61,7 +61,10 @@ class Export:
         return warnings_in(self.notes)
 
     def has_bad_readings(self, channel: str) -> bool:
-        """Whether some of its gaps were logged as bad, rather than not logged. A long table has one note for all."""
+        """Whether some of a channel's gaps were logged as bad, and not just absent.
+
+        In a long table, one channel's bad readings count for all.
+        """
         is_long = any(note.kind == "long_table" for note in self.typed_notes)
         return any(note.kind == "bad_readings" and (is_long or note.channel == channel) for note in self.typed_notes)
 

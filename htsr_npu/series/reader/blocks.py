@@ -1,4 +1,4 @@
-"""Some rows of a file, by column, and how many cells a file may have."""
+"""Blocks of rows, in which a file is read, and the limits on a table's size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ PREAMBLE_ROWS = 2000
 
 @dataclass(frozen=True)
 class Block:
+    """Some rows of text, stored by column, with the line number of each row."""
+
     columns: list[pa.Array]
     lines: Lines
 
 
 def block_of(rows: Sequence[tuple[int, list[str]]]) -> Block:
-    """From rows with their line numbers. Short ones are filled up."""
+    """Make a block from rows with their line numbers. Short rows are filled up with empty cells."""
     lines, cells = zip(*rows, strict=True)
     width = max(1, *map(len, cells))
     require_cells(len(rows), width)
@@ -38,6 +40,7 @@ def cell_text(value: object) -> str:
 
 
 def require_cells(rows: int, columns: int) -> None:
+    """Refuse a table that has too many columns or cells to hold in memory."""
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise Unreadable(
             f"it has over {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Export fewer tags, or a shorter time."

@@ -1,4 +1,4 @@
-"""A table's columns as channels: named, chosen, and read as numbers."""
+"""Turn a table's columns into channels: name them, choose among them, and read them as numbers."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,12 +22,15 @@ from htsr_npu.task.claim import canonical
 
 @dataclass(frozen=True)
 class Channel:
+    """One sensor's name, unit and readings."""
+
     name: str
     unit: str | None
     values: Readings
 
 
 def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[Channel]:
+    """Read a wide table, which has a column for each channel, applying its columns of units and of quality."""
     qualities = {each: bad for each in table.columns if (bad := flagged_rows(each, certain=False)) is not None}
     unit_columns = [each for each in table.columns if holds_units(each)]
     rest = [each for each in table.columns if each not in qualities and each not in unit_columns]
@@ -66,7 +69,7 @@ def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[
 def long_channels(
     table: Table, tags: Tags, clock: Clock, options: ReadOptions, notes: list[str]
 ) -> tuple[list[Channel], np.ndarray]:
-    """The channels, and for each row of the file its row in them."""
+    """Read a long table, which has a row for each tag and time. Also say which step each of its rows goes to."""
     rest = [each for each in table.columns if each not in tags.columns]
     measures = values_of(rest)
     qualities = {each: bad for each in rest if (bad := flagged_rows(each, certain=bool(measures))) is not None}
@@ -141,7 +144,7 @@ def _name(titles: list[str]) -> list[tuple[str, str | None]]:
 
 
 def _choose(titles: list[str], bare: list[str], wanted: Sequence[str]) -> list[int]:
-    """In the order asked for. A name is itself before it is a pattern, since tags may hold `*` and `[`."""
+    """The places of the channels that were asked for, in that order. A name wins over a pattern: tags may hold `*`."""
     if not wanted:
         return list(range(len(titles)))
     chosen: list[int] = []

@@ -1,4 +1,4 @@
-"""Which of a table's columns tell the time, and the one text that they give for each row."""
+"""Find which of a table's columns tell the time, and join them into one text for each row."""
 
 import re
 from dataclasses import replace
@@ -75,7 +75,10 @@ def _telling_time(table: Table) -> list[Column]:
 
 
 def _is_elapsed(column: Column) -> bool:
-    """`T` is a temperature too, and `Hours` an hour meter, but those do not start at nought."""
+    """Whether a column holds the time since the recording began.
+
+    `T` is a temperature too, and `Hours` an hour meter, but those do not start at nought.
+    """
     if not names.is_a(names.ELAPSED, column.name) or not runs_one_way(column):
         return False
     is_clear = re.search("time|x_value|elapsed|zeit|时间", names.key(column.name))

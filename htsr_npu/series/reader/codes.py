@@ -1,4 +1,4 @@
-"""Numbers that a logger writes where it has no reading."""
+"""Find sentinels: the numbers, such as -999, that a logger writes where it has no reading."""
 
 import re
 from collections.abc import Sequence
@@ -31,9 +31,10 @@ def is_code(value: float) -> bool:
 
 
 def drop_sentinels(name: str, values: Readings, missing: Sequence[float], notes: list[str]) -> None:
-    """In place. A code counts only where it lies far outside the channel's other readings.
+    """Turn a channel's sentinels into gaps, in place.
 
-    Any other value that lies there and repeats may be a code or a fault, so it is kept with a warning.
+    A known code counts only where it lies far outside the other readings. Any other value that lies there and repeats
+    may be a code or a fault, so it is kept with a warning.
     """
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     gone = np.isin(levels, missing) | (np.abs(levels) >= ALWAYS_MISSING)

@@ -1,4 +1,4 @@
-"""Times that are only digits: a date without its marks, such as 2026031408, or a count since some epoch."""
+"""Read times that are only digits: a date without its marks, such as 2026031408, or a count since some epoch."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,10 @@ _DAY = np.timedelta64(1, "D")
 
 @dataclass(frozen=True)
 class Epoch:
-    """Counts from `low` up to `high` are taken for times since `start`, in steps of `microseconds`."""
+    """A way of counting time, such as Unix seconds.
+
+    Counts from `low` up to `high` are taken for times since `start`, in steps of `microseconds`.
+    """
 
     name: str
     start: str
@@ -45,22 +48,26 @@ class Reading:
 
     @property
     def is_self_evident(self) -> bool:
+        """Whether the layout leaves no doubt about the order of day, month and year."""
         return bool(self.epoch) or self.layout.startswith("YYYY")
 
     @property
     def failures(self) -> int:
+        """How many cells are no time when read this way."""
         return int(np.isnat(self.times).sum())
 
     def span_and_step(self) -> tuple[float, float]:
-        """In days."""
+        """The whole span of the times and their usual step, in days."""
         steps = np.diff(np.unique(self.times[~np.isnat(self.times)])) / _DAY
         return (steps.sum(), float(np.median(steps))) if len(steps) else (0, 1)
 
     def is_ahead(self) -> bool:
+        """Whether most of the times lie over a year in the future."""
         return bool(np.mean(self.times > np.datetime64("now") + 366 * _DAY) > 0.5)
 
 
 def since(epoch: Epoch, counts: np.ndarray) -> Reading:
+    """Read numbers as counts since an epoch."""
     inside = (epoch.low <= counts) & (counts < epoch.high)
     micro = np.where(inside, counts, 0) * epoch.microseconds
     # A day's fraction in a float is good to a hundredth of a second.
@@ -69,11 +76,12 @@ def since(epoch: Epoch, counts: np.ndarray) -> Reading:
 
 
 def counted(counts: np.ndarray) -> list[Reading]:
+    """Read numbers as counts since each epoch that most of them fit."""
     return [since(each, counts) for each in EPOCHS if np.mean((each.low <= counts) & (counts < each.high)) >= MOST]
 
 
 def spelled(numbers: np.ndarray, widths: np.ndarray, dates_only: bool = False) -> list[Reading]:
-    """The layouts that fit whole numbers, which were written with so many digits."""
+    """Read whole numbers, which were written with so many digits, in each layout of a date that fits them."""
     width = int(np.bincount(widths).argmax())
     # A spreadsheet drops the zero before a day or a month, and a program the zeros of midnight.
     longest = int(widths.max()) if np.mean(widths == widths.max()) > 1 - MOST else width
@@ -96,7 +104,10 @@ def spelled(numbers: np.ndarray, widths: np.ndarray, dates_only: bool = False) -
 
 
 def likeliest(readings: list[Reading], order: DateOrder | None, example: str, line: int) -> Reading | None:
-    """A wrong reading lies in the future, or jumps where the digits carry and the true time goes on evenly."""
+    """Choose among the ways to read a column, or refuse if several are as likely.
+
+    A wrong reading lies in the future, or jumps where the digits carry and the true time goes on evenly.
+    """
     readings = [each for each in readings if not each.is_ahead()] or readings
     fewest = min((each.failures for each in readings), default=0)
     readings = [each for each in readings if each.failures == fewest]

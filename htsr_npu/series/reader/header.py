@@ -1,4 +1,4 @@
-"""Which of the rows above a table's data name its columns, and which give their units."""
+"""Find which of the rows above a table's data name its columns, and which give their units."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ REACH = 3
 
 
 def find_header(rows: list[list[str]], lines: Lines, usual: list[Kind]) -> int | None:
-    """The row that names the time, or else most of the columns, each differently."""
+    """Find the header: the row that names the time, or else the one that gives most columns a name of their own."""
     used = [index for index, kind in enumerate(usual) if kind != "empty"]
     clock = next((index for index, kind in enumerate(usual) if kind in TIMED), None)
     full = [index for index, row in enumerate(rows) if 2 * sum(bool(row[column]) for column in used) >= len(used)]
@@ -47,6 +47,7 @@ def find_header(rows: list[list[str]], lines: Lines, usual: list[Kind]) -> int |
 
 
 def find_units(rows: list[list[str]], header: int, usual: list[Kind]) -> int | None:
+    """Find the row of units, if there is one."""
     shares = {index: _share_of_units(rows[index], usual) for index in range(header + 1, len(rows))}
     shares |= {index: 0.5 for index in reversed(range(header)) if _share_of_units(rows[index], usual) >= 1}
     return max((index for index in shares if shares[index] >= 0.5), key=shares.__getitem__, default=None)
@@ -97,15 +98,20 @@ def find_titles(
 
 
 def is_words(row: Sequence[str]) -> bool:
+    """Whether a row has no numbers and no times."""
     return all(kind_of(cell) in ("text", "empty") for cell in row)
 
 
 def names_a_time(cell: str) -> bool:
+    """Whether a title is that of a column of times."""
     return names.is_a(names.TIME, cell) or names.is_a(names.ELAPSED, cell)
 
 
 def _over_merged_cells(row: list[str]) -> list[str]:
-    """A merged cell is saved as its text and then empty cells. A row that repeats its texts has none."""
+    """Copy each merged cell's text to the columns that it spans.
+
+    A merged cell is saved as its text and then empty cells. A row that repeats its texts has none.
+    """
     if any(cell and cell == following for cell, following in pairwise(row)):
         return row
     cell = ""
@@ -113,7 +119,10 @@ def _over_merged_cells(row: list[str]) -> list[str]:
 
 
 def _share_of_units(row: list[str], usual: list[Kind], strict: bool = False) -> float:
-    """2 for a row that calls itself the units. Unless `strict`, a slash or brackets make a unit of any word."""
+    """The share of a row's cells above numbers that are units.
+
+    2 for a row that calls itself the units. Unless `strict`, a slash or brackets make a unit of any word.
+    """
     cells = [cell for cell, kind in zip(row, usual, strict=True) if kind == "number" and cell]
     if cells and names.is_a(names.UNITS, row[0]):
         return 2

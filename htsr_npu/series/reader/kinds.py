@@ -15,6 +15,7 @@ _COMPACT_WITH_TIME = re.compile(r"(\d{8}|\d{6})[tT_ ]\d\d(:?\d\d){1,2}(\D.*)?|\d
 
 
 def kind_of(cell: str) -> Kind:
+    """Whether a cell is a date, a time of day (`clock`), a number, other text, or empty."""
     if not cell:
         return "empty"
     if _PLAIN.fullmatch(cell):
@@ -25,7 +26,10 @@ def kind_of(cell: str) -> Kind:
 
 
 def kinds_of(rows: list[list[str]]) -> list[list[Kind]]:
-    """Unknown words after a number are a unit where they recur down a column. `2m wind` alone is a name."""
+    """The kind of each cell in some rows.
+
+    Unknown words after a number are a unit where they recur down a column. `2m wind` alone is a name.
+    """
     kinds = [[kind_of(cell) for cell in row] for row in rows]
     worded = [
         (at, column, number)
@@ -41,6 +45,7 @@ def kinds_of(rows: list[list[str]]) -> list[list[Kind]]:
 
 
 def usual_kinds(kinds: list[list[Kind]]) -> list[Kind]:
+    """The commonest kind in each column, apart from empty cells."""
     usual: list[Kind] = []
     for column in zip(*kinds, strict=True):
         counts = Counter(kind for kind in column if kind != "empty")

@@ -1,4 +1,4 @@
-"""Where a sheet's table is: its header, any row of units, and its first row of data."""
+"""Find the table in a sheet: its header, any row of units, and its first row of data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,9 +25,10 @@ MOST_SAMPLED_CELLS = 200_000
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`kind` is what most of its first cells are. A column without a header has no `name`.
+    """One column of a table, with its position counted from 1.
 
-    `role` is None while it is left to the reader's guesses.
+    `kind` is what most of its first cells are. A column without a header has no `name`. `role` is None while it is left
+    to the reader's guesses.
     """
 
     position: int
@@ -39,18 +40,20 @@ class Column:
 
     @property
     def title(self) -> str:
+        """What messages call the column."""
         return self.name or f"column {self.position}"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`preamble` are the rows above it that are no part of its header."""
+    """A sheet's rows of data, in named columns. `preamble` are the rows above it that are no part of its header."""
 
     columns: list[Column]
     lines: Lines
     preamble: Sequence[list[str]] = ()
 
     def keep(self, rows: np.ndarray) -> "Table":
+        """The table with only the rows that a mask marks."""
         if rows.all():
             return self
         columns = [replace(each, cells=each.cells.filter(rows)) for each in self.columns]
@@ -67,12 +70,14 @@ class HeaderRows:
 
 
 def find_table(sheet: Sheet, notes: list[str]) -> Table:
+    """Find the table of a sheet that has just one."""
     if sheet.names is not None:
         return _table(sheet, sheet.names, [], usual_kinds(kinds_of(sheet.rows(SAMPLE_ROWS))))
     return table_under(survey(sheet), sheet, notes)
 
 
 def survey(sheet: Sheet, header_line: int | None = None) -> HeaderRows:
+    """Find where a sheet's data start, and which of the rows above them is the header."""
     skipped = 0
     if header_line is not None:
         if header_line not in sheet.lines[:-1]:
@@ -91,6 +96,7 @@ def survey(sheet: Sheet, header_line: int | None = None) -> HeaderRows:
 
 
 def table_under(top: HeaderRows, sheet: Sheet, notes: list[str]) -> Table:
+    """Make the table of the rows below `top`, and note any rows above it that were skipped."""
     body, titles, units = sheet.take(slice(len(top.rows), None)), [""] * len(top.usual), None
     taken: list[int] = []
     if top.header is None:
@@ -131,7 +137,10 @@ def _names_the_time(row: list[str], kinds: list[Kind]) -> bool:
 
 
 def _is_no_setting(row: list[Kind]) -> bool:
-    """A setting begins with its name. So does a long file's row, but that has both a time and a number."""
+    """Whether a row may be data, and not one of an instrument's settings.
+
+    A setting begins with its name. So does a long file's row, but that has both a time and a number.
+    """
     filled = [kind for kind in row if kind != "empty"]
     return "number" in filled and (filled[0] == "number" or any(kind in TIMED for kind in filled))
 
@@ -171,7 +180,10 @@ def _is_data(row: list[Kind], usual: list[Kind]) -> bool:
 def _start_below_a_later_header(
     rows: list[list[str]], kinds: list[list[Kind]], usual: list[Kind], start: int
 ) -> int | None:
-    """Settings can pass for data, but they are few or unlike it, and the true header follows them."""
+    """Where the data start, if what seemed their start was a setting.
+
+    Settings can pass for data, but they are few or unlike it, and the true header follows them.
+    """
     used = [index for index, kind in enumerate(usual) if kind != "empty"]
     clock = next((index for index, kind in enumerate(usual) if kind in TIMED), None)
     clean = 0
@@ -189,7 +201,10 @@ def _start_below_a_later_header(
 
 
 def _refuse_overflow(body: Sheet, titles: list[str]) -> None:
-    """A cell beyond the header means that a separator has slipped in, and the cells before it may be shifted."""
+    """Refuse a row with more cells than the header.
+
+    A cell beyond the header means that a separator has slipped in, and the cells before it may be shifted.
+    """
     last = max((index for index, title in enumerate(titles) if title), default=len(titles))
     for column in body.columns[last + 1 :]:
         if (overflowing := matching(column, r"^[-+]?[\d.,]+$")).any():

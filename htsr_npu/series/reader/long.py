@@ -1,4 +1,4 @@
-"""Long files, which have a row for each tag and time."""
+"""Recognise and reshape long tables, which have a row for each tag and time."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Tags:
 
 
 def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
-    """The columns that tell apart the rows of one time. None for a wide file."""
+    """Find the columns that tell apart the rows of one time. None for a wide table."""
     given = [each for each in columns if each.role == "tag"]
     if given and clock is None:
         raise Unreadable("--column names a tag, and there are no times to sort its rows by. Pass --time-column.")
@@ -84,7 +84,10 @@ def _could_be_tags(column: Column) -> bool:
 
 
 def _take_turns(column: Column, clock: Clock) -> bool:
-    """Tags that each have their own times alternate, or start the clock again. A machine's states do neither."""
+    """Whether a column's values take turns as tags do.
+
+    Tags that each have their own times alternate, or start the clock again. A machine's states do neither.
+    """
     changes = np.diff(distinct(column.cells)[1]) != 0
     steps = np.sign(np.diff(clock.instants).astype(int))
     return bool(changes.any() and (changes.mean() > 0.4 or (steps[changes] == -np.median(steps)).all()))

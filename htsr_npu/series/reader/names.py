@@ -56,28 +56,33 @@ SUMMARY = _names(
 
 
 def key(name: str) -> str:
-    """The same for every way of typing a name."""
+    """A key to compare names by, which is the same for every way of typing one."""
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
 
 
 def is_a(kind: re.Pattern[str], name: str) -> bool:
+    """Whether a name, without any brackets at its end, fits one of this module's patterns."""
     bare = match[1] if (match := _BRACKETED.fullmatch(name)) else name
     return bool(key(bare) and kind.fullmatch(key(bare)))
 
 
 def is_unit(text: str) -> bool:
+    """Whether a text is a known unit of measurement."""
     return bool(_UNIT.fullmatch(unicodedata.normalize("NFKC", text).casefold().strip("()[] ")))
 
 
 def unit_key(unit: str) -> str:
-    """`°C`, `℃` and `degC` are one unit, as are `m³/h` and `m3/h`. `mW` is not `MW`, nor `%` `‰`."""
+    """A key to compare units by.
+
+    `°C`, `℃` and `degC` are one unit, as are `m³/h` and `m3/h`. `mW` is not `MW`, nor `%` `‰`.
+    """
     mega = "mega" if re.fullmatch("M(?i:wh?|pa|var?|v|j|hz|Ω|ohm)", unit) else ""
     letters = key(unit).removeprefix("deg").replace("_", "").replace("rmin", "rpm")
     return mega + letters + "".join(re.findall("[%‰]", unit.replace("％", "%")))
 
 
 def split_unit(name: str) -> tuple[str, str | None]:
-    """`flow (m3/h)` has a unit, and `temp (inlet)` and `motor[2]` have none."""
+    """Split a title into a name and a unit. `flow (m3/h)` has a unit, and `temp (inlet)` and `motor[2]` have none."""
     match = _BRACKETED.fullmatch(name)
     if match and (is_unit(match[2] or match[3]) or not (match[3] or "0").isdigit()):
         # `current (A)` could be phase A, but is far more often amperes.

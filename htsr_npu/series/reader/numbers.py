@@ -1,4 +1,4 @@
-"""Readings from cells, however their numbers are spelled."""
+"""Turn cells into readings, however their numbers are spelled."""
 
 import re
 import unicodedata
@@ -44,7 +44,7 @@ class Numbers:
     units: list[str]
 
     def take(self, rows: np.ndarray) -> "Numbers":
-        """`rows` are in rising order."""
+        """The numbers of some rows, which are given in rising order."""
         at = np.searchsorted(self.odd, rows)
         is_odd = at < np.searchsorted(self.odd, rows, "right")
         which, used = pd.factorize(self.which[at[is_odd]])
@@ -58,13 +58,13 @@ class Numbers:
 
 
 def undress(cell: str) -> tuple[str, str | None] | None:
-    """A number's sign, digits and marks, and any known unit after them. None if the cell is no number."""
+    """As `split_number`, but None unless what follows the number is a known unit, or nothing."""
     number = split_number(cell)
     return number if number and (not number[1] or is_unit(number[1]) or number[1] in ("€", "$")) else None
 
 
 def split_number(cell: str) -> tuple[str, str | None] | None:
-    """As `undress`, but with anything after the number that could be a unit."""
+    """Split a cell into a plain number and anything after it that could be a unit. None if it is no number."""
     text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
     match = _DRESSED.fullmatch(text.strip("=\"' "))
     if not match or (match[5] and (match[5][0] in "号號" or not (_UNIT_LIKE.fullmatch(match[5]) or is_unit(match[5])))):
@@ -77,7 +77,7 @@ def split_number(cell: str) -> tuple[str, str | None] | None:
 
 
 def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal | None:
-    """What the cells that can be read in only one way say."""
+    """Guess the decimal mark from the cells that can be read in only one way. None if there are none."""
     votes: dict[Decimal, int] = {"point": 0, "comma": 0}
     for column in columns:
         if pa.types.is_string(column.type):
@@ -92,12 +92,15 @@ def decimal_mark(columns: Iterable[pa.ChunkedArray]) -> Decimal | None:
 
 
 def read_numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Readings:
-    """NaN for a cell that is no finite number. A column of ON and OFF gives 1 and 0."""
+    """Read a column as numbers, with NaN for a cell that is no finite number. ON and OFF give 1 and 0."""
     return as_readings("a column", parse_numbers(column, lines, mark), None, [])[0]
 
 
 def unit_in_cells(column: pa.ChunkedArray) -> str | None:
-    """`2.4 bar` in every cell gives the unit. Two that differ in more than a prefix cannot go into one channel."""
+    """The unit that a column's cells carry.
+
+    `2.4 bar` in every cell gives the unit. Two that differ in more than a prefix cannot go into one channel.
+    """
     numbers = parse_numbers(column, np.arange(1, len(column) + 1), decimal_mark([column]) or "point")
     return as_readings("a column", numbers, None, [])[1]
 
@@ -154,6 +157,7 @@ def _mark_of(digits: str) -> Decimal | None:
 
 
 def parse_numbers(column: pa.ChunkedArray, lines: Lines, mark: Decimal | None) -> Numbers:
+    """Read a column's numbers as they are written, keeping their units and any other text for `as_readings`."""
     if mark != "comma" or not pa.types.is_string(column.type):
         with suppress(pa.ArrowInvalid):
             values = column.cast(pa.float64(), safe=False).to_numpy().copy()

@@ -63,6 +63,7 @@ class Unreadable(ValueError):
         self.line = line
 
     def about(self, path: object) -> str:
+        """The whole message, with the name of the file or DataFrame and the row."""
         return f"{path}{'' if self.line is None else f', {ROW_WORD.get()} {self.line}'}: {self}"
 
 

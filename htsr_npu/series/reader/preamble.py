@@ -24,7 +24,10 @@ _RATE = re.compile(r"(sampl\w*|scan)_(rate|frequency)|采样(率|频率)")
 
 
 def start_of(preamble: Sequence[list[str]], line: int, order: DateOrder | None, notes: list[str]) -> Clock | None:
-    """A setting that says `start` comes before a bare `Date` or `Time`, and a later one before an earlier."""
+    """When the recording began.
+
+    A setting that says `start` comes before a bare `Date` or `Time`, and a later one before an earlier.
+    """
     settings = [
         (names.key(name), value)
         for pattern in (_WHEN, _START)
@@ -50,7 +53,10 @@ def start_of(preamble: Sequence[list[str]], line: int, order: DateOrder | None, 
 
 
 def interval_of(preamble: Sequence[list[str]]) -> float | None:
-    """In seconds. A bare number may be minutes, so it counts only under a name that has a unit or implies one."""
+    """The time between rows, in seconds.
+
+    A bare number may be minutes, so it counts only under a name that has a unit or implies one.
+    """
     for name, values in reversed(_settings(preamble)):
         bare, unit = names.split_unit(name)
         number = split_number(" ".join(values[:2])) or split_number(values[0])

@@ -15,6 +15,7 @@ SAMPLE = 10_000
 
 
 def is_named(title: str, name: str) -> bool:
+    """Whether a user's name means this title, in any spelling, and with or without its unit."""
     spellings = (title, names.split_unit(title)[0])
     return any(each == name or names.key(each) == names.key(name) != "" for each in spellings)
 
@@ -35,7 +36,10 @@ def resolved(table: Table, options: ReadOptions) -> tuple[Table, ReadOptions]:
 
 
 def require_columns(tables: list[Table], tags: list[str], options: ReadOptions) -> None:
-    """A misspelt name must not leave the guess in place. In a long file, a tag may be meant."""
+    """Refuse a --column that names nothing.
+
+    A misspelt name must not leave the guess in place. In a long file, a tag may be meant.
+    """
     for name, role in options.columns.items():
         is_tag = role in ("channel", "ignore") and any(is_named(tag, name) for tag in tags)
         if not is_tag and not any(_find(table, name) for table in tables):
@@ -43,6 +47,8 @@ def require_columns(tables: list[Table], tags: list[str], options: ReadOptions) 
 
 
 def without_counters(columns: list[Column], table: Table, notes: list[str]) -> list[Column]:
+    """Leave out the columns that only number the rows, with a note."""
+
     def counts(column: Column) -> bool:
         if column.role:
             return False
@@ -58,7 +64,7 @@ def without_counters(columns: list[Column], table: Table, notes: list[str]) -> l
 
 
 def holds_units(column: Column) -> bool:
-    """A plant's `Unit` may also be a machine."""
+    """Whether a column gives the unit of each row's reading. A plant's `Unit` may also be a machine."""
     if column.role:
         return column.role == "unit"
     is_named_so = names.is_a(names.UNITS, column.name) or names.key(column.name).endswith("_unit")
@@ -72,11 +78,15 @@ def runs_one_way(column: Column) -> bool:
 
 
 def is_whole(column: Column) -> bool:
+    """Whether a column's first numbers are all whole."""
     return not (_numbers(column) % 1).any()
 
 
 def _counts(column: Column, is_index: bool = False) -> bool:
-    """`NO` is also a gas, and `Id` a current. A counter is whole, and runs one way or numbers each row once."""
+    """Whether a column numbers the rows.
+
+    `NO` is also a gas, and `Id` a current. A counter is whole, and runs one way or numbers each row once.
+    """
     numbers = _numbers(column)
     if not len(numbers) or (numbers % 1).any() or (not numbers.any() and len(numbers) > 1):
         return False
@@ -96,7 +106,7 @@ def _numbers(column: Column) -> np.ndarray:
 
 
 def _find(table: Table, name: str) -> list[Column]:
-    """By its exact name, or else by any spelling of it, or else by its position."""
+    """The columns that a name means: by their exact name, or else by any spelling of it, or else by position."""
     return (
         [each for each in table.columns if each.name == name]
         or [each for each in table.columns if is_named(each.name, name)]

@@ -1,4 +1,4 @@
-"""Which of a table's rows are readings, at what times, and in what order."""
+"""Find which of a table's rows are readings, at what times, and in what order."""
 
 import re
 from dataclasses import replace
@@ -20,13 +20,13 @@ SETBACK = np.timedelta64(1, "h")
 
 
 def timed_rows(table: Table, order: DateOrder | None, notes: list[str]) -> tuple[Table, Clock | None]:
-    """The table without its clocks, and without the rows that hold no readings, such as totals and footers."""
+    """Take a table's times out of it, and drop the rows that hold no readings, such as totals and footers."""
     options = ReadOptions(date_order=order)
     return on_the_clock(with_times(table, options, notes), options, notes)
 
 
 def on_the_clock(table: Table, options: ReadOptions, notes: list[str]) -> tuple[Table, Clock | None]:
-    """As `timed_rows`, for a table that `with_times` gave."""
+    """Read the times of a table that `with_times` gave. Return the rest of it, without untimed rows, and the times."""
     clocks = [each for each in table.columns if each.role == "time"]
     rest = Table([each for each in table.columns if each not in clocks], table.lines)
     if not rest.columns:
@@ -118,7 +118,7 @@ def _remarks(first: Column) -> np.ndarray:
 
 
 def _refuse_broken_times(untimed: Table, stamps: pa.ChunkedArray, last_line: int) -> None:
-    """Readings beside what was meant as a time. The last line may have been cut off as the logger wrote it."""
+    """Refuse readings beside a time that is not valid. Only the last line may have been cut off by the logger."""
     has_readings = np.any([matching(each.cells, r"^[-+]?[\d.,]+$") for each in untimed.columns], axis=0)
     for row in np.flatnonzero(has_readings & (untimed.lines != last_line)):
         if re.search(r"\d[-/.:年]\d|^\d{6}", stamp := stamps[row].as_py()):

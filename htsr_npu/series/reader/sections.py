@@ -1,4 +1,4 @@
-"""Files whose header changes on the way, as when a logger is set up anew and goes on writing."""
+"""Read files whose header changes on the way, as when a logger is set up anew and goes on writing."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -25,7 +25,7 @@ _NUMBER = r"^[-+]?[\d.,]*\d(e[-+]?\d+)?$"
 
 
 def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list[Table]:
-    """One for each header that differs from the one before."""
+    """Find a sheet's tables: one for each header that differs from the one before."""
     if sheet.names is not None:
         return [find_table(sheet, notes)]
     top = survey(sheet, header_line)
@@ -39,7 +39,7 @@ def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list
 
 
 def joined(tables: list[Table]) -> Table:
-    """One below the other, with empty cells where a table lacks a column."""
+    """Put tables one below the other, with empty cells where one lacks a column."""
     if len(tables) == 1:
         return tables[0]
     slots: dict[tuple[str, int], dict[int, Column]] = defaultdict(dict)

@@ -26,18 +26,22 @@ class Sheet:
     names: list[str] | None = None
 
     def rows(self, most: int) -> list[list[str]]:
+        """The first rows, as text."""
         return [list(row) for row in zip(*(as_text(each[:most]).to_pylist() for each in self.columns), strict=True)]
 
     def take(self, rows: slice | np.ndarray) -> "Sheet":
+        """The rows of a slice or a mask."""
         columns = [each[rows] if isinstance(rows, slice) else each.filter(rows) for each in self.columns]
         return Sheet(columns, self.lines[rows], self.names)
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as text, with an empty cell for a null."""
     return column.cast(pa.string()).fill_null("")
 
 
 def matching(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """A mask of the cells in which a regular expression is found, in any letter case."""
     return np.asarray(pc.match_substring_regex(as_text(column), pattern, ignore_case=True))
 
 
@@ -48,6 +52,7 @@ def distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
 
 
 def require_size(size: int) -> None:
+    """Refuse a file of too many bytes to hold in memory."""
     if size > MAX_BYTES:
         raise Unreadable(f"it holds more than {MAX_BYTES >> 30} GiB. Export fewer tags, or a shorter time.")
 

@@ -24,11 +24,12 @@ _NO_VALUE = re.compile(
 
 
 def is_no_value(text: str) -> bool:
+    """Whether a text, such as `N/A` or `Bad Input`, stands for a missing reading."""
     return bool(_NO_VALUE.fullmatch(key(text)))
 
 
 def switch_values(counts: Mapping[str, int]) -> dict[str, float]:
-    """1 or 0 for the words of a channel, given with how often each occurs. Nothing if they are not a switch's."""
+    """Map a switch's words to 1 and 0, given how often each occurs. Empty if they are not a switch's."""
     words = {text: key(text) for text in counts if not is_no_value(text)}
     values = {word: SWITCHES[word] for word in words.values() if word in SWITCHES}
     if len(both := set(words.values())) > 2:
@@ -45,7 +46,7 @@ def switch_values(counts: Mapping[str, int]) -> dict[str, float]:
 
 
 def numbered_states(counts: Mapping[str, int]) -> dict[str, float]:
-    """0, 1, 2 and so on for any words, in the order of the alphabet."""
+    """Number any words from 0, in the order of the alphabet."""
     words = {text: key(text) for text in counts if not is_no_value(text)}
     numbers = {word: float(number) for number, word in enumerate(sorted(set(words.values())))}
     return {text: numbers[word] for text, word in words.items()}

@@ -1,4 +1,4 @@
-"""Times from cells, however their dates are spelled."""
+"""Turn cells into times, however their dates are spelled."""
 
 import re
 import unicodedata
@@ -54,6 +54,7 @@ class Clock:
 
     @property
     def instants(self) -> Times:
+        """The times in UTC if their offsets are known, and otherwise as written."""
         return self.wall if self.offsets is None else self.wall - self.offsets.astype("timedelta64[m]")
 
     def rows_between(self, period: "Clock") -> tuple[int, int]:
@@ -64,23 +65,26 @@ class Clock:
         return (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
 
     def iso(self, row: int) -> str:
+        """One row's time in ISO 8601."""
         time: datetime = self.wall[row].astype("datetime64[us]").item()
         zone = None if self.offsets is None else timezone(timedelta(minutes=int(self.offsets[row])))
         return time.replace(tzinfo=zone).isoformat()
 
 
 def is_date(cell: str) -> bool:
+    """Whether a cell is a date, with or without a time of day."""
     match = _STAMP.match(_plain(cell))
     # 1.480.330 and 1 480,33 are numbers.
     return bool(match and (match["mark"] != " " or not (match["a"] + match["b"]).isdigit()))
 
 
 def is_time_of_day(cell: str) -> bool:
+    """Whether a cell is a time of day with no date."""
     return bool(re.search("[:：时]", cell) and _TIME_OF_DAY.fullmatch(_plain(cell)))
 
 
 def read_times(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, notes: list[str]) -> Clock:
-    """NaT for a cell that is no time."""
+    """Read a column of times in whichever form it has, with NaT for a cell that is no time."""
     column = as_text(column)
     with suppress(pa.ArrowInvalid):
         return Clock(np.array(column.cast(pa.timestamp("us"))))
@@ -120,7 +124,7 @@ def read_times(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, n
 
 
 def read_formatted(column: pa.ChunkedArray, lines: Lines, pattern: str) -> Clock:
-    """By a pattern of `strptime`, or as `unix` or `excel`. NaT for a cell that does not fit."""
+    """Read times by a pattern of `strptime`, or as `unix` or `excel`, with NaT for a cell that does not fit."""
     texts = pd.Series(as_text(column).to_pylist())
     if pattern.lower() in ("unix", "excel"):
         counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)

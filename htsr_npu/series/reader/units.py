@@ -1,4 +1,4 @@
-"""One unit for a channel whose cells each bring their own, as a dashboard writes `850 W` beside `1.2 kW`."""
+"""Bring a channel into one unit where each cell has its own, as when a dashboard writes `850 W` beside `1.2 kW`."""
 
 import math
 import re
@@ -45,10 +45,11 @@ class NumbersWithUnits:
     lines: Lines
 
     def rows_in(self, unit: str) -> np.ndarray:
+        """A mask of the readings that are written in this unit."""
         return np.array([each == unit for each in self.units])[self.which] & ~np.isnan(self.values)
 
     def counts(self) -> dict[str, int]:
-        """Of each unit in use, the commonest first."""
+        """How many readings each unit has, the commonest first."""
         counts = np.bincount(self.which[~np.isnan(self.values)], minlength=len(self.units))
         return {self.units[at]: int(counts[at]) for at in np.argsort(-counts) if counts[at] and self.units[at]}
 
@@ -59,11 +60,13 @@ class NumbersWithUnits:
         return math.log10(np.median(sizes)) if sizes else None
 
     def refusal(self, unit: str, problem: str) -> Unreadable:
+        """The error for a channel that cannot be converted, at its first reading in this unit."""
         remedy = f"Write them in one unit, or leave the channel out with --column '{self.name}=ignore'."
         return Unreadable(f"{self.name} {problem}. {remedy}", self.lines[np.argmax(self.rows_in(unit))])
 
 
 def seconds_in(unit: str) -> float | None:
+    """The seconds in a unit of time. None for any other unit."""
     return next((size for size, pattern in _DURATIONS.items() if re.fullmatch(pattern, unit.casefold())), None)
 
 
@@ -83,7 +86,10 @@ def ratio(unit: str, target: str) -> float | None:
 
 
 def drop_strays(written: NumbersWithUnits, stated: str | None, filled: int) -> None:
-    """In place. Words after a number are a unit if they are known as one, or if most of the `filled` cells agree."""
+    """Turn numbers into gaps, in place, if the words after them are no unit.
+
+    Such words are a unit if they are known as one, or if most of the `filled` cells agree.
+    """
     counts = written.counts()
     trusted = [unit for unit in counts if is_unit(unit) or unit in MULTIPLIERS or unit in ("€", "$")]
     for unit in list(counts)[:3]:
@@ -96,7 +102,7 @@ def drop_strays(written: NumbersWithUnits, stated: str | None, filled: int) -> N
 
 
 def in_one_unit(written: NumbersWithUnits, stated: str | None, notes: list[str]) -> str | None:
-    """Converts in place, and returns the unit. `stated` is the one in the header, which bare numbers are in."""
+    """Convert the readings to one unit in place, and return it. Bare numbers are in the header's, `stated`."""
     if not (counts := written.counts()):
         return stated
     if stated and all(ratio(unit, stated) for unit in counts):

@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from enum import EnumMeta
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -42,6 +44,10 @@ def flags_of(name):
     return {each.name: each for each in parameters if each.opts[0].startswith("--") and each.name != "as_json"}
 
 
+def is_a_choice(kind):
+    return isinstance(kind, EnumMeta) or any(map(is_a_choice, get_args(kind)))
+
+
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -58,11 +64,12 @@ def test_each_flag_is_a_keyword_with_the_same_default(name):
 @pytest.mark.parametrize("name", ["simulate", "import", "inspect", "preview"])
 def test_what_a_command_refuses_its_function_refuses(tmp_path, name):
     arguments = {"import": [recording(), tmp_path / "out"], "inspect": [recording()]}.get(name, [tmp_path / "out"])
-    tried = 0
+    (callback,) = (each.callback for each in commands.app.registered_commands if each.name == name)
+    hints, tried = get_type_hints(callback, include_extras=True), 0
     for keyword, flag in flags_of(name).items():
-        least, most = getattr(flag.type, "min", None), getattr(flag.type, "max", None)
-        wrong = [edge + beyond for edge, beyond in ((least, -1), (most, 1)) if edge is not None]
-        wrong += ["no such"] * bool(getattr(flag.type, "choices", None) or getattr(flag.type, "exists", False))
+        kind, option = get_args(hints[keyword])
+        wrong = [edge + beyond for edge, beyond in ((option.min, -1), (option.max, 1)) if edge is not None]
+        wrong += ["no such"] * (option.exists or is_a_choice(kind))
         for value in wrong:
             needed = {"labels": LOG} if keyword.startswith("log_") else {}
             with pytest.raises(UsageError, match=flag.opts[0]):

@@ -25,6 +25,7 @@ class Format(Protocol):
 
 
 def formats_by_suffix() -> dict[str, Format]:
+    """Import this folder's modules, and list each under its suffixes."""
     modules = (cast(Format, import_module(f"{__name__}.{each.name}")) for each in pkgutil.iter_modules(__path__))
     return {suffix: module for module in modules for suffix in module.SUFFIXES}
 
