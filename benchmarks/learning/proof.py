@@ -18,7 +18,6 @@ from typing import Any
 
 from benchmarks.learning.answering import Answerer
 from benchmarks.learning.proof_table import BASE, CONTINUED, SKAB, TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
-from htsr_npu._base.progress import counting
 from htsr_npu.config.switches import TOWER_CACHE
 from htsr_npu.evaluation.answers import ModelAnswers
 from htsr_npu.evaluation.predictions import ResultsFolder, write_json
@@ -124,7 +123,7 @@ class Experiment:
 
     def score(self, models: dict[str, Path], question_set: QuestionSet, results: Path) -> dict[str, Any]:
         evaluated = [self.answers(name, model, question_set, results) for name, model in models.items()]
-        scores = {each.model: conclude(each, None, counting) for each in evaluated}
+        scores = {each.model: conclude(each, None) for each in evaluated}
         return {"models": scores, "differences": compare(evaluated, results)}
 
 

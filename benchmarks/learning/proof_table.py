@@ -34,7 +34,10 @@ def _at(results: Mapping[str, Any], name: str, level: str) -> dict[str, Any]:
 def tables(scored: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
     """Lay out each model's rewards, and the paired differences between models, as two Markdown tables."""
     simulated = scored[TRAINED]
-    columns = [(level, simulated if level == "L2" else scored[UNTRAINED], level, "reward") for level in LEVELS]
+    # Each column's title, results, level and metric.
+    columns: list[tuple[str, Any, str, str]] = [
+        (level, simulated if level == "L2" else scored[UNTRAINED], level, "reward") for level in LEVELS
+    ]
     columns += [("SKAB", scored[SKAB], "L2", "reward")] if SKAB in scored else []
     columns += [("IoU at L2", simulated, "L2", "iou")]
     blanked = [f"{name}, {BLANK}" for name in simulated["models"] if name.startswith("grpo")]
@@ -57,7 +60,7 @@ def claims(simulated: Mapping[str, Any], seeds: Sequence[int]) -> dict[str, bool
     def value(name: str, metric: str = "reward") -> float:
         return _at(simulated, name, "L2")[metric]["value"]
 
-    verdicts = {}
+    verdicts: dict[str, bool] = {}
     for name in map(grpo_name, seeds):
         gain = next(each for each in simulated["differences"] if (each["model"], each["minus"]) == (name, WARM))
         verdicts |= {

@@ -17,7 +17,7 @@ from htsr_npu.training.environment import PLUGIN
 
 BOTH, OURS = ("verl", "htsr-npu"), ("htsr-npu",)
 # Plots, answers to each, a prompt's tokens and an answer's; then the engines to time.
-CASES = {
+CASES: dict[str, dict[str, tuple[tuple[int, int, int, int], tuple[str, ...]]]] = {
     "8b": {"a long prompt": ((1, 8, 1000, 256), BOTH)},
     "small": {
         "4 answers": ((2, 4, 400, 64), OURS),
