@@ -291,7 +291,8 @@ def audit(folder: PathLike, *, progress: ProgressCallback | None = None) -> Audi
 
     with api_call(progress) as warnings, counting("Reading questions") as advance:
         found = findings.audit(path_of("folder", folder), advance)
-        return Audit(**found | {"findings": [Finding(**each) for each in found["findings"]]}, warnings=warnings)
+        found["findings"] = [Finding(**each) for each in found["findings"]]
+        return Audit(**found, warnings=warnings)
 
 
 def preview(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from htsr_npu.data.sources.labeller import marked
+from htsr_npu.data.sources.labeller import mask_of
 from htsr_npu.data.sources.recordings import Recording
 from htsr_npu.data.splits import SPLITS, split_by_time, split_groups
 from htsr_npu.data.windows import usual_count, usual_window, window_of, window_starts
@@ -97,7 +97,7 @@ def _crop(
     notes: list[str],
 ) -> list[Recording]:
     stretch = window_of(recording.whole, *steps)
-    is_unknown = marked(recording.unknown, len(recording.whole.series))[slice(*steps)]
+    is_unknown = mask_of(recording.unknown, len(recording.whole.series))[slice(*steps)]
     starts = window_starts(stretch, size, count or usual_count(stretch, size), rng, is_unknown)
     windows = [window_of(recording.whole, steps[0] + start, steps[0] + start + size) for start in starts]
     if not windows or (stretch.spans and not any(window.spans for window in windows)):

@@ -83,7 +83,7 @@ def bands_of(channels: Sequence[str], known_good: np.ndarray) -> dict[str, tuple
     return bands
 
 
-def describe(members: Sequence[Recording]) -> Equipment:
+def equipment_of(members: Sequence[Recording]) -> Equipment:
     """What the card records about one kind of machine, from its recordings."""
     series = members[0].whole.series
     causes = sorted({span.cause for each in members for span in each.whole.spans if span.cause})

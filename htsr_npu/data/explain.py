@@ -30,21 +30,21 @@ def explain(labelled: LabelledSeries, level: Level, language: Language, chinese:
     `chinese` gives the names of channels and causes. A brief answer has one sentence, and no readings.
     """
     words = wordings(language)
-    speaker = _Speaker(labelled, language, words, chinese if language == "zh" else {})
+    explainer = _Explainer(labelled, language, words, chinese if language == "zh" else {})
     if not labelled.spans:
         sentences = [words["normal"]]
     elif brief:
         sentences = [words["abnormal"]]
     else:
-        sentences = [each for span in labelled.spans[:EXPLAINED_SPANS] for each in speaker.about(span, level)]
+        sentences = [each for span in labelled.spans[:EXPLAINED_SPANS] for each in explainer.about(span, level)]
     if not brief:
         sentences = [words[each.kind].format(start=each.start, end=each.end) for each in labelled.routines] + sentences
-        sentences += speaker.advice() if level == "L4" else []
+        sentences += explainer.advice() if level == "L4" else []
     return words["space"].join(words["sentence"].format(text=text[0].upper() + text[1:]) for text in sentences)
 
 
 @dataclass(frozen=True)
-class _Speaker:
+class _Explainer:
     labelled: LabelledSeries
     language: Language
     words: dict[str, Any]

@@ -11,7 +11,7 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import require_unused
 from htsr_npu.data.cropping import CropOptions, Pieces, split_families, split_files
-from htsr_npu.data.equipment import band_name, describe, group_by_equipment, mixed_units, with_bands
+from htsr_npu.data.equipment import band_name, equipment_of, group_by_equipment, mixed_units, with_bands
 from htsr_npu.data.questions import QuestionOptions, make_questions, supports
 from htsr_npu.data.sources.accounts import summary
 from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
@@ -22,7 +22,7 @@ from htsr_npu.data.sources.longts import read_longts
 from htsr_npu.data.sources.paths import Sources, find_sources
 from htsr_npu.data.sources.recordings import PrepareOptions, Recording, read_recordings, with_plain_channels
 from htsr_npu.data.splits import SPLITS, split_groups
-from htsr_npu.data.subject import Job, Subject
+from htsr_npu.data.subject import Job, SeriesWithQuestions
 from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
 from htsr_npu.series.plot import lanes_in
 from htsr_npu.series.reader.options import WARNING, some
@@ -87,7 +87,7 @@ def write_imported_dataset(
         )
     for name, members in group_by_equipment(recordings).items():
         members = [replace(each, equipment=name) for each in with_bands(members, given, mixed)]
-        plan.equipment[name] = equipment = describe(members)
+        plan.equipment[name] = equipment = equipment_of(members)
         if members[0].family:
             benchmark += members
             continue
@@ -97,7 +97,7 @@ def write_imported_dataset(
         _note_size(members[0].whole.source, equipment, lanes_in(output.plot), plan.notes)
         _add_pieces(plan, split_files(members, cropping, plan.rng, plan.notes))
     _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))
-    _add_pictured(plan, read_easyr1(sources.easyr1, image_folder, plan.notes))
+    _add_image_questions(plan, read_easyr1(sources.easyr1, image_folder, plan.notes))
     if unknown := [word for word, urgency in catalogue.urgencies.items() if urgency is None]:
         plan.notes.append(
             f"say what the urgencies {some(unknown)} mean in {CATALOGUE_FILE}, and pass it as --catalogue"
@@ -183,12 +183,14 @@ def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
                     plan.files[split][each.whole.source] = None
 
 
-def _subject(piece: Recording, causes: list[str], question_options: QuestionOptions, seed: int) -> Subject:
+def _subject(piece: Recording, causes: list[str], question_options: QuestionOptions, seed: int) -> SeriesWithQuestions:
     questions = make_questions(piece.whole, question_options, np.random.default_rng(seed))
-    return Subject(piece.whole, str(piece.equipment), causes, questions, [piece.picture] if piece.picture else [])
+    return SeriesWithQuestions(
+        piece.whole, str(piece.equipment), causes, questions, [piece.picture] if piece.picture else []
+    )
 
 
-def _add_pictured(plan: _Plan, found: list[ImageQuestions]) -> None:
+def _add_image_questions(plan: _Plan, found: list[ImageQuestions]) -> None:
     """Add questions that came with pictures. They keep their files' splits, and a missing split is drawn from train."""
     events = (event for each in found for question in each.questions for event in question.truth.get("events", []))
     causes = sorted({event["cause"] for event in events if "cause" in event})
@@ -202,5 +204,5 @@ def _add_pictured(plan: _Plan, found: list[ImageQuestions]) -> None:
             split = splits.get(each.key) or str(each.split)
             no_readings = Series([], np.empty((questions[0].truth["length"], 0)))
             labelled = LabelledSeries(f"{EASYR1}-{each.key}", each.source, no_readings, [])
-            plan.jobs[split].append(partial(Subject, labelled, EASYR1, causes, questions, each.pictures))
+            plan.jobs[split].append(partial(SeriesWithQuestions, labelled, EASYR1, causes, questions, each.pictures))
             plan.files[split][each.source.rpartition(", row")[0]] = None

@@ -12,7 +12,7 @@ from htsr_npu._base.errors import UsageError
 from htsr_npu._base.staging import file_name
 from htsr_npu.data.questions import QuestionOptions, make_questions
 from htsr_npu.data.splits import HELD_OUT_SHARE, SPLITS
-from htsr_npu.data.subject import Subject
+from htsr_npu.data.subject import SeriesWithQuestions
 from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
 from htsr_npu.series.scenario import ScenarioOptions
 from htsr_npu.series.series import LabelledSeries
@@ -89,13 +89,13 @@ def write_simulated_dataset(
 
 def _subject(
     machines: Sequence[Machine], variety: ScenarioOptions, question_options: QuestionOptions, seed: int, index: int
-) -> Subject:
+) -> SeriesWithQuestions:
     machine, labelled = simulated_series(machines, variety, seed, index)
     chinese = {name: each.zh for part in (machine.sensors, machine.faults) for name, each in part.items() if each.zh}
     questions = make_questions(
         labelled, replace(question_options, chinese=chinese), np.random.default_rng([seed, index, 1])
     )
-    return Subject(labelled, machine.name, list(machine.faults), questions)
+    return SeriesWithQuestions(labelled, machine.name, list(machine.faults), questions)
 
 
 def _equipment(machine: Machine) -> Equipment:

@@ -12,7 +12,7 @@ SPLITS = ("train", "val", "test")
 HELD_OUT_SHARE = 0.1
 # Faults are rare in time, so more is held out.
 TIME_EDGES = (0.7, 0.85)
-CANDIDATES = 100
+EDGES_TRIED = 100
 
 
 def split_groups(kinds: Sequence[Hashable | None], rng: np.random.Generator) -> list[str]:
@@ -58,6 +58,6 @@ def split_by_time(whole: LabelledSeries, window: int) -> dict[str, tuple[int, in
         cramped = sum(max(0, 1 - (end - start) / (2 * window)) for start, end in stretches(*edges))
         return float(2 * cramped + faultless + 3 * shared + lost / max(1, len(starts)) + drift)
 
-    places = np.linspace(window, length - 2 * window, CANDIDATES).astype(int).tolist()
+    places = np.linspace(window, length - 2 * window, EDGES_TRIED).astype(int).tolist()
     fitting = [(first, second) for first, second in product(places, places) if second - first >= 2 * window]
     return dict(zip(SPLITS, stretches(*min(fitting, key=cost)), strict=True))

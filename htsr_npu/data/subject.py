@@ -32,7 +32,7 @@ SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Subject:
+class SeriesWithQuestions:
     """A series with the questions about it, ready to be drawn.
 
     `pictures` were drawn elsewhere, and stand in for the readings. `causes` are those that the prompt offers.
@@ -46,14 +46,14 @@ class Subject:
 
 
 # Called in a worker, so that readings and pictures are made or loaded only when their turn comes.
-Job = Callable[[], Subject]
+Job = Callable[[], SeriesWithQuestions]
 
 
 @dataclass(frozen=True)
 class Rendered:
     """A series' plots as PNGs, and a dataset row for each of its questions."""
 
-    subject: Subject
+    subject: SeriesWithQuestions
     plots: list[bytes]
     rows: list[dict[str, Any]]
 

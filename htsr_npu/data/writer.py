@@ -17,7 +17,7 @@ from htsr_npu._base.progress import warn
 from htsr_npu._base.staging import staged_folder
 from htsr_npu.data.parallel import in_order, workers_for
 from htsr_npu.data.splits import SPLITS
-from htsr_npu.data.subject import SCHEMA, Job, Rendered, Subject, render
+from htsr_npu.data.subject import SCHEMA, Job, Rendered, SeriesWithQuestions, render
 from htsr_npu.series.plot import missing_letters_warning
 from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
@@ -101,7 +101,7 @@ class _CardFacts:
         self.equipment: dict[str, Equipment] = {}
         self.languages: set[Language] = set()
 
-    def add(self, subject: Subject) -> None:
+    def add(self, subject: SeriesWithQuestions) -> None:
         kind = self.equipment.setdefault(subject.equipment, self.planned[subject.equipment].model_copy())
         lengths = [*(kind.lengths or ()), len(subject.labelled.series)]
         kind.lengths = (min(lengths), max(lengths))

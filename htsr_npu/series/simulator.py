@@ -24,10 +24,10 @@ def simulate(
     """Simulate one labelled series, with a fault of this `cause` or with none."""
     scenario = plan(machine, cause, variety or ScenarioOptions(), rng)
     trends = {key: trend for span in scenario.spans for key, trend in machine.faults[str(span.cause)].signature.items()}
-    return LabelledSeries(name, name, play(machine, scenario, rng), scenario.spans, trends, scenario.routines)
+    return LabelledSeries(name, name, readings_of(machine, scenario, rng), scenario.spans, trends, scenario.routines)
 
 
-def play(machine: Machine, scenario: Scenario, rng: np.random.Generator) -> Series:
+def readings_of(machine: Machine, scenario: Scenario, rng: np.random.Generator) -> Series:
     """Make the readings of a scenario. A fault changes the steps of its span and no others."""
     load = _load(machine, scenario, rng)
     levels = {name: _running(sensor, load, scenario, rng) for name, sensor in machine.sensors.items()}

@@ -31,7 +31,7 @@ class Passage:
     text: str
 
 
-class Index:
+class DocumentIndex:
     """A search index over the documents in a file or a folder."""
 
     def __init__(self, path: Path) -> None:

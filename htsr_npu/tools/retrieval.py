@@ -8,7 +8,7 @@ from pydantic import Field
 
 from htsr_npu._base.network import is_loopback
 from htsr_npu.config.options import RecipeOptions
-from htsr_npu.tools.documents import TEXT_KEYS, Index, Passage
+from htsr_npu.tools.documents import TEXT_KEYS, DocumentIndex, Passage
 from htsr_npu.tools.tool import ToolError
 
 PASSAGES = 3
@@ -22,7 +22,7 @@ def retrieval_tool(options: RecipeOptions) -> Callable[[str], str] | None:
     if options.retrieval_url:
         search = _remote(str(options.retrieval_url), options.tool_seconds)
     elif options.documents:
-        search = Index(options.documents).search
+        search = DocumentIndex(options.documents).search
     else:
         return None
 

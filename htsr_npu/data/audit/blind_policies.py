@@ -53,11 +53,11 @@ def best_interval(faulty: Sequence[Example]) -> Callable[[int], tuple[float, flo
     steps, lengths, weights = known[:, :2], known[:, 2:3], known[:, 3]
     shares = steps / lengths
 
-    def best(candidates: np.ndarray, true: np.ndarray) -> tuple[float, np.ndarray]:
-        starts, ends = candidates[:, :1], candidates[:, 1:]
+    def best(intervals: np.ndarray, true: np.ndarray) -> tuple[float, np.ndarray]:
+        starts, ends = intervals[:, :1], intervals[:, 1:]
         overlap = np.maximum(0, np.minimum(ends, true[:, 1]) - np.maximum(starts, true[:, 0]))
         merits = overlap / (np.maximum(ends, true[:, 1]) - np.minimum(starts, true[:, 0])) @ weights
-        return merits.max(), candidates[merits.argmax()]
+        return merits.max(), intervals[merits.argmax()]
 
     (by_share, share), (by_step, step) = best(np.vstack([GRID, shares[:200]]), shares), best(steps[:200], steps)
     return lambda length: tuple((share * length if by_share >= by_step else step).tolist())

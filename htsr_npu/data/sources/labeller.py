@@ -16,7 +16,7 @@ from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labels import LabelOptions, column_spans
 from htsr_npu.data.sources.log_entries import LogEntry
 from htsr_npu.data.sources.log_files import FileMatch, as_path
-from htsr_npu.data.sources.logs import about, read_logs
+from htsr_npu.data.sources.logs import notes_about, read_logs
 from htsr_npu.series.reader import Export, ReadOptions, names, read_export, reading
 from htsr_npu.series.reader.options import WARNING, Unreadable, some
 from htsr_npu.series.reader.source import Source
@@ -66,7 +66,7 @@ class Labeller:
         logs = [log for each in given for log in read_logs(each, options, notes, labelling.log_options, paths)]
         self._logs = [(RowOutcomes(log), log.named(paths)) for log in logs]
         for account, named in self._logs:
-            notes += about(account.log.name, _notes_on_machines(named) if account.log.names_machines else [])
+            notes += notes_about(account.log.name, _notes_on_machines(named) if account.log.names_machines else [])
         self._lacks_column = bool(labelling.column and files)
 
     def label(self, file: Source, export: Export, notes: list[str]) -> Labels | None:
@@ -79,13 +79,13 @@ class Labeller:
         if flagged is None and not logged.spoken_of and not self.labelling.is_normal(as_path(file)):
             return None
 
-        is_normal = marked(logged.normal, len(export.series))
+        is_normal = mask_of(logged.normal, len(export.series))
         if clashes := sum(bool(is_normal[span.start : span.end].any()) for span in logged.spans):
             notes.append(f"{WARNING}{clashes} logged faults lie in time that is also logged as normal, and stay faults")
         kept = [
             replace(span, start=span.start + start, end=span.start + end)
             for span in filter(None, map(self.catalogue.interpret, flagged or []))
-            for start, end in runs(~is_normal[span.start : span.end])
+            for start, end in stretches_of(~is_normal[span.start : span.end])
         ]
         if flagged and logged.spoken_of:
             cleared = sum(np.count_nonzero(is_normal[span.start : span.end]) for span in flagged)
@@ -98,14 +98,14 @@ class Labeller:
         cause = self.labelling.cause_of(as_path(file))
         named = (span if span.cause else self.catalogue.interpret(replace(span, cause=cause)) for span in spans)
         spans = _on_plotted_channels(list(filter(None, named)), export, lambda: self._channels_of(file), notes)
-        return Labels(joined(spans), runs(marked(logged.unknown, len(export.series))))
+        return Labels(merge_spans(spans), stretches_of(mask_of(logged.unknown, len(export.series))))
 
     def finish(self, notes: list[str]) -> list[dict[str, Any]]:
         """After the last file, note the rows that were left out, and return the account of each log."""
         if self._lacks_column:
             raise HtsrError(f"No file has the --label-column {self.labelling.column!r}. `data inspect` lists a file's.")
         for account, _ in self._logs:
-            notes += about(account.log.name, account.notes())
+            notes += notes_about(account.log.name, account.notes())
         return [account.as_json() for account, _ in self._logs]
 
     def _column(self, file: Source, export: Export, logged: _Logged) -> list[Span] | None:
@@ -180,7 +180,7 @@ def _weight(outcome: Outcome) -> int:
     return {"outside_readings": 0, "other_file": 1, "fault": 3, "normal": 3}.get(outcome, 2)
 
 
-def marked(stretches: Sequence[Steps], length: int) -> np.ndarray:
+def mask_of(stretches: Sequence[Steps], length: int) -> np.ndarray:
     """A mask of `length` steps that is true within the stretches."""
     marks = np.zeros(length, dtype=bool)
     for start, end in stretches:
@@ -188,7 +188,7 @@ def marked(stretches: Sequence[Steps], length: int) -> np.ndarray:
     return marks
 
 
-def runs(marks: np.ndarray) -> list[Steps]:
+def stretches_of(marks: np.ndarray) -> list[Steps]:
     """The stretches of steps over which a mask is true."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
@@ -207,10 +207,12 @@ def _named_by(spans: list[Span], others: list[Span]) -> list[Span]:
         if len({each.cause for each in met}) == 1:
             named.append(replace(span, cause=met[0].cause))
         else:
-            taken = marked(
+            taken = mask_of(
                 [(max(0, each.start - span.start), each.end - span.start) for each in met], span.end - span.start
             )
-            named += [replace(span, start=span.start + start, end=span.start + end) for start, end in runs(~taken)]
+            named += [
+                replace(span, start=span.start + start, end=span.start + end) for start, end in stretches_of(~taken)
+            ]
     return named
 
 
@@ -248,7 +250,7 @@ def _on_plotted_channels(
     ]
 
 
-def joined(spans: list[Span]) -> list[Span]:
+def merge_spans(spans: list[Span]) -> list[Span]:
     """Merge the spans of one cause that touch or overlap, since no plot could tell them apart."""
     faults: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.cause or "", span.start)):

@@ -16,7 +16,7 @@ from htsr_npu.data.sources.causes import MAX_CAUSES, cause_key
 from htsr_npu.data.sources.log_files import FRAME_SUFFIX
 from htsr_npu.data.sources.logs import LogOptions
 from htsr_npu.series.reader import Export, LabelColumn, names
-from htsr_npu.series.reader.numbers import undress
+from htsr_npu.series.reader.numbers import split_known_number
 from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.reader.sheets import distinct
 from htsr_npu.series.reader.source import Source
@@ -135,6 +135,6 @@ def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarr
 
 
 def _word(text: str) -> str:
-    number = undress(text)
+    number = split_known_number(text)
     whole = number and re.fullmatch(r"(\d+)(?:[.,]0*)?(?:e0)?", number[0])
     return str(int(whole[1])) if whole else number[0] if number else cause_key(text) * bool(names.key(text))

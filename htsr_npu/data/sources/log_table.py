@@ -13,7 +13,7 @@ from htsr_npu.data.sources.log_order import LAST_STEP, between_neighbours, cover
 from htsr_npu.data.sources.log_times import (
     EXCEL_DAYS,
     MIDNIGHT,
-    Times,
+    PeriodText,
     is_next_day,
     periods_of,
     plain_time,
@@ -304,7 +304,7 @@ def _with_periods(
             raise Unreadable(f"the duration is {cell!r}. Write 4:30 or 4.5 h, or put the unit in the title.", row.line)
         later = int(any(map(is_next_day, table.cells(row, "end"))))
         end = MIDNIGHT.sub("", end) if (in_days or any(lacks)) and not end_clock else end
-        times.append(Times(start, end, bool(end_clock and not end_date), later, duration))
+        times.append(PeriodText(start, end, bool(end_clock and not end_date), later, duration))
         vague.append(any(lacks))
     periods = periods_of(times, np.array([row.line for row in rows]), order, notes)
     if table.roles["start"][0].title.has("utc") and periods[0].offsets is None:

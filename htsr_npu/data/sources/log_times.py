@@ -49,7 +49,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Times:
+class PeriodText:
     """A row's times as text. An end that is only a time of day has the start's date, and is `on_the_same_date`."""
 
     start: str
@@ -131,7 +131,7 @@ def read_duration(cell: str, title: str) -> np.timedelta64 | None:
     return None
 
 
-def periods_of(rows: Sequence[Times], lines: Lines, order: DateOrder | None, notes: list[str]) -> list[Clock]:
+def periods_of(rows: Sequence[PeriodText], lines: Lines, order: DateOrder | None, notes: list[str]) -> list[Clock]:
     """Read each row's start and end as a clock of two times.
 
     An end without a time of day is the end of that day. A row with no end and no duration lasts `FOR_EVER`.
@@ -162,6 +162,6 @@ def periods_of(rows: Sequence[Times], lines: Lines, order: DateOrder | None, not
     return periods
 
 
-def _days_later(row: Times, length: np.timedelta64) -> int:
+def _days_later(row: PeriodText, length: np.timedelta64) -> int:
     stated = 0 if row.duration is None else round((row.duration - length) / DAY)
     return row.days_later or max(stated, int(-DAY < length <= LONGEST_NIGHT - DAY))

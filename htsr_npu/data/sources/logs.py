@@ -22,7 +22,7 @@ from htsr_npu.data.sources.log_files import (
     machines_named,
 )
 from htsr_npu.data.sources.log_table import LogTable, find_table, read_entries, rows_of
-from htsr_npu.data.sources.log_times import Times, periods_of, shape_of
+from htsr_npu.data.sources.log_times import PeriodText, periods_of, shape_of
 from htsr_npu.series.reader import ReadOptions, names, reading
 from htsr_npu.series.reader.blocks import SAMPLE_ROWS
 from htsr_npu.series.reader.formats import read_sheet
@@ -91,7 +91,7 @@ def read_logs(
         if path.suffix.lower() == ".json":
             own: list[str] = []
             log = _nab(path, own)
-            notes += about(log.name, own)
+            notes += notes_about(log.name, own)
             return [log]
         for sheet in _sheets(path, options, given.sheets):
             own = []
@@ -107,7 +107,7 @@ def read_logs(
             named = list(dict.fromkeys(entry.file for entry in entries)) if table.roles["file"] else None
             by_machine = any(each.rank("file") is None for each in table.roles["file"])
             logs.append(Log(path, entries, named, skipped, columns, sheet, by_machine))
-            notes += about(logs[-1].name, list(map(_for_logs, own)))
+            notes += notes_about(logs[-1].name, list(map(_for_logs, own)))
     return logs
 
 
@@ -116,7 +116,7 @@ def read_log(path: Path, options: ReadOptions, notes: list[str]) -> Log:
     return read_logs(path, options, notes, LogOptions())[0]
 
 
-def about(source: str, notes: Sequence[str]) -> list[str]:
+def notes_about(source: str, notes: Sequence[str]) -> list[str]:
     """Put the name of their file before some notes. A warning stays one."""
     return [f"{WARNING * note.startswith(WARNING)}{source}: {note.removeprefix(WARNING)}" for note in notes]
 
@@ -128,7 +128,7 @@ def read_periods(
 
     An end without a time of day is the end of that day, and an empty one is the end of the data.
     """
-    return periods_of([Times(*pair) for pair in zip(starts, ends, strict=True)], lines, options.date_order, notes)
+    return periods_of([PeriodText(*pair) for pair in zip(starts, ends, strict=True)], lines, options.date_order, notes)
 
 
 def read_normal_period(period: tuple[str, str] | None, options: ReadOptions) -> Clock | None:

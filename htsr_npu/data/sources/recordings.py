@@ -11,10 +11,10 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import file_name
 from htsr_npu.data.sources.causes import Catalogue
-from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Steps, joined
+from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Steps, merge_spans
 from htsr_npu.data.sources.labels import LabelOptions, matches
 from htsr_npu.data.sources.log_files import as_path
-from htsr_npu.data.sources.logs import about, read_normal_period
+from htsr_npu.data.sources.logs import notes_about, read_normal_period
 from htsr_npu.series.reader import ReadOptions, read_export, reading
 from htsr_npu.series.reader.options import Unreadable
 from htsr_npu.series.reader.source import NamedFrame, Source
@@ -88,7 +88,7 @@ def read_recordings(
             whole = LabelledSeries(f"{number:03d}-{file_name(as_path(file).stem)}", source, export.series, labels.spans)
             recording = Recording(whole, known_good=known_good, unknown=labels.unknown)
             recordings.append(recording if preparing.step is None else _on_the_grid(recording, preparing.step, file))
-        notes += about(source, own)
+        notes += notes_about(source, own)
     counted = labeller.finish(notes)
     if accounts is not None:
         accounts += counted
@@ -122,7 +122,7 @@ def _on_the_grid(recording: Recording, step: np.timedelta64, file: Source) -> Re
         return (int(bins[start:end].min()), int(bins[start:end].max()) + 1) if start < end else (0, 0)
 
     places = [(span, moved(span.start, span.end)) for span in recording.whole.spans]
-    spans = joined([replace(span, start=start, end=end) for span, (start, end) in places])
+    spans = merge_spans([replace(span, start=start, end=end) for span, (start, end) in places])
     return replace(
         recording,
         whole=replace(recording.whole, series=series, spans=spans),

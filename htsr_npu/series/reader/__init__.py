@@ -21,9 +21,9 @@ from htsr_npu.series.reader.keywords import read_options
 from htsr_npu.series.reader.layout import Column, Table
 from htsr_npu.series.reader.long import find_tags
 from htsr_npu.series.reader.options import Lines, Note, ReadOptions, Unreadable, some, warnings_in
-from htsr_npu.series.reader.roles import require_columns, resolved
-from htsr_npu.series.reader.rows import in_time_order, on_the_clock
-from htsr_npu.series.reader.sections import find_tables, joined
+from htsr_npu.series.reader.roles import require_columns, with_given_roles
+from htsr_npu.series.reader.rows import in_time_order, take_out_times
+from htsr_npu.series.reader.sections import find_tables, join_tables
 from htsr_npu.series.reader.source import SourceLike, as_source, reading
 from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.series import Series
@@ -109,8 +109,8 @@ def read_export(path: SourceLike, options: ReadOptions | None = None, label_colu
     notes: list[str] = []
     with reading(source := as_source(path)):
         tables = find_tables(read_sheet(source, options, notes), options.header_line, notes)
-        table, clock = on_the_clock(
-            joined([with_times(*resolved(each, options), notes) for each in tables]), options, notes
+        table, clock = take_out_times(
+            join_tables([with_times(*with_given_roles(each, options), notes) for each in tables]), options, notes
         )
         if not len(table.lines):
             raise Unreadable("it has no rows of readings.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from htsr_npu.series.reader import names
 from htsr_npu.series.reader.layout import Column, Table
-from htsr_npu.series.reader.long import Tags, is_measure, spread, values_of
+from htsr_npu.series.reader.long import Tags, is_measure, values_of, wide_rows
 from htsr_npu.series.reader.numbers import Numbers, as_readings, decimal_mark, parse_numbers
 from htsr_npu.series.reader.options import Decimal, Note, ReadOptions, Unreadable, some
 from htsr_npu.series.reader.quality import flagged_channel, flagged_rows
@@ -117,7 +117,7 @@ def long_channels(
     for values in readings:
         for quality, bad in qualities.items():
             _drop_flagged(values, bad, "the values", quality, notes)
-    wide, firsts = spread(tags, clock, readings[0], len(chosen))
+    wide, firsts = wide_rows(tags, clock, readings[0], len(chosen))
     channels = []
     for index in chosen:
         (tag, measure), values = pairs[index], np.full(len(firsts), np.nan)

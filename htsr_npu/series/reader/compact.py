@@ -39,7 +39,7 @@ EPOCHS = (EXCEL, *UNIX, LABVIEW)
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class TimeGuess:
     """One way to read a column's numbers. `layout` is such as YYYYMMDD, or an epoch's name."""
 
     layout: str
@@ -66,21 +66,21 @@ class Reading:
         return bool(np.mean(self.times > np.datetime64("now") + 366 * _DAY) > 0.5)
 
 
-def since(epoch: Epoch, counts: np.ndarray) -> Reading:
+def from_epoch(epoch: Epoch, counts: np.ndarray) -> TimeGuess:
     """Read numbers as counts since an epoch."""
     inside = (epoch.low <= counts) & (counts < epoch.high)
     micro = np.where(inside, counts, 0) * epoch.microseconds
     # A day's fraction in a float is good to a hundredth of a second.
     times = np.datetime64(epoch.start, "us") + micro.round(-4 if epoch is EXCEL else 0).astype("timedelta64[us]")
-    return Reading(epoch.name, np.where(inside, times, NO_TIME), epoch)
+    return TimeGuess(epoch.name, np.where(inside, times, NO_TIME), epoch)
 
 
-def counted(counts: np.ndarray) -> list[Reading]:
+def epoch_guesses(counts: np.ndarray) -> list[TimeGuess]:
     """Read numbers as counts since each epoch that most of them fit."""
-    return [since(each, counts) for each in EPOCHS if np.mean((each.low <= counts) & (counts < each.high)) >= MOST]
+    return [from_epoch(each, counts) for each in EPOCHS if np.mean((each.low <= counts) & (counts < each.high)) >= MOST]
 
 
-def spelled(numbers: np.ndarray, widths: np.ndarray, dates_only: bool = False) -> list[Reading]:
+def layout_guesses(numbers: np.ndarray, widths: np.ndarray, dates_only: bool = False) -> list[TimeGuess]:
     """Read whole numbers, which were written with so many digits, in each layout of a date that fits them."""
     width = int(np.bincount(widths).argmax())
     # A spreadsheet drops the zero before a day or a month, and a program the zeros of midnight.
@@ -97,13 +97,13 @@ def spelled(numbers: np.ndarray, widths: np.ndarray, dates_only: bool = False) -
             continue
         if (dates_only and layout not in _DATES) or np.isnat(_cut(padded[:100], layout)).mean() > 0.5:
             continue
-        reading = Reading(layout, _cut(padded, layout))
+        reading = TimeGuess(layout, _cut(padded, layout))
         if _is_plausible(reading):
             readings.append(reading)
     return readings
 
 
-def likeliest(readings: list[Reading], order: DateOrder | None, example: str, line: int) -> Reading | None:
+def likeliest(readings: list[TimeGuess], order: DateOrder | None, example: str, line: int) -> TimeGuess | None:
     """Choose among the ways to read a column, or refuse if several are as likely.
 
     A wrong reading lies in the future, or jumps where the digits carry and the true time goes on evenly.
@@ -130,7 +130,7 @@ def likeliest(readings: list[Reading], order: DateOrder | None, example: str, li
     return readings[0]
 
 
-def _is_plausible(reading: Reading) -> bool:
+def _is_plausible(reading: TimeGuess) -> bool:
     if reading.failures > (1 - MOST) * len(reading.times):
         return False
     # Any counter passes for dates a year apart.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Literal
 
-from htsr_npu.series.reader.numbers import split_number, undress
+from htsr_npu.series.reader.numbers import split_known_number, split_number
 from htsr_npu.series.reader.times import DAY_AGAINST_MONTH, is_date, is_time_of_day
 
 Kind = Literal["date", "clock", "number", "text", "empty"]
@@ -22,7 +22,7 @@ def kind_of(cell: str) -> Kind:
         return "number"
     if is_date(cell) or _COMPACT_WITH_TIME.fullmatch(cell) or _DAY_AGAINST_MONTH.match(cell):
         return "date"
-    return "clock" if is_time_of_day(cell) else "number" if undress(cell) else "text"
+    return "clock" if is_time_of_day(cell) else "number" if split_known_number(cell) else "text"
 
 
 def kinds_of(rows: list[list[str]]) -> list[list[Kind]]:

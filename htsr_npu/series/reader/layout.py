@@ -16,7 +16,7 @@ from htsr_npu.series.reader.options import WARNING, Lines, Role, Unreadable, on_
 from htsr_npu.series.reader.sheets import Sheet, matching
 from htsr_npu.series.reader.states import is_no_value
 
-__all__ = ["Column", "HeaderRows", "Kind", "Table", "find_table", "kind_of", "survey", "table_under"]
+__all__ = ["Column", "HeaderRows", "Kind", "Table", "find_header_rows", "find_table", "kind_of", "table_under"]
 
 # Fewer rows of numbers than this, above a header, are settings.
 FEWEST_ROWS = 3
@@ -73,10 +73,10 @@ def find_table(sheet: Sheet, notes: list[str]) -> Table:
     """Find the table of a sheet that has just one."""
     if sheet.names is not None:
         return _table(sheet, sheet.names, [], usual_kinds(kinds_of(sheet.rows(SAMPLE_ROWS))))
-    return table_under(survey(sheet), sheet, notes)
+    return table_under(find_header_rows(sheet), sheet, notes)
 
 
-def survey(sheet: Sheet, header_line: int | None = None) -> HeaderRows:
+def find_header_rows(sheet: Sheet, header_line: int | None = None) -> HeaderRows:
     """Find where a sheet's data start, and which of the rows above them is the header."""
     skipped = 0
     if header_line is not None:

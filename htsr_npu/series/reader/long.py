@@ -46,11 +46,11 @@ def find_tags(columns: list[Column], clock: Clock | None) -> Tags | None:
     identifiers = [
         each for each in columns if each.kind == "text" or (names.key(each.name).endswith("id") and is_whole(each))
     ]
-    candidates = (each for each in [*chosen, *named, *identifiers] if _could_be_tags(each))
+    possible_tags = (each for each in [*chosen, *named, *identifiers] if _could_be_tags(each))
     if not chosen and repeats < len(moments) / 4:
         has_one_measure = (sum(each.kind == "number" for each in measures) or len(measures)) == 1
-        return next((_tags([each]) for each in candidates if has_one_measure and _take_turns(each, clock)), None)
-    for column in candidates:
+        return next((_tags([each]) for each in possible_tags if has_one_measure and _take_turns(each, clock)), None)
+    for column in possible_tags:
         tried = [*(each for each in chosen if each is not column), column]
         left = int(pd.DataFrame({"moment": moments, "tag": _tags(tried).which}).duplicated().sum())
         if left < 0.9 * repeats:
@@ -108,7 +108,7 @@ def _tags(columns: list[Column]) -> Tags:
     return Tags(columns, list(unique), merged[which])
 
 
-def spread(tags: Tags, clock: Clock, values: Readings, columns: int) -> tuple[np.ndarray, np.ndarray]:
+def wide_rows(tags: Tags, clock: Clock, values: Readings, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's row in the wide table, and the first row that goes into each of those.
 
     A tag with two different readings at one time gets two rows, so that neither is lost.

@@ -24,7 +24,7 @@ _EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _SHOWS: dict[Decimal, str] = {"point": r"^-?\d+\.(\d\d?|\d{4,})$", "comma": r"^-?\d+,(\d\d?|\d{4,})$"}
 _GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{2,3})*%s\d{3}(%s\d*)?"
 _GROUPED_BY = {",": re.compile(_GROUPED % (",", ",", r"\.")), ".": re.compile(_GROUPED % (r"\.", r"\.", ","))}
-_DRESSED = re.compile(r"([-+(]?) ?[$€£¥]?(-?) ?([\d.,][\d.,' ]*(?:[eE][-+]?\d+)?)([-)]?) ?(.*)")
+_NUMBER_AND_REST = re.compile(r"([-+(]?) ?[$€£¥]?(-?) ?([\d.,][\d.,' ]*(?:[eE][-+]?\d+)?)([-)]?) ?(.*)")
 # Up to three words, with no number in them but a power. `1号泵` is a name.
 _UNIT_LIKE = re.compile(r"(?!.*\d\d)(?=.{1,24}$)(?:[^\W\d_]|[%°/‰$€£¥])\S*(?: \S+){0,2}")
 
@@ -57,7 +57,7 @@ class Numbers:
         return {self.texts[index]: int(counts[index]) for index in np.flatnonzero(counts) if self.texts[index]}
 
 
-def undress(cell: str) -> tuple[str, str | None] | None:
+def split_known_number(cell: str) -> tuple[str, str | None] | None:
     """As `split_number`, but None unless what follows the number is a known unit, or nothing."""
     number = split_number(cell)
     return number if number and (not number[1] or is_unit(number[1]) or number[1] in ("€", "$")) else None
@@ -66,7 +66,7 @@ def undress(cell: str) -> tuple[str, str | None] | None:
 def split_number(cell: str) -> tuple[str, str | None] | None:
     """Split a cell into a plain number and anything after it that could be a unit. None if it is no number."""
     text = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
-    match = _DRESSED.fullmatch(text.strip("=\"' "))
+    match = _NUMBER_AND_REST.fullmatch(text.strip("=\"' "))
     if not match or (match[5] and (match[5][0] in "号號" or not (_UNIT_LIKE.fullmatch(match[5]) or is_unit(match[5])))):
         return None
     # Spreadsheets and ERP exports write a negative as (0.6) or 0.6-.

@@ -20,7 +20,7 @@ def is_named(title: str, name: str) -> bool:
     return any(each == name or names.key(each) == names.key(name) != "" for each in spellings)
 
 
-def resolved(table: Table, options: ReadOptions) -> tuple[Table, ReadOptions]:
+def with_given_roles(table: Table, options: ReadOptions) -> tuple[Table, ReadOptions]:
     """The table with the roles that the user gave, and the options with its columns of times as positions."""
     # To ask for a channel by its name says that it is one.
     asked = [each for each in table.columns if any(is_named(each.name, name) for name in options.channels)]

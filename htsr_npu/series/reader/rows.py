@@ -22,10 +22,10 @@ SETBACK = np.timedelta64(1, "h")
 def timed_rows(table: Table, order: DateOrder | None, notes: list[str]) -> tuple[Table, Clock | None]:
     """Take a table's times out of it, and drop the rows that hold no readings, such as totals and footers."""
     options = ReadOptions(date_order=order)
-    return on_the_clock(with_times(table, options, notes), options, notes)
+    return take_out_times(with_times(table, options, notes), options, notes)
 
 
-def on_the_clock(table: Table, options: ReadOptions, notes: list[str]) -> tuple[Table, Clock | None]:
+def take_out_times(table: Table, options: ReadOptions, notes: list[str]) -> tuple[Table, Clock | None]:
     """Read the times of a table that `with_times` gave. Return the rest of it, without untimed rows, and the times."""
     clocks = [each for each in table.columns if each.role == "time"]
     rest = Table([each for each in table.columns if each not in clocks], table.lines)

@@ -12,7 +12,7 @@ from htsr_npu.series.reader import names
 from htsr_npu.series.reader.blocks import require_cells
 from htsr_npu.series.reader.header import find_titles, find_units, is_words, names_a_time
 from htsr_npu.series.reader.kinds import TIMED, kind_of
-from htsr_npu.series.reader.layout import Column, HeaderRows, Table, find_table, survey, table_under
+from htsr_npu.series.reader.layout import Column, HeaderRows, Table, find_header_rows, find_table, table_under
 from htsr_npu.series.reader.options import WARNING, Unreadable, on_lines
 from htsr_npu.series.reader.sheets import Sheet, distinct, matching
 from htsr_npu.series.reader.states import SWITCHES, is_no_value
@@ -28,17 +28,19 @@ def find_tables(sheet: Sheet, header_line: int | None, notes: list[str]) -> list
     """Find a sheet's tables: one for each header that differs from the one before."""
     if sheet.names is not None:
         return [find_table(sheet, notes)]
-    top = survey(sheet, header_line)
+    top = find_header_rows(sheet, header_line)
     if not (cuts := _cuts(sheet, top, notes)):
         return [table_under(top, sheet, notes)]
     if len(cuts) >= MOST_SECTIONS:
         raise Unreadable(f"its header changes {len(cuts):,} times, and {MOST_SECTIONS:,} is the limit. Split the file.")
     notes.append(f"a new header begins on {on_lines(sheet.lines[cuts])}; columns were matched by their names")
     parts = [sheet.take(slice(start, end)) for start, end in pairwise([0, *cuts, len(sheet.lines)])]
-    return [table_under(survey(part, header_line if part is parts[0] else None), part, notes) for part in parts]
+    return [
+        table_under(find_header_rows(part, header_line if part is parts[0] else None), part, notes) for part in parts
+    ]
 
 
-def joined(tables: list[Table]) -> Table:
+def join_tables(tables: list[Table]) -> Table:
     """Put tables one below the other, with empty cells where one lacks a column."""
     if len(tables) == 1:
         return tables[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ class NamedFrame:
 
 Source = Path | NamedFrame
 # What a caller may pass for a table.
-SourceLike = str | os.PathLike[str] | pd.DataFrame | pd.Series | NamedFrame
+SourceLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | NamedFrame
 
 
 def as_source(given: object, name: str | None = None) -> Source:

@@ -129,7 +129,7 @@ def read_formatted(column: pa.ChunkedArray, lines: Lines, pattern: str) -> Clock
     if pattern.lower() in ("unix", "excel"):
         counts = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
         epochs = [compact.EXCEL] if pattern.lower() == "excel" else compact.UNIX
-        readings = [compact.since(replace(each, low=0, high=4 * each.high), counts) for each in epochs]
+        readings = [compact.from_epoch(replace(each, low=0, high=4 * each.high), counts) for each in epochs]
         clock = _clock_of(min(readings, key=lambda each: each.failures > len(counts) / 2))
     else:
         is_zoned = "%z" in pattern
@@ -157,9 +157,9 @@ def _from_digits(
     column: pa.ChunkedArray, is_number: np.ndarray, lines: Lines, order: DateOrder | None, notes: list[str]
 ) -> Clock:
     cells = pc.replace_substring_regex(column.filter(is_number), r"[.,]0*$", "")
-    readings = compact.counted(np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64())))
+    readings = compact.epoch_guesses(np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64())))
     if (is_whole := matching(cells, r"^\d{1,18}$")).mean() >= compact.MOST:
-        readings = [*compact.spelled(*_digits(pc.if_else(is_whole, cells, "0"))), *readings]
+        readings = [*compact.layout_guesses(*_digits(pc.if_else(is_whole, cells, "0"))), *readings]
     wall = np.full(len(column), NO_TIME)
     if not (reading := compact.likeliest(readings, order, cells[0].as_py(), lines[np.argmax(is_number)])):
         return Clock(wall)
@@ -173,7 +173,7 @@ def _digits(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(cells.cast(pa.int64())), np.asarray(pc.binary_length(cells)).astype(np.int64)
 
 
-def _clock_of(reading: compact.Reading) -> Clock:
+def _clock_of(reading: compact.TimeGuess) -> Clock:
     """Excel counts local time, and the other epochs UTC."""
     is_utc = reading.epoch is not None and reading.epoch.name != compact.EXCEL.name
     return Clock(reading.times, np.zeros(len(reading.times), dtype=int) if is_utc else None)
@@ -185,7 +185,7 @@ def _with_marks(column: pa.ChunkedArray, lines: Lines, order: DateOrder | None, 
         return column
     parts = pc.extract_regex(column.filter(is_compact), _COMPACT)
     days, times = pc.struct_field(parts, "day"), pc.struct_field(parts, "time")
-    readings = compact.spelled(*_digits(days), dates_only=True)
+    readings = compact.layout_guesses(*_digits(days), dates_only=True)
     if not (reading := compact.likeliest(readings, order, days[0].as_py(), lines[np.argmax(is_compact)])):
         return column
     if not reading.is_self_evident:

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+from answerable import classifier_accuracy, detector_reward, draw_series
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from answerable import classifier_accuracy, detector_reward, draw_series
 from datasets_made import SPLITS, assert_worked_answers_are_right, at_level, rows_of, truth_of
 from harness import HTSR, htsr, started
 from htsr_npu._base.errors import HtsrError
@@ -25,7 +25,7 @@ from htsr_npu.data.writer import WriteOptions
 from htsr_npu.rewards import compute_score
 from htsr_npu.series.detector import departures
 from htsr_npu.series.scenario import ScenarioOptions, plan
-from htsr_npu.series.simulator import play, simulate
+from htsr_npu.series.simulator import readings_of, simulate
 from htsr_npu.series.store import read_series
 from htsr_npu.task.catalogue import load_machine
 from htsr_npu.task.claim import Truth
@@ -120,7 +120,7 @@ def test_a_fault_changes_its_channels_inside_its_label_and_nothing_else(fault, s
     machine, cause = fault
     scenario = plan(machine, cause, ScenarioOptions([length], shutdowns=0.5), np.random.default_rng(seed))
     faulty, normal = (
-        play(machine, each, np.random.default_rng(seed)) for each in (scenario, replace(scenario, spans=[]))
+        readings_of(machine, each, np.random.default_rng(seed)) for each in (scenario, replace(scenario, spans=[]))
     )
     changed, levels = faulty.values != normal.values, departures(faulty)
     stops = [each for each in scenario.routines if each.kind == "shutdown"]
