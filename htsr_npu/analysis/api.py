@@ -79,7 +79,8 @@ def analyze(
             own `merged` folder. With an endpoint, it is a name at that endpoint.
         out: The HTML page to write. Without it, there is none.
         base_url: The model's endpoint, in place of VLM_BASE_URL. An empty string serves it here regardless.
-        api_key: In place of VLM_API_KEY. A key from the environment is not sent to another address than its own.
+        api_key: In place of VLM_API_KEY, and like it means DashScope if there is no address. A key from the
+            environment is not sent to another address than its own.
         progress: Called with each `Progress` report.
 
     Raises:

@@ -153,10 +153,11 @@ class AnalysisInterrupted(_WithResult, KeyboardInterrupt):
 
 
 def _spans(kind: type[Kind], stored: Sequence[Mapping[str, Any]]) -> tuple[Kind, ...]:
-    return tuple(
-        kind(**_with_tuples(each) | {end: each[end] and datetime.fromisoformat(each[end]) for end in ("start", "end")})
-        for each in stored
-    )
+    return tuple(kind(**_with_tuples(each) | _times(each)) for each in stored)
+
+
+def _times(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {end: datetime.fromisoformat(stored[end]) if stored[end] else None for end in ("start", "end")}
 
 
 def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -79,7 +79,8 @@ def evaluate(
             endpoint, they are names at that endpoint.
         data_dir: A dataset, such as `simulate` returns, or the folder of a benchmark's pictures.
         base_url: The models' endpoint, in place of VLM_BASE_URL. An empty string serves them here regardless.
-        api_key: In place of VLM_API_KEY. A key from the environment is not sent to another address than its own.
+        api_key: In place of VLM_API_KEY, and like it means DashScope if there is no address. A key from the
+            environment is not sent to another address than its own.
         judge_base_url: Turns HES on, and an empty string turns it off. This and the other `judge_` and `embedding_`
             keywords stand in place of the variables of their names.
         progress: Called with each `Progress` report.

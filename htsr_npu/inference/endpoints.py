@@ -8,6 +8,7 @@ from htsr_npu._base.progress import inform
 from htsr_npu.inference.service import NO_KEY, Endpoint
 
 DASHSCOPE = "https://dashscope.aliyuncs.com/compatible-mode/v1"
+SERVICES = ("VLM", "JUDGE", "EMBEDDING")
 LOCAL = "local"
 LOCAL_EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -35,22 +36,24 @@ def with_keywords(environ: Mapping[str, str], **keywords: str | None) -> dict[st
     """A copy of the environment in which a call's keywords win: `judge_base_url` sets JUDGE_BASE_URL, and so on.
 
     A key from the environment is left out where a keyword has changed its service's address. An empty address
-    switches that service's variables off.
+    switches that service off, whatever else is given for it.
     """
     given = {name.upper(): value for name, value in keywords.items() if value is not None}
     if wrong := [name for name, value in given.items() if not isinstance(value, str)]:
         raise UsageError(f"{wrong[0].lower().removeprefix('vlm_')} takes a string.")
-    variables = dict(environ)
-    if given.get("JUDGE_BASE_URL") == "":
+    variables = {**environ, **given}
+    off = [service for service in SERVICES if not given.get(f"{service}_BASE_URL", "not given").strip()]
+    # Otherwise a key alone would mean DashScope.
+    variables |= {f"{service}_API_KEY": "" for service in off}
+    if "JUDGE" in off:
         variables |= {"JUDGE_MODEL": "", "EMBEDDING_BASE_URL": ""}
-    variables |= given
     before, after = _addresses(environ), _addresses(variables)
     for service, address in after.items():
-        key, is_off = f"{service}_API_KEY", given.get(f"{service}_BASE_URL") == ""
-        if key not in given and (is_off or address != before[service]):
-            variables[key] = ""
-            if not is_off and environ.get(key, "").strip() not in ("", NO_KEY):
+        key = f"{service}_API_KEY"
+        if key not in given and address != before[service]:
+            if variables.get(key, "").strip() not in ("", NO_KEY):
                 inform(f"{key} is for another address than the one given, and is not sent. Pass a key with it.")
+            variables[key] = ""
     # Without a key of their own, the embeddings would borrow the judge's anywhere on its host.
     is_elsewhere = after["EMBEDDING"] not in (before["EMBEDDING"], after["JUDGE"])
     if is_elsewhere and "JUDGE_API_KEY" not in given and not variables["EMBEDDING_API_KEY"].strip():
@@ -60,9 +63,7 @@ def with_keywords(environ: Mapping[str, str], **keywords: str | None) -> dict[st
 
 def _addresses(environ: Mapping[str, str]) -> dict[str, str]:
     """Where each service's key would be sent."""
-    model, judge, embeddings = (
-        environ.get(f"{service}_BASE_URL", "").strip().rstrip("/") for service in ("VLM", "JUDGE", "EMBEDDING")
-    )
+    model, judge, embeddings = (environ.get(f"{service}_BASE_URL", "").strip().rstrip("/") for service in SERVICES)
     return {"VLM": model or DASHSCOPE, "JUDGE": judge or DASHSCOPE, "EMBEDDING": embeddings or judge or DASHSCOPE}
 
 

@@ -115,7 +115,7 @@ def test_an_interruption_stays_one_and_keeps_the_answers(analyze):
         ({"source": [1, 2]}, "DataFrame"),
         ({"source": TABLE.reset_index(drop=True), "resample": "5min"}, "no dates"),
         ({"model": None}, "--model"),
-        ({"model": "absent", "base_url": ""}, "neither a folder"),
+        ({"model": "absent", "base_url": "", "api_key": None}, "neither a folder"),
         ({"out": "."}, "Name the page"),
         ({"window": 5}, "--window"),
         ({"language": "fr"}, "--language"),

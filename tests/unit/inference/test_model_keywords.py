@@ -12,12 +12,11 @@ from htsr_npu._base.errors import UsageError
 from htsr_npu._base.progress import reporting_to
 from htsr_npu.cli import app
 from htsr_npu.config.defaults import MAX_PIXELS
-from htsr_npu.inference.endpoints import judge_endpoints, model_endpoint, with_keywords
+from htsr_npu.inference.endpoints import SERVICES, judge_endpoints, model_endpoint, with_keywords
 from htsr_npu.inference.options import server_options
 from htsr_npu.inference.service import Endpoint
 
 PACKAGES = {"evaluate": "evaluation", "analyze": "analysis", "merge": "models", "serve": "inference"}
-SERVICES = ("VLM", "JUDGE", "EMBEDDING")
 URLS = ["http://a.invalid/v1", "http://a.invalid/other", "http://b.invalid/v1"]
 
 
@@ -74,13 +73,16 @@ def test_no_keyword_sends_a_key_from_the_environment_to_a_new_address(environmen
     allowed = {(each.url, each.key) for each in endpoints(on | environment)}
     for each in endpoints(variables | {"JUDGE_API_KEY": variables.get("JUDGE_API_KEY") or "any"}):
         assert not each.key.startswith("environment") or each.url in {url for url, key in allowed if key == each.key}
-    assert all(variables[name] == value for name, value in keywords.items())
+    if "" not in keywords.values():
+        assert all(variables[name] == value for name, value in keywords.items())
 
 
 def test_a_key_stays_for_its_own_address_and_an_empty_address_switches_a_service_off():
     environment = {"VLM_BASE_URL": URLS[0], "VLM_API_KEY": "k", "JUDGE_API_KEY": "j", "JUDGE_MODEL": "qwen-max"}
     assert model_endpoint("m", 0, with_keywords(environment, vlm_base_url=f"{URLS[0]}/")).key == "k"
     assert endpoints(with_keywords(environment, vlm_base_url="", judge_base_url="")) == []
+    keys = {"vlm_api_key": "k", "judge_api_key": "j", "embedding_base_url": URLS[0]}
+    assert endpoints(with_keywords({}, vlm_base_url=" ", judge_base_url="", **keys)) == []
     assert "secret" not in repr(Endpoint("http://me:secret@a.invalid/v1", "m", "secret"))
 
 
