@@ -96,10 +96,10 @@ def test_what_it_cannot_serve_takes_verls_path_on_every_rank_and_says_so_once(co
 
 
 @pytest.mark.slow
-def test_verl_loses_qwen3_nexts_state_between_ranks_and_leaks_it_between_answers(tmp_path):
-    """doctor refuses the first, and our engine avoids the second."""
+def test_verl_loses_qwen3_nexts_state_between_ranks_but_keeps_packed_answers_apart(tmp_path):
+    """doctor refuses the first. The second takes one of our patches of verl."""
     command = [*LOOPBACK, *torchrun(2), ROOT / "tests" / "support" / "engine" / "recurrent.py", tmp_path]
     errors = json.loads(run(command, **profile_for(HARDWARE).env).stdout.splitlines()[-1])
     print(errors)
-    assert [case for case, error in errors.items() if error > 1e-4] == ["split", "packed"]
-    assert min(errors["split"], errors["packed"]) > 0.1
+    assert [case for case, error in errors.items() if error > 1e-4] == ["split"]
+    assert errors["split"] > 0.1

@@ -24,6 +24,8 @@ PRELOADED = (
     "verl.experimental.reward_loop",
     "htsr_npu.rewards",
     "htsr_npu.verl_ext.group_engine.engine",
+    "htsr_npu.verl_ext.group_engine.agent_worker",
+    "htsr_npu.verl_ext.task.reward_manager",
     "htsr_npu.verl_ext.trainer.adapter",
     "htsr_npu.verl_ext.rollout.transformers_server",
     "transformers.models.auto.processing_auto",

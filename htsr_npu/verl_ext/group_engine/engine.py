@@ -20,7 +20,7 @@ from htsr_npu.verl_ext.group_engine import attention, head, images, parity_check
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
 from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
 from htsr_npu.verl_ext.group_engine.packing import Pack, has_pictures_in_an_answer, rows_of
-from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
+from htsr_npu.verl_ext.group_engine.resharding_engine import ReshardingEngine
 from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache, pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
@@ -36,28 +36,21 @@ BATCH_OBSTACLES = (
 )
 
 
-class GroupEngine(SeededEngine):
+class GroupEngine(ReshardingEngine):
     """The policy's engine: it computes a group's prompt once a pass, and a frozen tower's features once a plot.
 
     For a model or a batch that it cannot serve, it says why and takes verl's own path.
     """
 
-    def __new__(cls, *args: object, **kwargs: object) -> SeededEngine:
-        """Give a `SeededEngine` where the user has turned this one off. verl's registry holds one class a device."""
-        return super().__new__(cls) if group_engine_is_on() else SeededEngine(*args, **kwargs)
+    def __new__(cls, *args: object, **kwargs: object) -> ReshardingEngine:
+        """Give a `ReshardingEngine` where this one is turned off. verl's registry holds one class a device."""
+        return super().__new__(cls) if group_engine_is_on() else ReshardingEngine(*args, **kwargs)
 
     def initialize(self) -> None:
         super().initialize()
         self.model = self.module.get_base_model() if hasattr(self.module, "peft_config") else self.module
-        self._family = family_of(self.model.config.model_type)
         self.tower = TowerCache.of(self.model)
         self._tower_frozen = self.tower is not None and self.tower.frozen
-        # In one packed row, a recurrent layer would carry its state from one answer into the next.
-        self._rows_would_leak = (
-            self.use_remove_padding
-            and attention.is_recurrent(self.model)
-            and not self._family.verl_splits_recurrent_state
-        )
         self._fetcher = images.ImageFetcher()
         self._said: set[str] = set()
         self._shared_last = False
@@ -80,7 +73,7 @@ class GroupEngine(SeededEngine):
             return "fused kernels replace the model's head"
         if self.tower is None and hasattr(self.model.config, "vision_config"):
             return f"the vision tower of {self.model.config.model_type} is of an unknown family"
-        if self._family.remove_padding_replaces_attention and self.use_remove_padding:
+        if family_of(self.model.config.model_type).remove_padding_replaces_attention and self.use_remove_padding:
             return "use_remove_padding replaces this model's attention"
         return attention.obstacle(self.model)
 
@@ -117,7 +110,7 @@ class GroupEngine(SeededEngine):
         if batches is None:
             if tu.get(data, ON_POLICY):
                 tu.assign_non_tensor(data, calculate_entropy=True)
-            if self._rows_would_leak or self._rows_cannot_be_joined(data):
+            if self._rows_cannot_be_joined(data):
                 tu.assign_non_tensor(data, use_dynamic_bsz=False, micro_batch_size_per_gpu=1)
             return super().forward_backward_batch(data, loss_function, forward_only)
 

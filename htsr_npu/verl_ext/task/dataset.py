@@ -16,7 +16,7 @@ from htsr_npu.runs import events
 from htsr_npu.series.store import series_path
 from htsr_npu.task.thinking import at_depth
 from htsr_npu.tools.toolbox import ToolContext, toolbox_for
-from htsr_npu.verl_ext.task import tool_loop
+from htsr_npu.verl_ext.task import TOOL_LOOP
 from htsr_npu.verl_ext.verl_types import Message
 
 
@@ -72,7 +72,7 @@ class PromptDataset(RLHFDataset):
         if self.options.thinking_depth is not None:
             row["extra_info"]["thinking_depth"] = self.options.thinking_depth
         if self.options.uses_tools:
-            row["extra_info"]["dataset"], row["agent_name"] = str(self._folder_of(row["extra_info"])), tool_loop.NAME
+            row["extra_info"]["dataset"], row["agent_name"] = str(self._folder_of(row["extra_info"])), TOOL_LOOP
         return row
 
     def _folder_of(self, about: ExtraInfo) -> Path:

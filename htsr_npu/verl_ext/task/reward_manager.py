@@ -17,9 +17,10 @@ from htsr_npu.config.options import RecipeOptions
 from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.task.reward_model import LocalRewardModel, ServedRewardModel
-from htsr_npu.verl_ext.task.tool_loop import FINAL_ANSWER
 
 REWARD_MODEL = "reward_model"
+# Where an agent loop with several turns leaves the last, which alone is scored.
+FINAL_ANSWER = "final_answer"
 _MESSAGES = "messages"
 
 # A reward, plain or async. It gives a number, or a dict with "score" and its parts.

@@ -14,14 +14,12 @@ from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 from htsr_npu.tools.tool import ToolResult
 from htsr_npu.tools.toolbox import ToolContext, toolbox_for
 from htsr_npu.verl_ext.group_engine.agent_loop import SHARED, GroupAgentLoop, GroupPrompt
+from htsr_npu.verl_ext.task import TOOL_LOOP
+from htsr_npu.verl_ext.task.reward_manager import FINAL_ANSWER
 from htsr_npu.verl_ext.verl_types import Message, Part, SamplingParams
 
-NAME = "htsr_tools"
-# The model's last turn, for the reward.
-FINAL_ANSWER = "final_answer"
 
-
-@register(NAME)
+@register(TOOL_LOOP)
 class ToolLoop(GroupAgentLoop):
     """Samples one episode: the model's turns, with the results of its tool calls between them.
 

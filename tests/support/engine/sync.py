@@ -21,7 +21,7 @@ from htsr_npu.models.adapter import lora_updates, store_rounded
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.merge_weights import read_adapter
 from htsr_npu.verl_ext.group_engine.engine import GroupEngine
-from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
+from htsr_npu.verl_ext.group_engine.resharding_engine import ReshardingEngine
 from htsr_npu.verl_ext.rollout import checksums
 from htsr_npu.verl_ext.trainer.critic import CriticEngine
 
@@ -107,7 +107,7 @@ def one_step(engine_class, folder, rank=UNEVEN_RANK):
 @torch.no_grad()
 def moved_experts(folder):
     """With an adapter that is set, and not trained: verl's forward pass for an NPU cannot run adapted experts."""
-    engine = make_engine(SeededEngine, folder)
+    engine = make_engine(ReshardingEngine, folder)
     before = sync(engine)
     for name, factor in engine.module.named_parameters():
         if ".experts." in name and ".lora_B" in name:
@@ -117,7 +117,7 @@ def moved_experts(folder):
 
 def unmerged(folder):
     """An adapter with empty shards, as it is sent and as it is saved."""
-    engine = make_engine(SeededEngine, folder, rank=1, merge=False)
+    engine = make_engine(ReshardingEngine, folder, rank=1, merge=False)
     update(engine)
     sent, saved = sync(engine), saved_adapter(engine, folder.parent / "unmerged")
     return [bool(factor.any()) and factor.equal(sent[name.replace(".default", "")]) for name, factor in saved.items()]
@@ -160,21 +160,21 @@ def main(folder):
     tiny = folder / "qwen3_vl"
     results = {
         "group engine": one_step(GroupEngine, tiny),
-        "empty shards": one_step(SeededEngine, tiny, rank=1),
+        "empty shards": one_step(ReshardingEngine, tiny, rank=1),
         "unmerged": unmerged(tiny),
-        "tied weights": one_step(SeededEngine, folder / "qwen3"),
+        "tied weights": one_step(ReshardingEngine, folder / "qwen3"),
         "experts": moved_experts(folder / "qwen3_next"),
     }
     head = nudge("lm_head")
     results |= {
-        "sound": complaint(make_engine(SeededEngine, tiny, rank=0), lambda _: None, after_updates=2),
-        "first sync": complaint(make_engine(SeededEngine, tiny, offload=False), head, then=sync),
-        "later offload": complaint(make_engine(SeededEngine, tiny), head, after_updates=2),
-        "adapter": complaint(make_engine(SeededEngine, tiny), nudge("lora_A"), after_updates=1),
-        "all weights": complaint(make_engine(SeededEngine, tiny, rank=0), head, after_updates=1),
+        "sound": complaint(make_engine(ReshardingEngine, tiny, rank=0), lambda _: None, after_updates=2),
+        "first sync": complaint(make_engine(ReshardingEngine, tiny, offload=False), head, then=sync),
+        "later offload": complaint(make_engine(ReshardingEngine, tiny), head, after_updates=2),
+        "adapter": complaint(make_engine(ReshardingEngine, tiny), nudge("lora_A"), after_updates=1),
+        "all weights": complaint(make_engine(ReshardingEngine, tiny, rank=0), head, after_updates=1),
         "critic": complaint(make_engine(CriticEngine, tiny), nudge("embed_tokens")),
-        "reference": complaint(make_engine(SeededEngine, tiny, rank=0, forward_only=True), head),
-        "late copy": complaint(make_engine(SeededEngine, tiny), offload_without_waiting),
+        "reference": complaint(make_engine(ReshardingEngine, tiny, rank=0, forward_only=True), head),
+        "late copy": complaint(make_engine(ReshardingEngine, tiny), offload_without_waiting),
     }
     (folder / f"rank{dist.get_rank()}.json").write_text(json.dumps(results))
     dist.destroy_process_group()
