@@ -52,9 +52,10 @@ def probe(kind: str, environ: Mapping[str, str]) -> Hardware:
     device = kind_named(kind)
     variable = device.visible_variable
     try:
-        chips = [_with_claimed_family(chip, kind) for chip in device.list_chips(environ)]
+        listed = device.list_chips(environ)
     except HtsrError as error:
         return Hardware(kind, (), note=str(error))
+    chips = [_with_claimed_family(chip, kind) for chip in listed]
     if variable not in environ:
         return Hardware(kind, tuple(chips))
     try:

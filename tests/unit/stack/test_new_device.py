@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 
 import pytest
@@ -112,8 +111,7 @@ def test_a_new_profile_claims_its_chips_and_has_its_kinds_checks(extended, tmp_p
 
 def test_a_profile_cannot_take_anothers_name(tmp_path):
     copy_with(tmp_path, {"htsr_npu/stack/devices/kinds/a5.py": NEW_PROFILE.replace('"a5"', '"a3"')})
-    done = subprocess.run([sys.executable, "-c", DETECT], cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, "define 'a3'" in done.stderr) == (1, True)
+    assert "define 'a3'" in htsr("doctor", cwd=tmp_path, expect=1).stderr
 
 
 def test_neither_doctor_nor_the_installer_asks_which_kind_it_has():
