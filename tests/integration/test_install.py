@@ -1,13 +1,13 @@
-"""Installed outside the checkout, the package trains."""
+"""Installed outside the checkout, the package is whole, and trains."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, run
+from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, dry_run, run
 
-pytestmark = [pytest.mark.launch, pytest.mark.slow]
 UV = Path(sys.executable).with_name("uv")
 
 
@@ -20,7 +20,34 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+def test_the_wheel_is_whole_and_works_without_the_training_stack(tmp_path):
+    url, venv = wheel(tmp_path), tmp_path / "venv"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
+        names = set(archive.namelist())
+    tracked = run(["git", "-C", ROOT, "ls-files", "htsr_npu", "launch", "patches", "patch_summary.yaml"]).stdout.split()
+    present = [name for name in tracked if (ROOT / name).exists()]
+    expected = {name if name.startswith("htsr_npu/") else f"htsr_npu/bundled/{name}" for name in present}
+    assert (expected | {"htsr_npu/py.typed", "htsr_npu/bundled/launch/lib/defaults.env"}) - names == set()
+    assert {"LICENSE", "NOTICE"} <= {name.partition(".dist-info/licenses/")[2] for name in names}
+    assert all(name.startswith("htsr_npu") for name in names)
+
+    run([UV, "venv", "--python", sys.executable, venv])
+    run([UV, "pip", "install", "--python", venv, "--constraints", ROOT / "launch/locks/cpu.txt", f"htsr-npu @ {url}"])
+    outside = {"cwd": tmp_path, "PYTHONPATH": ""}
+    program = "from htsr_npu import *; import htsr_npu; print(htsr_npu.__file__)"
+    assert Path(run([venv / "bin" / "python", "-c", program], **outside).stdout.strip()).is_relative_to(venv)
+
+    # A launch reads verl's config files, but a dry run imports neither verl nor torch.
+    run([UV, "pip", "install", "--python", venv, "--no-deps", "--constraints", ROOT / "launch/locks/cpu.txt", "verl"])
+    variables = {"RUN_DIR": tmp_path / "run", **outside}
+    printed = run([venv / "bin" / "htsr-npu", "launch", "grpo_a3"], DRY_RUN=1, **variables).stdout.splitlines()
+    assert "trainer.device=npu" in printed
+    assert printed == dry_run("grpo_a3", **variables)
+
+
+@pytest.mark.slow
+@pytest.mark.launch
+@pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_trains(source, tiny_model, verdict_task, tmp_path):
     venv = tmp_path / "venv"
     run([UV, "venv", "--python", sys.executable, venv])

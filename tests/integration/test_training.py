@@ -23,6 +23,8 @@ from htsr_npu.data.toy_task import picture
 from htsr_npu.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.launch
+COMPARED = ("critic/score/mean", "actor/entropy", "actor/loss", "actor/grad_norm", "actor/ppo_kl")
+COMPARED += ("rollout_corr/training_ppl",)
 
 
 def test_the_reward_rises(learned, tiny_model, tmp_path):
@@ -41,7 +43,16 @@ def test_the_rollout_follows_the_trainer_and_each_plot_is_encoded_once(learned):
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 1e-3
     assert [steps[at]["actor/plots_from_rollout"] for at in (0, -1)] == [4, 8]
     assert steps[-1]["actor/plots_encoded"] == 0
-    assert all(step["actor/prompts_shared"] == 1 and step["actor/ppo_kl"] == 0 for step in steps)
+    assert all(step["actor/prompts_shared"] == 1 for step in steps)
+
+
+def assert_same_steps(by_verl, by_the_group_engine):
+    """verl's own engine computes the old log-probabilities in a pass of their own, so it is an independent check."""
+    for expected, found in zip(by_verl, by_the_group_engine, strict=True):
+        assert (expected.get("actor/prompts_shared"), found["actor/prompts_shared"]) == (None, 1)
+        assert all(name.startswith(("global_seq", "timing")) for name in expected.keys() - found.keys())
+        for name in COMPARED:
+            assert found[name] == pytest.approx(expected[name], rel=2e-3, abs=1e-6), name
 
 
 @pytest.mark.slow
@@ -54,19 +65,9 @@ def test_with_the_group_engine_off_a_run_is_the_same(updates, learned, tiny_mode
         settings += ["data.train_batch_size=1", "actor_rollout_ref.actor.ppo_epochs=2"]
         train(*settings, RUN_DIR=(ours := tmp_path / "ours"), **variables)
     train(*settings, RUN_DIR=tmp_path / "verl", HTSR_GROUP_ENGINE=0, **variables)
-    for expected, found in zip(steps_of(tmp_path / "verl"), steps_of(ours)[:3], strict=True):
-        assert "actor/prompts_shared" not in expected
-        assert expected.keys() - found.keys() <= {
-            name for name in expected if name.startswith(("global_seq", "timing"))
-        }
-        for name in (
-            "critic/score/mean",
-            "actor/entropy",
-            "actor/loss",
-            "actor/grad_norm",
-            "rollout_corr/training_ppl",
-        ):
-            assert found[name] == pytest.approx(expected[name], rel=2e-3, abs=1e-6), name
+    assert_same_steps(steps_of(tmp_path / "verl"), steps_of(ours)[:3])
+    if updates == 2:
+        assert max(abs(step["actor/ppo_kl"]) for step in steps_of(ours)) > 1e-4, "the second update is off-policy"
 
 
 def test_the_run_folder_says_how_it_was_made(learned, verdict_task, tiny_model):
@@ -121,19 +122,46 @@ def test_a_merged_model_gives_the_policys_logits(learned, tiny_model, tmp_path):
     assert "These were: 2, 4" in htsr("merge", folder, "--out", tmp_path / "x", "--step", 3, expect=1).stderr
 
 
-def test_two_ranks(tiny_model, verdict_task, tmp_path):
+def train_on_two_ranks(model, data, folder, **variables):
+    overrides = [*TINY_SIZES, "data.train_batch_size=4", "trainer.total_training_steps=4"]
+    train(*overrides, DATA_DIR=data, MODEL_PATH=model, RUN_DIR=folder, DEVICES_PER_NODE=2, **variables)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tiny_model, verdict_task, tmp_path_factory):
+    return train_on_two_ranks(tiny_model, verdict_task, tmp_path_factory.mktemp("two ranks") / "run")
+
+
+def mean_gradients(folder, rank):
+    """Adam's running mean of the gradient, for a rank's shard of each trained weight."""
+    import torch
+
+    state = torch.load(folder / f"checkpoints/global_step_4/actor/optim_world_size_2_rank_{rank}.pt")["state"]
+    return {index: each["exp_avg"]._local_tensor for index, each in state.items()}
+
+
+def test_on_two_ranks_every_gradient_is_that_of_verls_own_engine(two_ranks, tiny_model, verdict_task, tmp_path):
+    by_verl = train_on_two_ranks(tiny_model, verdict_task, tmp_path / "verl", HTSR_GROUP_ENGINE=0)
+    assert_same_steps(steps_of(by_verl), steps_of(two_ranks))
+    for rank in (0, 1):
+        expected, found = mean_gradients(by_verl, rank), mean_gradients(two_ranks, rank)
+        assert len(expected) == len(found) == 2 * 7 * 2, "both halves of the adapter of each linear layer"
+        errors = [float((found[index] - value).norm() / value.norm()) for index, value in expected.items()]
+        print(f"rank {rank}: the largest relative error is {max(errors):.1e}")
+        assert all(error < 2e-3 for error in errors), errors
+
+
+def test_two_ranks(two_ranks, tiny_model, tmp_path):
     import torch
     from transformers import AutoModelForImageTextToText
 
-    folder = tmp_path / "run"
-    overrides = [*TINY_SIZES, "data.train_batch_size=4", "trainer.total_training_steps=4"]
-    train(*overrides, DATA_DIR=verdict_task, MODEL_PATH=tiny_model, RUN_DIR=folder, DEVICES_PER_NODE=2)
-    steps = assert_trained(folder, tiny_model, tmp_path / "merged")
+    steps = assert_trained(two_ranks, tiny_model, tmp_path / "merged")
     assert steps[0]["actor/plots_from_rollout"] == 2, "each rank has two whole groups"
     assert max(step["training/rollout_probs_diff_max"] for step in steps) < 1e-3
 
     # The shards are joined in the right order if the merged weights differ by the trainer's own adapter.
-    shards = [torch.load(path) for path in sorted(folder.glob("checkpoints/global_step_4/actor/model_*.pt"))]
+    shards = [torch.load(path) for path in sorted(two_ranks.glob("checkpoints/global_step_4/actor/model_*.pt"))]
     layer = "model.language_model.layers.1.mlp.up_proj"
     up, down = (
         torch.cat([shard[f"base_model.model.{layer}.lora_{side}.default.weight"]._local_tensor for shard in shards])
