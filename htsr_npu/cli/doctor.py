@@ -8,12 +8,9 @@ from typing import Annotated
 import typer
 
 from htsr_npu.cli.launch import Overrides
+from htsr_npu.stack.devices import KINDS
 
-
-class Kind(str, Enum):
-    npu = "npu"
-    cuda = "cuda"
-    cpu = "cpu"
+Kind = Enum("Kind", {name: name for name in KINDS}, type=str)  # type: ignore[misc]
 
 
 DeviceOption = Annotated[Kind | None, typer.Option(case_sensitive=False, help="By default, this machine's.")]

@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from htsr_npu._base.progress import Progress, ProgressCallback, counting, reporting_to, to_stderr
+from htsr_npu._base.progress import Progress, ProgressCallback, reporting_to, to_stderr
 
 SECONDS_BETWEEN_LINES = 10
-
-progress = counting
 
 
 @contextmanager

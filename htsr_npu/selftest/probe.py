@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.tiny import build_tiny_model
+from htsr_npu.stack.devices import kind_named
 from htsr_npu.training.cluster.collective import collective
 
 # Relative to each tensor's norm. bfloat16 keeps about three digits, and a gradient passes through many roundings.
@@ -33,6 +34,7 @@ def _error(found: torch.Tensor, expected: torch.Tensor) -> float:
 
 
 def arithmetic(device: torch.device) -> Outcome:
+    """Compare a few operations on the device with the CPU's in float64."""
     values = torch.randn(2, 4, 64, 128, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     errors = [
         (_error(operation(values.to(dtype).to(device)), operation(values)), tolerance, f"{name} in {dtype}")
@@ -44,6 +46,8 @@ def arithmetic(device: torch.device) -> Outcome:
 
 
 def forward_backward(device: torch.device, dtype: torch.dtype, folder: Path) -> Outcome:
+    """Compare a tiny model's gradient on the device with the CPU's in float64."""
+
     def gradient(where: torch.device, precision: torch.dtype) -> torch.Tensor:
         model = load_model(folder, precision).to(where)
         generator = torch.Generator().manual_seed(0)
@@ -60,8 +64,9 @@ def forward_backward(device: torch.device, dtype: torch.dtype, folder: Path) -> 
 
 
 def main(kind: str, backend: str, dtype: str, folder: Path) -> None:
+    """Run the stages on this rank. Rank 0 writes each outcome as a line of metrics."""
     device = torch.device(kind)
-    if kind != "cpu":
+    if kind_named(kind).is_accelerator:
         device = torch.device(kind, int(os.environ["LOCAL_RANK"]))
         getattr(torch, kind).set_device(device)
     first = os.environ["RANK"] == "0"

@@ -61,7 +61,7 @@ def run_selftest(ranks: int | None = None, device: str | None = None) -> Selftes
     ranks = ranks or min(2, len(hardware.chips))
     require_hardware(profile, ranks, environ)
     site = Site()
-    report = SelftestSummary(
+    summary = SelftestSummary(
         {
             "device": {"profile": profile.name, "hardware": str(hardware), "ranks": ranks, "cpu": platform.machine()},
             "versions": installed_versions(),
@@ -76,25 +76,25 @@ def run_selftest(ranks: int | None = None, device: str | None = None) -> Selftes
         server = profile.server
         if server == "vllm" and site.find("vllm") is None:
             server = "transformers"
-            report.add("vllm", None, "vLLM is not installed, so the stages below sample with transformers")
+            summary.add("vllm", None, "vLLM is not installed, so the stages below sample with transformers")
             settings += ["actor_rollout_ref.rollout.name=transformers", "actor_rollout_ref.rollout.dtype=float32"]
         launch = replace(launch, trailing=settings)
         findings = [
             finding for finding in findings_for(launch, resolve(launch), environment_only=True) if finding.level != "ok"
         ]
-        report.about["findings"] = [{key: redact(value) for key, value in asdict(each).items()} for each in findings]
+        summary.about["findings"] = [{key: redact(value) for key, value in asdict(each).items()} for each in findings]
 
         if absent := [name for name in ("torch", "transformers") if site.find(name) is None]:
-            _not_run(report, f"{absent[0]} is not installed")
-        elif not _device_stages(report, launch, hardware.renumbered):
-            _not_run(report, "an earlier stage failed")
+            _not_run(summary, f"{absent[0]} is not installed")
+        elif not _device_stages(summary, launch, hardware.renumbered):
+            _not_run(summary, "an earlier stage failed")
         elif absent := [name for name in ("verl", "ray") if site.find(name) is None]:
-            _not_run(report, f"{absent[0]} is not installed")
+            _not_run(summary, f"{absent[0]} is not installed")
         else:
-            _training_stages(report, replace(launch, data=write_verdict_task(folder / "data", plots=8 * ranks)))
-            _not_run(report, "an earlier stage failed")
-        _serve(report, launch.run, server, site)
-    return report
+            _training_stages(summary, replace(launch, data=write_verdict_task(folder / "data", plots=8 * ranks)))
+            _not_run(summary, "an earlier stage failed")
+        _serve(summary, launch.run, server, site)
+    return summary
 
 
 def _sizes(ranks: int) -> list[str]:
@@ -112,21 +112,21 @@ def _sizes(ranks: int) -> list[str]:
     ]
 
 
-def _not_run(report: SelftestSummary, reason: str) -> None:
-    done = {stage.name for stage in report.stages}
+def _not_run(summary: SelftestSummary, reason: str) -> None:
+    done = {stage.name for stage in summary.stages}
     for name in (*DEVICE_STAGES, *TRAINING_STAGES):
         if name not in done:
-            report.add(name, None, reason)
+            summary.add(name, None, reason)
 
 
-def _device_stages(report: SelftestSummary, launch: LaunchRequest, renumbered: bool) -> bool:
+def _device_stages(summary: SelftestSummary, launch: LaunchRequest, renumbered: bool) -> bool:
     """These also make the model. Return whether they all ran."""
     profile, run = launch.profile, launch.run
     probe = ["-m", "htsr_npu.selftest.probe", profile.kind, profile.backend, profile.dtype, str(run.path)]
     remaining = list(DEVICE_STAGES)
 
     def record(_: int, stage: dict[str, Any]) -> None:
-        report.add(remaining.pop(0), stage["passed"], stage["detail"])
+        summary.add(remaining.pop(0), stage["passed"], stage["detail"])
 
     try:
         env = process_environment(profile, run_variables(profile, run, 1, launch.ranks, renumbered))
@@ -134,42 +134,42 @@ def _device_stages(report: SelftestSummary, launch: LaunchRequest, renumbered: b
     except Stopped:
         raise
     except HtsrError as error:
-        report.add(remaining[0] if remaining else TRAINING_STAGES[0], False, _cause(error))
+        summary.add(remaining[0] if remaining else TRAINING_STAGES[0], False, _cause(error))
         return False
     return True
 
 
-def _training_stages(report: SelftestSummary, launch: LaunchRequest) -> None:
+def _training_stages(summary: SelftestSummary, launch: LaunchRequest) -> None:
     first = RunFolder(launch.run.path / "first")
     steps, failure, kind = _train(replace(launch, run=first))
     if kind in STAGE_OF_FAILURE:
-        report.add(STAGE_OF_FAILURE[kind], False, failure)
+        summary.add(STAGE_OF_FAILURE[kind], False, failure)
         return
     if not steps:
-        report.add("generation", False, failure)
+        summary.add("generation", False, failure)
         return
     # verl writes null for a value that is not finite, and nan fails every comparison.
     gap = steps[1].get(SAMPLER_GAP, float("nan"))
     detail = f"{steps[1]['response_length/mean']:.1f} tokens an answer, at a KL of {gap:.1e} from the trainer"
-    report.add("generation", gap < LARGEST_FIRST_GAP, detail)
-    report.add("group-engine", *_group_engine(steps[1]))
+    summary.add("generation", gap < LARGEST_FIRST_GAP, detail)
+    summary.add("group-engine", *_group_engine(steps[1]))
     if failure:
-        report.add("grpo", False, failure)
+        summary.add("grpo", False, failure)
         return
 
     intact = steps[1].get(metrics.WEIGHTS_INTACT, 0)
-    report.add(FROZEN_WEIGHTS, intact > 0, f"{intact:.0f} tensors were unchanged after the first offload and sync")
-    report.add(SAMPLER_WEIGHTS, *_sampler_weights(list(steps.values())))
+    summary.add(FROZEN_WEIGHTS, intact > 0, f"{intact:.0f} tensors were unchanged after the first offload and sync")
+    summary.add(SAMPLER_WEIGHTS, *_sampler_weights(list(steps.values())))
     moved, gap = steps[STEPS][MOVED], steps[STEPS][SAMPLER_GAP]
     detail = f"the policy has moved by a KL of {moved:.2g}, and the sampler is {gap:.2g} from it"
-    report.add("weight-sync", gap < LARGEST_GAP_SHARE * moved if moved > SMALLEST_MOVE else None, detail)
+    summary.add("weight-sync", gap < LARGEST_GAP_SHARE * moved if moved > SMALLEST_MOVE else None, detail)
     norms = [step[metrics.GRADIENT_NORM] for step in steps.values()]
     spread = max(step[metrics.SPREAD] for step in steps.values())
     detail = (
         f"gradient norms {', '.join(f'{norm:.2g}' for norm in norms)}; rewards differ in up to {spread:.0%} of groups"
     )
-    report.add("grpo", all(norm >= 0 for norm in norms) and spread > 0 and moved > SMALLEST_MOVE, detail)
-    report.add("save", first.saved_steps() == [RESUME_FROM, STEPS], f"saved steps {first.saved_steps()}")
+    summary.add("grpo", all(norm >= 0 for norm in norms) and spread > 0 and moved > SMALLEST_MOVE, detail)
+    summary.add("save", first.saved_steps() == [RESUME_FROM, STEPS], f"saved steps {first.saved_steps()}")
     if RESUME_FROM not in first.saved_steps():
         return
 
@@ -177,12 +177,12 @@ def _training_stages(report: SelftestSummary, launch: LaunchRequest) -> None:
     resume = [*launch.trailing, "trainer.resume_mode=resume_path", f"trainer.resume_from_path={checkpoint}"]
     resumed, failure, _ = _train(replace(launch, run=RunFolder(launch.run.path / "resumed"), trailing=resume))
     if failure or list(resumed) != list(range(RESUME_FROM + 1, STEPS + 1)):
-        report.add("resume", False, failure or f"went on with steps {list(resumed)}")
+        summary.add("resume", False, failure or f"went on with steps {list(resumed)}")
         return
     # Without its weights the policy would be the first one again, at a KL of 0.
     before, after = steps[RESUME_FROM + 1][MOVED], resumed[RESUME_FROM + 1][MOVED]
     detail = f"step {RESUME_FROM + 1} has a KL of {after:.3g} after resuming, and had {before:.3g}"
-    report.add("resume", before / 3 < after < before * 3, detail)
+    summary.add("resume", before / 3 < after < before * 3, detail)
 
 
 def _group_engine(step: dict[str, float]) -> tuple[bool | None, str]:
@@ -205,21 +205,21 @@ def _sampler_weights(steps: list[dict[str, float]]) -> tuple[bool | None, str]:
     return changed > 0, f"it holds the {held:.0%} of the matrices that can be compared; a sync changed {changed:.0%}"
 
 
-def _serve(report: SelftestSummary, run: RunFolder, server: str, site: Site) -> None:
+def _serve(summary: SelftestSummary, run: RunFolder, server: str, site: Site) -> None:
     trained = RunFolder(run.path / "first")
     model, what = (trained.path, "the merged run") if trained.saved_steps() else (run.path / "model", "the model")
     if absent := [name for name in ("torch", "transformers", "fastapi", "uvicorn") if site.find(name) is None]:
-        report.add(SERVE, None, f"{absent[0]} is not installed")
+        summary.add(SERVE, None, f"{absent[0]} is not installed")
     elif not model.is_dir():
-        report.add(SERVE, None, "an earlier stage failed")
+        summary.add(SERVE, None, "an earlier stage failed")
     else:
         try:
             serve_and_ask(model, server, run.path / "server.log")
-            report.add(SERVE, True, f"{server} served {what}, which answered about a picture")
+            summary.add(SERVE, True, f"{server} served {what}, which answered about a picture")
         except Stopped:
             raise
         except HtsrError as error:
-            report.add(SERVE, False, _cause(error))
+            summary.add(SERVE, False, _cause(error))
 
 
 def _train(launch: LaunchRequest) -> tuple[dict[int, dict[str, float]], str, str]:

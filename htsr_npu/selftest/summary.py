@@ -26,6 +26,8 @@ _PATH = re.compile(r"""(?<=['"`])(?:~|\[path\])?/[^'"`\n]+|(?<![\w/\]])(?<!:(?=/
 
 @dataclass(frozen=True)
 class Stage:
+    """The outcome of one stage of the self-test."""
+
     name: str
     result: Result
     detail: str
@@ -33,11 +35,13 @@ class Stage:
 
 @dataclass
 class SelftestSummary:
+    """What the self-test found: facts `about` the machine, and each stage's outcome."""
+
     about: dict[str, Any]
     stages: list[Stage] = field(default_factory=list)
 
     def add(self, name: str, passed: bool | None, detail: str) -> None:
-        """`passed` is None for a stage that was not run."""
+        """Record and report a stage. `passed` is None for a stage that was not run."""
         result: Result = "not-run" if passed is None else "passed" if passed else "failed"
         self.stages.append(Stage(name, result, redact(detail)))
         inform(f"{result:<8} {name:<17} {detail}")

@@ -46,5 +46,8 @@ def _cluster_variables(profile: Profile, environ: Mapping[str, str]) -> dict[str
 
 
 def without_ray(variables: Mapping[str, str]) -> dict[str, str]:
-    """For torchrun's ranks. With any of these set, verl asks Ray for a rank's device, and Ray has given it none."""
+    """Drop Ray's device switches, for torchrun's ranks.
+
+    With any of them set, verl asks Ray for a rank's device, and Ray has given it none.
+    """
     return {name: value for name, value in variables.items() if not name.startswith("RAY_EXPERIMENTAL_NOSET_")}

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.finding import MissingPatch
 from htsr_npu._base.progress import Progress, report, warn
 from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.doctor import CheckContext, Finding, run_checks
 from htsr_npu.training.request import LaunchRequest
-
-APPLY_PATCHES = "Run: htsr-npu apply-patches"
 
 
 def findings_for(
@@ -22,9 +21,9 @@ def findings_for(
 def act_on(findings: Sequence[Finding], quiet: bool = False) -> None:
     """Report the warnings, with all missing patches as one, and raise if there is an error."""
     warnings = [finding for finding in findings if finding.level == "warning" and not quiet]
-    unpatched = [each for each in warnings if each.remedy == APPLY_PATCHES]
+    unpatched = [each for each in warnings if isinstance(each, MissingPatch)]
     if unpatched:
-        warn(f"{len(unpatched)} fixes for the installed packages are missing. {APPLY_PATCHES}")
+        warn(f"{len(unpatched)} fixes for the installed packages are missing. {unpatched[0].remedy}")
     for finding in warnings:
         if finding not in unpatched:
             report(

@@ -6,8 +6,11 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from htsr_npu.stack.devices import kind_named
+
 
 def collective(device: torch.device, group: "dist.ProcessGroup | None" = None) -> tuple[bool, str]:
+    """Sum a tensor over the ranks, and say whether the sum is right."""
     ranks = dist.get_world_size()
     values = torch.full((1 << 18,), dist.get_rank() + 1.0, device=device)
     dist.all_reduce(values, group=group)
@@ -15,11 +18,11 @@ def collective(device: torch.device, group: "dist.ProcessGroup | None" = None) -
 
 
 def main(kind: str, backend: str, seconds: float) -> None:
-    """verl uses gloo beside the device's own backend."""
+    """Try both backends. verl uses gloo beside the device's own backend."""
     limit = timedelta(seconds=seconds)
     dist.init_process_group("gloo", timeout=limit)
     outcomes = [collective(torch.device("cpu"))]
-    if kind != "cpu":
+    if kind_named(kind).is_accelerator:
         getattr(torch, kind).set_device(0)
         outcomes.append(collective(torch.device(kind, 0), dist.new_group(backend=backend, timeout=limit)))
     dist.destroy_process_group()

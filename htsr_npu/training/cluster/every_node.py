@@ -48,7 +48,7 @@ def _present(request: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def main(request: dict[str, Any]) -> list[dict[str, Any]]:
-    """With too few nodes, it runs nothing."""
+    """Run the request, and write the reply. With too few nodes, it runs nothing."""
     ray.init(**request["ray"], runtime_env={"env_vars": request["variables"]}, log_to_driver=False)
     deadline = time.monotonic() + request["wait_seconds"]
     while len(nodes := _present(request)) < request["nodes"]:

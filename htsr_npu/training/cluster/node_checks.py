@@ -29,7 +29,10 @@ Node = dict[str, Any]
 
 @dataclass(frozen=True)
 class NodeChecks:
-    """`ray` holds `ray.init`'s arguments, and `variables` what the run forwards to its workers."""
+    """The checks that node 0 runs on all nodes before each attempt.
+
+    `ray` holds `ray.init`'s arguments, and `variables` what the run forwards to its workers.
+    """
 
     profile: Profile
     nodes: int

@@ -19,6 +19,8 @@ from htsr_npu.stack.required_packages import installed_versions
 
 
 class FactsRequest(BaseModel):
+    """The paths and variables that node 0 asks each node about."""
+
     run: Path
     models: list[Path]
     files: list[Path]
@@ -26,7 +28,7 @@ class FactsRequest(BaseModel):
 
 
 class NodeFacts(BaseModel):
-    """`seen` has a digest for each path, or None if the node lacks it."""
+    """A node's answer to that request. `seen` has a digest for each path, or None if the node lacks it."""
 
     versions: dict[str, str]
     patches: list[str]
@@ -44,6 +46,7 @@ def interfaces() -> dict[str, list[str]]:
 
 
 def interface_of(address: str, among: dict[str, list[str]]) -> str | None:
+    """The network interface that has this address, if any has."""
     if ipaddress.ip_address(address).is_loopback:
         return "lo"
     return next((name for name, addresses in among.items() if address in addresses), None)
@@ -74,6 +77,7 @@ def facts_of(question: FactsRequest) -> NodeFacts:
 
 
 def differences(ours: NodeFacts, theirs: NodeFacts) -> Iterator[str]:
+    """Say, in phrases, how a node differs from node 0."""
     for name in ours.versions | theirs.versions:
         if (found := theirs.versions.get(name)) != (expected := ours.versions.get(name)):
             yield f"has {name} {found or 'missing'}, and this node {expected or 'none'}. Install the same on both."

@@ -1,4 +1,4 @@
-"""When a run that shows no error has to end: it has stalled, or was asked to stop and has saved."""
+"""End a run that shows no error: because it has stalled, or was asked to stop and has saved."""
 
 import math
 import shutil
@@ -14,7 +14,7 @@ from htsr_npu.runs.folder import RunFolder
 from htsr_npu.stack.log_patterns import FailurePattern
 from htsr_npu.training.supervisor.step_lines import duration
 
-# Before its first step a run's pace is unknown, and a large model takes long to load.
+# Before its first step a run's speed is unknown, and a large model takes long to load.
 FIRST_STEP_SECONDS, LEAST_STALL_SECONDS, SLOWEST_STEPS = 3 * 3600, 1800, 5
 # Added to the user's own limit until the first step.
 START_SECONDS = 600
@@ -31,6 +31,8 @@ STALL = FailurePattern(
 
 
 class RunMonitor:
+    """Watches the time between steps, the request to stop, and the room for the next checkpoint."""
+
     def __init__(self, run: RunFolder, checkpoints: Checkpoints, stall_seconds: float | None) -> None:
         self.run, self.checkpoints, self.stall_seconds = run, checkpoints, stall_seconds
         self._heard_at, self._warned, self._short_of_room = time.monotonic(), False, False

@@ -1,4 +1,4 @@
-"""A run's metrics as lines on the terminal."""
+"""Report a run's metrics as lines that a person can follow."""
 
 from collections import deque
 from statistics import fmean
@@ -15,7 +15,7 @@ STEPS_BETWEEN_WARNINGS = 100
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
-    """verl writes null for a value that is not finite."""
+    """Format a metric. verl writes null for a value that is not finite."""
     return "nan" if value is None else format(value, spec)
 
 
@@ -27,6 +27,8 @@ def duration(seconds: float) -> str:
 
 
 class GrpoProgress:
+    """Reports each GRPO step as a line, and warns when the metrics show that the run cannot learn."""
+
     def __init__(self, total_steps: int, warm_start_command: str) -> None:
         self.total_steps, self.warm_start_command = total_steps, warm_start_command
         self._flat_steps = 0

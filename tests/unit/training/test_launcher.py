@@ -20,10 +20,10 @@ from smi_samples import a2, machine
     ("name", "devices"),
     [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] == "grpo_a800")) for each in SCRIPTS.items()],
 )
-def test_a_script_passes_verls_validation(name, devices, vllm_environment):
+def test_a_script_passes_verls_validation(name, devices, vllm_environment, tmp_path):
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 
-    config = compose_config("ppo_trainer", dry_run(name))
+    config = compose_config("ppo_trainer", dry_run(name, HF_HUB_CACHE=tmp_path))
     shared, on_cpu = config.actor_rollout_ref, name == "grpo_cpu"
     if shared.rollout.name != "vllm" or shared.model.lora.merge:
         validate_config(config, use_reference_policy=True, use_critic=False)

@@ -7,7 +7,6 @@ import shutil
 import signal
 import sys
 import time
-import traceback
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -21,7 +20,7 @@ from htsr_npu.config.overrides import text
 from htsr_npu.data.shards import files_named, require_joinable
 from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.doctor.checks import lora
-from htsr_npu.stack.log_patterns import SWALLOWED_ERROR, failure
+from htsr_npu.runs.events import METRICS_VARIABLE, EventReader
 from htsr_npu.task.card import Card
 from htsr_npu.training import resume
 from htsr_npu.training.check_launch import check_launch
@@ -29,6 +28,7 @@ from htsr_npu.training.launch import prepare_job
 from htsr_npu.training.record import open_run
 from htsr_npu.training.resolve import resolve
 from htsr_npu.training.scripts import read_script
+from htsr_npu.training.supervisor.failures import failure_of
 
 MODEL = "actor_rollout_ref.model"
 TOWER = ".*(visual|vision_model|connector).*"
@@ -230,15 +230,16 @@ def test_a_damaged_config_stops_a_resume_with_a_message():
 
 
 @pytest.mark.parametrize("score", ["nan", "inf"])
-def test_a_reward_that_is_not_finite_is_not_restarted(score, tmp_path):
+def test_a_reward_that_is_not_finite_is_not_restarted(score, tmp_path, monkeypatch):
     from htsr_npu.config.options import RecipeOptions
     from htsr_npu.verl_ext.task.reward_manager import WeightedRewards
 
     manager = SimpleNamespace(_task=lambda **_: float(score), _own={}, _model=None, options=RecipeOptions())
-    with pytest.raises(HtsrError) as raised:
+    monkeypatch.setenv(METRICS_VARIABLE, str(tmp_path / "metrics.jsonl"))
+    with pytest.raises(HtsrError):
         asyncio.run(WeightedRewards._score(manager, "answer", {}, data_source="htsr", ground_truth=""))
-    log = [f"ERROR:{SWALLOWED_ERROR} for uid=b0", *"".join(traceback.format_exception(raised.value)).splitlines()]
-    fault = failure("It failed", log, tmp_path)
+    (event,) = EventReader(tmp_path).new_events()
+    fault = failure_of(event.kind, event.message, tmp_path)
     assert (str(fault).splitlines()[0], fault.may_pass) == ("A reward gave a NaN or an infinity:", False)
 
 
