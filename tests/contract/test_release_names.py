@@ -8,6 +8,7 @@ import pickle
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -62,13 +63,15 @@ def test_an_old_path_gives_todays_object():
     assert renamed is importlib.import_module("htsr_npu.runs.checkpoints").CheckpointManifest
 
 
-def test_a_constant_that_is_set_through_an_old_path_takes_effect(monkeypatch):
-    import htsr_npu.patching.journal as old
-
-    from htsr_npu.stack.patching import journal
-
-    monkeypatch.setattr(old, "LOCK_SECONDS", 1.5)
-    assert journal.LOCK_SECONDS == 1.5
+def test_a_constant_can_be_patched_and_restored_through_an_old_path():
+    old, new = (importlib.import_module(f"htsr_npu.{name}.journal") for name in ("patching", "stack.patching"))
+    original = new.LOCK_SECONDS
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(old, "LOCK_SECONDS", 1.5)
+        assert new.LOCK_SECONDS == 1.5
+    with mock.patch.object(old, "LOCK_SECONDS", 2.5):
+        assert new.LOCK_SECONDS == 2.5
+    assert original == new.LOCK_SECONDS
 
 
 def test_a_function_is_not_hidden_by_the_module_of_its_name():
