@@ -77,8 +77,8 @@ def toy_machine(tmp_path):
     return machine(tmp_path) | {"TOY_VISIBLE_DEVICES": "0,1"}
 
 
-def doctor(folder, **variables):
-    said = htsr("doctor", "--json", "--", LIGER, cwd=folder, expect=1, **variables).stdout
+def doctor(folder, *options, **variables):
+    said = htsr("doctor", *options, "--json", "--", LIGER, cwd=folder, expect=1, **variables).stdout
     return {finding["id"]: finding for finding in json.loads(said)["findings"]}
 
 
@@ -88,7 +88,7 @@ def test_a_new_kind_is_detected(extended, toy_machine):
 
 
 def test_doctor_runs_a_new_kinds_checks_and_no_others(extended, toy_machine):
-    found = doctor(extended, **toy_machine)
+    found = doctor(extended, "--device", "toy", **toy_machine)
     assert (found["hardware"]["level"], found["toy-liger"]["level"]) == ("ok", "error")
     assert found["memory-training"]["message"].rstrip(".").endswith("of 64 GiB")
     assert not {"liger", "cann", "torch-build", "strategy"} & found.keys()
