@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
-from answerable import classifier_accuracy, detector_reward, draw_series
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from benchmarks.learning.answerable import classifier_accuracy, detector_reward, draw_series
 from datasets_made import SPLITS, assert_worked_answers_are_right, at_level, rows_of, truth_of
 from harness import HTSR, htsr, started
 from htsr_npu._base.errors import HtsrError
