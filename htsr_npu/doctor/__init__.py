@@ -23,7 +23,7 @@ __all__ = ["CheckContext", "Finding", "run_checks"]
 ENVIRONMENT_CHECKS = (
     software.hardware,
     software.host,
-    toolkit.cann,
+    toolkit.vendor_toolkit,
     toolkit.vllm_build,
     toolkit.compiler,
     software.versions,
@@ -36,7 +36,7 @@ RUN_CHECKS = (
     literals.paths,
     settings.ignored,
     settings.training,
-    settings.ascend,
+    settings.device,
     extensions.options,
     recipes.model,
     recipes.online_dpo,

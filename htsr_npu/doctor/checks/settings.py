@@ -119,6 +119,3 @@ def _excludes(excluded: str | list[str], layer: str) -> bool:
 def device(run: CheckContext) -> Findings:
     """Check for settings that do not work on this kind of device."""
     yield from run.profile.device_kind.check_settings(run)
-
-
-ascend = device

@@ -14,9 +14,6 @@ def vendor_toolkit(run: CheckContext) -> Findings:
         yield from run.profile.device_kind.check_toolkit(run)
 
 
-cann = vendor_toolkit
-
-
 def vllm_build(run: CheckContext) -> Findings:
     """Check that vLLM was built for this chip."""
     if run.uses_vllm and run.hardware.chips:

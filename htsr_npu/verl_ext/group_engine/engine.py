@@ -16,6 +16,7 @@ from htsr_npu.models.families import family_of
 from htsr_npu.models.families.tower import Pictures
 from htsr_npu.runs import events, metrics
 from htsr_npu.runs.events import EventKind
+from htsr_npu.stack.devices import all_kinds
 from htsr_npu.verl_ext.group_engine import attention, head, images, parity_check
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
 from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
@@ -27,7 +28,7 @@ from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
 from htsr_npu.verl_ext.verl_types import EngineOutput, Loss
 
 # The devices and vendors, as verl names them, for which our engines are registered.
-PLATFORMS = (("cpu", "cpu"), ("cuda", "nvidia"), ("npu", "huawei"))
+PLATFORMS = tuple((kind.name, kind.verl_vendor) for kind in all_kinds().values())
 BATCH_OBSTACLES = (
     None,
     "a prompt has video",

@@ -17,8 +17,7 @@ from verl.utils import tensordict_utils as tu
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.data.files import paths_in
-from htsr_npu.rewards import KEYS
-from htsr_npu.rewards.htsr import scored_parts
+from htsr_npu.rewards import unscored_parts
 from htsr_npu.runs import metrics as names
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.runs.samples import Sample, Samples, ScoredAnswer, write_samples
@@ -29,7 +28,6 @@ from htsr_npu.verl_ext.trainer.groups import ReadRows, real_groups, uid_of
 
 SAMPLES, SECONDS_BETWEEN_SAMPLES = 4, 20
 LARGEST_PLOT = (1024, 1024)
-TEXT_PARTS = ("valid", "verdict", "length")
 # Groups that verl drops as stale or flat never come back, and each holds its plots.
 BATCHES_REMEMBERED = 8
 
@@ -60,8 +58,9 @@ class StepReport:
 
     def report(self, step: int, batch: KVBatchMeta, is_last: bool) -> dict[str, float]:
         """Return the metrics of a scored batch, and write samples of it if they are due."""
-        rows = self._read(batch.keys, batch.partition_id, ["rm_scores", "reward_model", "extra_fields"])
+        rows = self._read(batch.keys, batch.partition_id, ["rm_scores", "data_source", "reward_model", "extra_fields"])
         rewards = [float(row.sum()) for row in rows["rm_scores"].unbind()]
+        sources = tu.get(rows, "data_source") or [None] * len(rewards)
         truths = [str(each.get("ground_truth")) for each in tu.get(rows, "reward_model")]
         parts = [(each or {}).get("reward_extra_info") or {} for each in tu.get(rows, "extra_fields")]
         answered = self._take_questions(batch)
@@ -71,7 +70,7 @@ class StepReport:
                 self._sample(batch, group, each, rewards, truths[group[0]]) for group, each in answered[:SAMPLES]
             ]
             write_samples(self._run.path, Samples(step=step, samples=samples))
-        return self._metrics(batch, rewards, truths, parts)
+        return self._metrics(batch, rewards, sources, truths, parts)
 
     def _take_questions(self, batch: KVBatchMeta) -> list[tuple[list[int], _Question]]:
         found = [(group, self.questions.pop(uid_of(batch.keys[group[0]]), None)) for group in real_groups(batch)]
@@ -80,12 +79,17 @@ class StepReport:
         return [(group, question) for group, question in found if question]
 
     def _metrics(
-        self, batch: KVBatchMeta, rewards: list[float], truths: list[str], parts: Sequence[Mapping[str, float]]
+        self,
+        batch: KVBatchMeta,
+        rewards: list[float],
+        sources: Sequence[str | None],
+        truths: list[str],
+        parts: Sequence[Mapping[str, float]],
     ) -> dict[str, float]:
         values = defaultdict(list)
         for group in real_groups(batch):
             truth = _truth(truths[group[0]])
-            unscored = self._unscored_parts(truth)
+            unscored = {"acc", *unscored_parts(sources[group[0]], truths[group[0]], self._options.thinking_depth)}
             values[names.SPREAD].append(float(len({rewards[row] for row in group}) > 1))
             for row in group:
                 values[names.CUT_OFF].append(batch.tags[row]["response_len"] >= self._data.max_response_length)
@@ -95,13 +99,6 @@ class StepReport:
                     if part not in unscored and names.is_finite(value):
                         values[names.BY_PART + part].append(value)
         return {name: fmean(found) for name, found in values.items()}
-
-    def _unscored_parts(self, truth: Truth | None) -> set[str]:
-        """The reward gives every part's key for every question."""
-        scored = scored_parts(truth) if truth else set(TEXT_PARTS)
-        if self._options.thinking_depth is not None:
-            scored.add("length")
-        return {*KEYS, "acc"} - scored
 
     def _sample(
         self, batch: KVBatchMeta, group: list[int], question: _Question, rewards: list[float], truth: str

@@ -123,7 +123,16 @@ def test_dpos_advantages_give_the_gradient_of_its_loss():
 def test_a_step_is_reported_without_its_padding(config, run):
     truth = {"ground_truth": json.dumps({"verdict": "normal", "level": "L1", "length": 100})}
     rows = Rows(
-        (key, {"responses": tokens, "rm_scores": [reward], "reward_model": truth, "extra_fields": extra})
+        (
+            key,
+            {
+                "responses": tokens,
+                "rm_scores": [reward],
+                "data_source": "htsr",
+                "reward_model": truth,
+                "extra_fields": extra,
+            },
+        )
         for key, tokens, reward, extra in [
             ("a_0_0", [1], 0.0, {"reward_extra_info": {"verdict": 0.0, "urgency": 0.0}}),
             ("a_1_0", [2, 3], 1.0, {"reward_extra_info": {"verdict": 1.0, "urgency": 0.0}}),
