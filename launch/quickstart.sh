@@ -12,7 +12,7 @@ out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
 grpo_steps=trainer.total_training_steps=4
 export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
-# A short form of benchmarks/proof.py. Its recipe leaves room only for brief answers.
+# A short form of benchmarks/learning/proof.py. Its recipe leaves room only for brief answers.
 [[ -n ${DATA_DIR:-} ]] || export RECIPE=${RECIPE:-localise}
 if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
   export HTSR_DTYPE=${HTSR_DTYPE:-bfloat16}

@@ -302,6 +302,7 @@ MOVED = {
     "verl_ext.groups": "verl_ext.trainer.groups",
     "verl_ext.observed": "verl_ext.trainer.step_report",
     "verl_ext.observed:Observed": "verl_ext.trainer.adapter:TrainerAdapter",
+    "verl_ext.observed:TEXT_PARTS": "rewards.reward:TEXT_PARTS",
     "verl_ext.on_policy": "verl_ext.group_engine.on_policy",
     "verl_ext.online_dpo": "verl_ext.trainer.online_dpo",
     "verl_ext.online_dpo:OnlineDpoTrainer": "verl_ext.trainer.adapter:OnlineDpoTrainer",
