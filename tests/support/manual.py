@@ -114,7 +114,7 @@ def hub_of(model, folder):
         (cached / "snapshots" / ("0" * 40)).symlink_to(model)
         (cached / "refs").mkdir()
         (cached / "refs" / "main").write_text("0" * 40)
-    return {"HF_HUB_CACHE": folder, "HF_HUB_OFFLINE": 1}
+    return {"HF_HUB_CACHE": folder}
 
 
 def run_page(page, language, marks, scratch, prefix=(), model=None, few_steps=False, **options):
@@ -135,4 +135,4 @@ def run_page(page, language, marks, scratch, prefix=(), model=None, few_steps=Fa
     # In the script, because the emulator's wrapper puts the real command first.
     shell = f'PATH={shlex.quote(str(commands))}:$PATH; source "$0"'
     interpreter = [sys.executable] if language == "python" else ["bash", "-eo", "pipefail", "-c", shell]
-    return run([*prefix, *interpreter, script], cwd=work, PATH=os.pathsep.join(path), **options)
+    return run([*prefix, *interpreter, script], cwd=work, PATH=os.pathsep.join(path), HF_HUB_OFFLINE=1, **options)
