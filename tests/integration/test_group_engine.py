@@ -21,10 +21,11 @@ EXACT = {
     "flat rows": {"family": "qwen3_vl", "skip_flat_rows": True, "budget": 100},
 }
 HALF = {f"{family} bf16": {"family": family, "dtype": "bf16"} for family in PICTURED}
+WRONG = {"wrong gradient": {"family": "qwen3", "dtype": "bf16", "gradient_error": 0.25}}
 UNSERVED = {
     "sliding-window attention": {"family": "sliding"},
     "recurrent or chunked layers": {"family": "recurrent"},
-    "at start-up the two ways differed": {"family": "scaled_logits"},
+    "where 0.001 and 0.01 are allowed": {"family": "scaled_logits"},
     "an answer has images in it": {"family": "qwen3_vl", "image_in_answer": True},
 }
 
@@ -35,7 +36,7 @@ def compared(request, tmp_path_factory):
     ranks, profile, folder = request.param, profile_for(HARDWARE), tmp_path_factory.mktemp("engine")
     if HARDWARE.kind != "cpu" and len(HARDWARE.chips) < ranks:
         pytest.skip("there is one device")
-    (folder / "cases.json").write_text(json.dumps(EXACT | HALF | UNSERVED))
+    (folder / "cases.json").write_text(json.dumps(EXACT | HALF | WRONG | UNSERVED))
     command = [*LOOPBACK, *torchrun(ranks), ROOT / "tests" / "support" / "engine" / "compare.py", folder]
     # TF32, which cuDNN uses for float32 convolutions, keeps three digits.
     with started(command, **profile.env, NVIDIA_TF32_OVERRIDE=0) as process:
@@ -84,6 +85,14 @@ def test_bfloat16_is_well_within_the_start_up_tolerance(compared, case):
             error < limit / 3 for error, limit in zip(results[case]["check"].values(), HALF_TOLERANCE, strict=True)
         )
         assert results[case]["errors"]["log_probs"] < 0.01
+
+
+def test_the_start_up_check_refuses_a_bfloat16_gradient_that_is_a_quarter_too_large(compared):
+    for results in compared[0]:
+        log_probs, gradient = results["wrong gradient"]["check"].values()
+        assert log_probs < 0.03
+        assert gradient == pytest.approx(0.25, abs=0.02)
+        assert not results["wrong gradient"]["shares"]
 
 
 @pytest.mark.parametrize("reason", UNSERVED)

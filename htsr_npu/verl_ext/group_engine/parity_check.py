@@ -26,7 +26,9 @@ QUESTION = "What does the plot show?"
 # If the second could see the first, it would find its own words there, and be far more sure of them.
 ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of pump seven leaks.")
 # For the mean difference in log-probability, and for the gradient's relative to its norm.
-FLOAT32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-2), (0.1, 0.3)
+# Rounding grows with depth: in bfloat16, sound gradients differ by under 1% in a tiny model and by 4% to 7% in
+# SmolVLM's 30 layers. The limit is three times that. A backward pass that misses the prompt is off by 70% or more.
+FLOAT32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-2), (0.1, 0.2)
 # Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
 SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16

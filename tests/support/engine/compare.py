@@ -4,6 +4,7 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import families
 import torch
@@ -21,6 +22,7 @@ from verl.workers.utils.padding import response_from_nested
 from htsr_npu.models.families import tower_pattern
 from htsr_npu.verl_ext.group_engine import head
 from htsr_npu.verl_ext.group_engine.engine import GroupEngine
+from htsr_npu.verl_ext.group_engine.packing import Pack
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 
 # Gradients below this norm are rounding: a key's bias, say, has none in exact arithmetic.
@@ -33,6 +35,7 @@ DEFAULTS = {
     "budget": 400,
     "skip_flat_rows": False,
     "image_in_answer": False,
+    "gradient_error": 0,
 }
 
 
@@ -136,7 +139,11 @@ def passes(engine, batch, case, **settings):
 
 
 def compare(folder, case):
-    ours = make_engine(GroupEngine, folder, case)
+    def spread_with_a_wrong_backward_pass(pack, scores, spread=Pack.spread):
+        return spread(pack, scores + case["gradient_error"] * (scores - scores.detach()))
+
+    with patch.object(Pack, "spread", spread_with_a_wrong_backward_pass):
+        ours = make_engine(GroupEngine, folder, case)
     result = {"shares": ours.shares, "check": ours._check and ours._check.metrics}
     batch = make_batch(ours.model_config, case)
     # A row at a time, since verl cannot join SmolVLM rows with different numbers of pictures.
