@@ -24,9 +24,10 @@ from htsr_npu.stack.devices.kinds import profile_fields
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MARK = re.compile(r"<!-- test: (slow|emulated|skip(?= \S))[^\n]*? ?-->\s*")
-STEPS, SERIES = 2, 20
+STEPS, SERIES = 3, 20
 # The tiny model spends a token on each byte of a prompt, and its answers never end.
-TINY_LAUNCH = f"trainer.total_training_steps={STEPS} data.max_prompt_length=3072 data.max_response_length=8"
+# Its runs take fewer than STEPS, so that a page which asks for more steps really resumes.
+TINY_LAUNCH = "trainer.total_training_steps=2 data.max_prompt_length=3072 data.max_response_length=8"
 # An untrained model's answers are unusable, for which analyze rightly exits 1. Any other failure stays one.
 TOLERANT_COMMAND = """#!/usr/bin/env bash
 [[ $1 == analyze ]] || exec "$HTSR_PYTHON" -m htsr_npu "$@"
