@@ -12,9 +12,9 @@ from htsr_npu import _compat
 if TYPE_CHECKING:
     from htsr_npu._base.errors import HtsrError, UsageError
     from htsr_npu._base.progress import Progress
-    from htsr_npu.analysis.api import Analysis, analyze
+    from htsr_npu.analysis.api import Analysis, IncompleteAnalysis, analyze
     from htsr_npu.data.api import Dataset, import_data, read_export, simulate
-    from htsr_npu.evaluation.api import Evaluation, evaluate
+    from htsr_npu.evaluation.api import Evaluation, IncompleteEvaluation, evaluate
     from htsr_npu.models.api import ModelFolder, merge
     from htsr_npu.rewards import compute_score
     from htsr_npu.series.reader import Export
@@ -28,6 +28,8 @@ __all__ = [
     "Evaluation",
     "Export",
     "HtsrError",
+    "IncompleteAnalysis",
+    "IncompleteEvaluation",
     "ModelFolder",
     "Progress",
     "TrainingRun",
@@ -47,9 +49,9 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "_base.errors": ("HtsrError", "UsageError"),
     "_base.progress": ("Progress",),
-    "analysis.api": ("Analysis", "analyze"),
+    "analysis.api": ("Analysis", "IncompleteAnalysis", "analyze"),
     "data.api": ("Dataset", "import_data", "read_export", "simulate"),
-    "evaluation.api": ("Evaluation", "evaluate"),
+    "evaluation.api": ("Evaluation", "IncompleteEvaluation", "evaluate"),
     "models.api": ("ModelFolder", "merge"),
     "rewards": ("compute_score",),
     "series.reader": ("Export",),

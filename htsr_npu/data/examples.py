@@ -8,9 +8,11 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.files import read_rows
 from htsr_npu.data.splits import SPLITS
+from htsr_npu.rewards import BY_DATA_SOURCE, htsr
 from htsr_npu.task.claim import Truth, parse_truth
 
-TEXT_SOURCES = ("gsm8k", "length", "combined", "exact_match")
+# The rewards that `data import` offers for questions in text.
+TEXT_SOURCES = tuple(name for name in BY_DATA_SOURCE if name != htsr.DATA_SOURCE)
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,11 @@ def read_examples(folder: Path, split: str, *, pictures: bool = True) -> Iterato
     path = folder / f"{split}.parquet"
     optional = ["data_source", "extra_info", *["images"] * pictures]
     for index, row in enumerate(read_rows(path, ["prompt", "reward_model"], optional)):
-        if row.get("data_source") in TEXT_SOURCES:
-            raise HtsrError(f"{path} holds questions in text, and this is for questions about series.")
         try:
             truth = parse_truth(str((row["reward_model"] or {}).get("ground_truth")))
         except HtsrError as problem:
+            if row.get("data_source") in TEXT_SOURCES:
+                raise HtsrError(f"{path} holds questions in text, and this is for questions about series.") from None
             raise HtsrError(f"{path}, row {index}: {problem}.\ndocs/data.md describes the ground truth.") from None
         if not isinstance(row["prompt"], list):
             raise HtsrError(f"{path}, row {index}: prompt is not a list of chat messages.")

@@ -1,6 +1,5 @@
 """`htsr-npu data import`: make a dataset from a user's files."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,15 +8,6 @@ import typer
 from htsr_npu._base.progress import report
 from htsr_npu.cli import reader_options
 from htsr_npu.cli.data import dataset_options, label_options
-
-
-class Reward(str, Enum):
-    """The choices of --reward."""
-
-    gsm8k = "gsm8k"
-    length = "length"
-    combined = "combined"
-    exact_match = "exact_match"
 
 
 def import_series(
@@ -64,8 +54,8 @@ def import_series(
     workers: dataset_options.Workers = 0,
     as_json: dataset_options.Json = False,
     reward: Annotated[
-        Reward | None,
-        typer.Option(case_sensitive=False, help="For text. By default, gsm8k; for a list of answers, exact_match."),
+        str | None,
+        typer.Option(help="For text: gsm8k, length, combined or exact_match. By default, what suits it."),
     ] = None,
 ) -> None:
     """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
