@@ -86,7 +86,8 @@ def _row(question: TextQuestion, file: Path, reward: str | None, check: Check) -
     try:
         check(reward, truth)
     except HtsrError as problem:
-        raise HtsrError(f"{question.where}: {problem}. For answers in words, pass --reward exact_match.") from None
+        advice = " For answers in words, pass --reward exact_match." if reward in ("gsm8k", "combined") else ""
+        raise HtsrError(f"{question.where}: {problem}.{advice}") from None
     messages, asked = question.messages, question.messages[-1]["content"]
     if question.bare and reward in FORMATS:
         messages = [{"role": "user", "content": f"{asked}\n{FORMATS[reward]}"}]

@@ -55,7 +55,7 @@ def import_series(
     as_json: dataset_options.Json = False,
     reward: Annotated[
         str | None,
-        typer.Option(help="For text: gsm8k, length, combined or exact_match. By default, what suits it."),
+        typer.Option(help="For text: a data_source, such as gsm8k or exact_match. By default, what suits it."),
     ] = None,
 ) -> None:
     """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""

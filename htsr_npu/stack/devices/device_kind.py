@@ -15,8 +15,16 @@ if TYPE_CHECKING:
 
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 MERGE_REMEDY = f"Set {MODEL}.lora.merge=True"
+ENOUGH_RAY_CPUS = "ray_kwargs.ray_init.num_cpus=96"
 # The profile fields that suit any accelerator with room for the 8B model.
-ACCELERATOR_FIELDS = {"model": "Qwen/Qwen3-VL-8B-Instruct", "dtype": "bfloat16", "warm_start_rate": 1e-4}
+ACCELERATOR_FIELDS = {
+    "model": "Qwen/Qwen3-VL-8B-Instruct",
+    "dtype": "bfloat16",
+    "warm_start_rate": 1e-4,
+    # flash-attn has to be compiled. Our prompts are of nearly one length, so padding costs little.
+    "model_settings": {"override_config.attn_implementation": "sdpa", "use_remove_padding": False},
+    "overrides": [ENOUGH_RAY_CPUS],
+}
 
 
 class CheckedRun(Protocol):

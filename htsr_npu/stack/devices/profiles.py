@@ -123,6 +123,9 @@ def load_profile(name: str, environ: Mapping[str, str] = os.environ) -> Profile:
     if name not in profiles:
         raise UsageError(f"There is no device profile {name!r}. Choose one of {', '.join(profiles)}.")
     fields = dict(profiles[name])
+    kind = kind_named(fields["kind"])
+    fields["env"] = {"VERL_PLATFORM": kind.verl_vendor, **fields.get("env", {})}
+    fields["overrides"] = [f"trainer.device={kind.name}", *fields.get("overrides", [])]
     if dtype := environ.get("HTSR_DTYPE", "").lower():
         if dtype not in DTYPES:
             raise UsageError(f"HTSR_DTYPE is {dtype!r}. Set it to {' or '.join(DTYPES)}.")

@@ -23,8 +23,6 @@ PROFILES = {
         "title": "toy accelerators",
         "script": "grpo_toy",
         "backend": "toyccl",
-        "env": {"VERL_PLATFORM": "acme"},
-        "overrides": ["trainer.device=toy"],
     }
 }
 

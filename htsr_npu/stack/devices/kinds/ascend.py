@@ -14,6 +14,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok, warning
 from htsr_npu.stack.devices.device_kind import (
     ACCELERATOR_FIELDS,
+    ENOUGH_RAY_CPUS,
     MERGE_REMEDY,
     MODEL,
     ROLLOUT,
@@ -78,7 +79,6 @@ A2 = {
     "forwarded": ["HCCL_", "VLLM_ASCEND_"],
     "cluster_env": {"HCCL_CONNECT_TIMEOUT": "3600", "HCCL_EXEC_TIMEOUT": "3600"},
     "env": {
-        "VERL_PLATFORM": "huawei",
         # vLLM cannot wake up with weights in the NZ format.
         "VLLM_ASCEND_ENABLE_NZ": "0",
     },
@@ -94,10 +94,11 @@ A2 = {
     "unlisted_env": {"RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES": "1"},
     # vLLM's sleep allocator rejects expandable segments, and its graph mode rejects blocking launches.
     "unset": ["PYTORCH_NPU_ALLOC_CONF", "ASCEND_LAUNCH_BLOCKING"],
+    # verl's defaults, since transformers has its own flash attention for an NPU.
+    "model_settings": {},
     "engine_settings": {"use_torch_compile": False},
     "overrides": [
-        "trainer.device=npu",
-        "ray_kwargs.ray_init.num_cpus=96",
+        ENOUGH_RAY_CPUS,
         "actor_rollout_ref.actor.use_torch_compile=False",
         # vllm-ascend does not list LoRA for Qwen3-VL as supported, so vLLM gets merged weights.
         "++actor_rollout_ref.model.lora.merge=True",

@@ -21,7 +21,6 @@ PROFILES = {
         "server": "transformers",
         "ranks_share_device": True,
         "fork_workers": True,
-        "env": {"VERL_PLATFORM": "cpu"},
         "tunable_env": {
             "OMP_NUM_THREADS": "{threads}",
             # Without these, holes between freed tensors take a gigabyte of the trainer's heap.
@@ -41,7 +40,6 @@ PROFILES = {
         },
         "engine_settings": {"use_torch_compile": False, "mixed_precision.param_dtype": "fp32"},
         "overrides": [
-            "trainer.device=cpu",
             "actor_rollout_ref.actor.use_torch_compile=False",
             # verl places ranks only on the GPU and NPU resources.
             "++ray_kwargs.ray_init.num_gpus=10",

@@ -34,7 +34,6 @@ PROFILES = {
         "megatron_modules": ["megatron", "mbridge", "transformer_engine"],
         "interface_variables": ["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"],
         "forwarded": ["NCCL_", "TORCH_NCCL_", "PYTORCH_CUDA_"],
-        "env": {"VERL_PLATFORM": "nvidia"},
         "tunable_env": {
             # The order in which nvidia-smi lists them.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -43,9 +42,6 @@ PROFILES = {
             # cuDNN's attention makes a new plan for each shape, and our batches differ in length.
             "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",
         },
-        # flash-attn has to be compiled. Our prompts are of nearly one length, so padding costs little.
-        "model_settings": {"override_config.attn_implementation": "sdpa", "use_remove_padding": False},
-        "overrides": ["trainer.device=cuda", "ray_kwargs.ray_init.num_cpus=96"],
     }
 }
 
