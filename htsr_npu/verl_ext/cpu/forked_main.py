@@ -15,6 +15,7 @@ import socketserver
 import sys
 import tempfile
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -31,8 +32,8 @@ PRELOADED = (
     "transformers.models.auto.processing_auto",
 )
 STREAMS = (0, 1, 2)
-# As for a submitted job, `ray.init` merges the runtime environment in this variable with its own.
-JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+# `ray.init` passes its runtime environment through the function that the first of these variables names.
+RAY_HOOK, USERS_HOOK, WORKER_COMMAND = "RAY_RUNTIME_ENV_HOOK", "HTSR_USERS_RAY_HOOK", "HTSR_WORKER_COMMAND"
 
 
 class _BecomeWorker(socketserver.StreamRequestHandler):
@@ -67,12 +68,18 @@ def _serve_while_alive(server: _Server, parent: int) -> None:
     os._exit(0)
 
 
+def with_forked_workers(runtime_env: dict[str, object] | None) -> dict[str, object]:
+    """Give Ray the command that starts a worker, unless the user has set one. verl's default for it is None."""
+    if users_hook := os.environ[USERS_HOOK]:
+        runtime_env = resolve_name(users_hook)(runtime_env)
+    runtime_env = runtime_env or {}
+    return runtime_env | {"py_executable": runtime_env.get("py_executable") or os.environ[WORKER_COMMAND]}
+
+
 def _start_workers_with(command: str) -> None:
-    """Through Ray's environment, so that verl's config stays exactly what the launcher resolved."""
-    job = json.loads(os.environ.get(JOB_CONFIG, "{}"))
-    job["runtime_env"] = {"py_executable": command} | (job.get("runtime_env") or {})
-    # A py_executable in the user's own overrides wins, where Ray would otherwise refuse the two.
-    os.environ.update({JOB_CONFIG: json.dumps(job), "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"})
+    """Through Ray's hook, so that verl's config stays exactly what the launcher resolved."""
+    os.environ.update({WORKER_COMMAND: command, USERS_HOOK: os.environ.get(RAY_HOOK, "")})
+    os.environ[RAY_HOOK] = f"{__package__}.forked_main.{with_forked_workers.__name__}"
 
 
 def main() -> None:

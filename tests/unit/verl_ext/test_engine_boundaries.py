@@ -1,7 +1,6 @@
 """Where our code meets verl and Ray: what it imports, when it reads its switch, and which errors it records."""
 
 import asyncio
-import json
 import os
 import subprocess
 import sys
@@ -72,7 +71,9 @@ def test_the_switch_is_read_when_an_engine_is_made(monkeypatch):
         assert (built.pop(), built) == ((engine, {"model_config": word}), [])
 
 
-def test_forking_leaves_the_overrides_alone_and_keeps_a_submitted_jobs_environment(monkeypatch):
+def test_forking_leaves_the_overrides_alone_and_reaches_ray_past_verls_default(config, monkeypatch):
+    from ray._private.worker import _maybe_modify_runtime_env
+
     from htsr_npu.verl_ext.cpu import forked_main
 
     seen = []
@@ -81,12 +82,13 @@ def test_forking_leaves_the_overrides_alone_and_keeps_a_submitted_jobs_environme
     monkeypatch.setattr("os.fork", lambda: 1)
     monkeypatch.setattr("runpy.run_module", lambda *_, **__: seen.extend(sys.argv))
     monkeypatch.setattr("sys.argv", ["main", "data.seed=1"])
-    with patch.dict(os.environ, {forked_main.JOB_CONFIG: '{"runtime_env": {"env_vars": {"A": "b"}}}'}):
+    from_verl = OmegaConf.to_container(config.ray_kwargs.ray_init.runtime_env)
+    with patch.dict(os.environ):
         forked_main.main()
-        environment = json.loads(os.environ[forked_main.JOB_CONFIG])["runtime_env"]
+        ours, users = (_maybe_modify_runtime_env(each, False) for each in (from_verl, {"py_executable": "mine"}))
     assert seen == ["main", "data.seed=1"]
-    assert environment["env_vars"] == {"A": "b"}
-    assert "fork_client.py" in environment["py_executable"]
+    assert "fork_client.py" in ours["py_executable"]
+    assert (ours | {"py_executable": None}, users) == (from_verl, {"py_executable": "mine"})
 
 
 def make_dataset(kind, config, model, data):
