@@ -14,7 +14,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import warn
 from htsr_npu._base.staging import replace_text
 from htsr_npu.config.overrides import text
-from htsr_npu.config.trainer_settings import MANAGER_KEY, VERL_KEEP_KEYS
+from htsr_npu.config.trainer_settings import KEEP_KEY, MANAGER_KEY, VERL_KEEP_KEYS
 from htsr_npu.runs.checkpoints import Checkpoints, optimiser_settings
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.metrics import parse_entry, read_metrics
@@ -106,6 +106,9 @@ def changed_settings(run: RunFolder, overrides: Sequence[str]) -> list[str]:
     """Each setting that differs from the last launch's, as a phrase."""
     earlier = (run.path / "overrides.txt").read_text(encoding="utf-8", errors="replace").splitlines()
     before, now = (dict(line.lstrip("+").partition("=")[::2] for line in lines) for lines in (earlier, overrides))
+    # The first release kept this number under verl's key.
+    if (kept := before.get(VERL_KEEP_KEYS[0], "")).isdecimal() and int(kept):
+        before.setdefault(KEEP_KEY, kept)
     return [
         f"{key} was {before.get(key, 'not set')}, and is {now.get(key, 'not set')}"
         for key in before | now

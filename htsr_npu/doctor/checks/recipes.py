@@ -4,7 +4,6 @@ import importlib.util
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error
-from htsr_npu.config.switches import GROUP_ENGINE
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 from htsr_npu.models.files import read_settings
 
@@ -41,13 +40,6 @@ def _recurrent(run: CheckContext) -> Findings:
             "recurrent-sequence-parallel",
             "verl splits a sequence between ranks without passing this model's recurrent state on.",
             f"Set {ACTOR}.fsdp_config.ulysses_sequence_parallel_size=1, with a token budget for a whole sequence.",
-        )
-    ours = run.variable(GROUP_ENGINE) != "0" and run.get(f"{ACTOR}.strategy") == "fsdp2"
-    if run.get(f"{MODEL}.use_remove_padding", True) and not ours and not run.uses_megatron:
-        yield error(
-            "recurrent-packing",
-            "In verl's own engine, this model's recurrent state runs on from one packed answer into the next.",
-            f"Set {MODEL}.use_remove_padding=False",
         )
 
 
