@@ -135,7 +135,7 @@ def two_ranks(tiny_model, verdict_task, tmp_path_factory):
 
 def mean_gradients(folder, rank):
     """Adam's running mean of the gradient, for a rank's shard of each trained weight."""
-    import torch
+    import torch.distributed.tensor  # torch.load needs it for shards.
 
     state = torch.load(folder / f"checkpoints/global_step_4/actor/optim_world_size_2_rank_{rank}.pt")["state"]
     return {index: each["exp_avg"]._local_tensor for index, each in state.items()}
