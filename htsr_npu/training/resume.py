@@ -167,8 +167,8 @@ def _resuming(checkpoints: Checkpoints, step: int, config: DictConfig, weights_o
         raise HtsrError("Without its patches, verl would erase this run's metrics. Run: htsr-npu apply-patches")
     overrides = ["trainer.resume_mode=resume_path", f"trainer.resume_from_path={text(checkpoints.folder(step))}"]
     overrides.append("trainer.val_before_train=False")
-    ranks, seal = config.trainer.nnodes * config.trainer.n_gpus_per_node, checkpoints.seal_of(step)
-    saved, now = seal.optimiser if seal else {}, optimiser_settings(config)
+    ranks, manifest = config.trainer.nnodes * config.trainer.n_gpus_per_node, checkpoints.seal_of(step)
+    saved, now = manifest.optimiser if manifest else {}, optimiser_settings(config)
     unfit = [f"{key} was {value}, and is {now.get(key)}" for key, value in saved.items() if now.get(key) != value]
     if checkpoints.ranks(step) not in (None, ranks):
         unfit.append(f"it was saved by {checkpoints.ranks(step)} rank(s), and this launch has {ranks}")

@@ -221,4 +221,4 @@ def test_a_run_without_checks_says_so_and_its_resume_with_them_stops(faulty):
     assert "warning: This run cannot check itself" in said
 
     said = train(*SHORT, "trainer.total_training_steps=7", expect=1, FAULT="silent sync", **faulty).stderr
-    assert "Self-check failed: after the weight sync of step 6, sampler 0 had been given no weights" in said
+    assert "a self-check failed:\n  After the weight sync of step 6, sampler 0 had been given no weights" in said

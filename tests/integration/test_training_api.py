@@ -39,6 +39,8 @@ def hear(progress):
     if progress.kind == "step":
         seen["steps"].append([progress.done, progress.total, "critic/score/mean" in progress.metrics])
         commands = [child.cmdline() for child in psutil.Process().children()]
+        tree = psutil.Process().children(recursive=True)
+        seen["forks"] = seen.get("forks") or sum("fork_client.py" in str(each.as_dict(["cmdline"])) for each in tree)
         seen["command"] = seen["command"] or max(commands, key=len)
 
 def work():
@@ -68,6 +70,7 @@ def test_a_run_from_a_thread_uses_the_dry_runs_overrides(tiny_model, verdict_tas
     assert (done.stdout, done.stderr) == ("", "")
     seen = json.loads((tmp_path / "seen").read_text())
     assert seen["command"][3:] == seen["config"] == (folder / "overrides.txt").read_text().splitlines() == printed
+    assert seen["forks"] > 1, "on a CPU, Ray's workers are forks"
     assert seen["steps"] == [[step, 5, True] for step in range(1, 6)]
     assert (list(seen["rewards"]), seen["saved"], seen["left"]) == (list("12345"), [5], 0)
     recorded, used = (

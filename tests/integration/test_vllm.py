@@ -133,7 +133,7 @@ def test_truncated_sampling_raises_no_alarm_and_a_sync_that_loads_nothing_does(n
     sampling = [f"actor_rollout_ref.rollout.{setting}" for setting in ("temperature=0.7", "top_p=0.6", "top_k=200")]
     settings = [*script_settings(name, watched["RUN_DIR"]), *SMALL_UPDATES, *sampling]
     said = train(*settings, expect=1, BROKEN_SYNC=3, **watched).stderr
-    assert "Self-check failed: after the weight sync of step 3, sampler 0 holds its old values" in said
+    assert "a self-check failed:\n  After the weight sync of step 3, sampler 0 holds its old values" in said
     steps = steps_of(watched["RUN_DIR"])
     assert len(steps) == 2
     assert min(step["rollout_corr/k3_kl"] for step in steps) > 0.05, "what a plain KL would have said"

@@ -4,6 +4,7 @@ import re
 
 from htsr_npu._base.finding import Findings, error, ok, warning
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
+from htsr_npu.models.families import tower_pattern
 
 # Sections that verl 0.9 still accepts, and no longer copies to where it reads them.
 MOVED = {
@@ -104,7 +105,7 @@ def training(run: CheckContext) -> Findings:
             yield error(
                 "tower-adapter",
                 "The vision tower would be trained, and vLLM ignores its adapters.",
-                f"Set {MODEL}.exclude_modules='.*visual.*'",
+                f"Set {MODEL}.exclude_modules='{tower_pattern(run.model_folder)}'",
             )
 
 

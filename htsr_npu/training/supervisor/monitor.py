@@ -82,8 +82,8 @@ class RunMonitor:
                 raise Stopped(signal.SIGTERM)
 
     def _look_ahead(self, step: int) -> None:
-        if seal := self.checkpoints.seal_of(step):
-            size, usage = sum(seal.files.values()), shutil.disk_usage(self.checkpoints.path)
+        if manifest := self.checkpoints.seal_of(step):
+            size, usage = sum(manifest.files.values()), shutil.disk_usage(self.checkpoints.path)
             if usage.total and usage.free < size and not self._short_of_room:
                 warn(f"the next checkpoint needs {size >> 20} MiB, and its disk has {usage.free >> 20} left.")
             self._short_of_room = usage.free < size

@@ -6,7 +6,7 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 
 from htsr_npu.verl_ext.group_engine.engine import PLATFORMS
-from htsr_npu.verl_ext.group_engine.seeded_engine import SeededEngine
+from htsr_npu.verl_ext.group_engine.resharding_engine import ReshardingEngine
 
 
 class ValueHead(torch.nn.Module):
@@ -22,7 +22,7 @@ class ValueHead(torch.nn.Module):
         return torch.nn.functional.linear(hidden, self.adapter_weight) * hidden.shape[-1] ** -0.5
 
 
-class CriticEngine(SeededEngine, FSDPEngineWithValueHead):
+class CriticEngine(ReshardingEngine, FSDPEngineWithValueHead):
     """Trains the policy's kind of model as a critic, with a `ValueHead` in place of its own head."""
 
     def _build_module(self) -> PreTrainedModel:
