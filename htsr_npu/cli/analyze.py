@@ -36,7 +36,7 @@ def analyze(
     sheet: reader_options.Sheet = None,
     missing: reader_options.Missing = None,
     encoding: reader_options.Encoding = None,
-    max_tokens: Annotated[int, typer.Option(min=1)] = 1024,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The most tokens in an answer.")] = 1024,
     rpm: model_options.Rpm = 300,
     workers: model_options.Workers = 20,
     step: model_options.Step = "last",

@@ -25,8 +25,8 @@ def evaluate(
     benchmark_dir: Annotated[
         Path | None, typer.Option(help="Holds SPLIT.jsonl. By default, DATA_DIR/LongTS_Industrial.")
     ] = None,
-    results_dir: Annotated[Path, typer.Option()] = Path("results/benchmark_eval_v2"),
-    split: Annotated[str, typer.Option()] = "test",
+    results_dir: Annotated[Path, typer.Option(help="Gets each model's folder.")] = Path("results/benchmark_eval_v2"),
+    split: Annotated[str, typer.Option(help="The split whose questions are asked.")] = "test",
     level: Levels = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Ask a random sample of this many questions.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the sample.")] = 0,

@@ -12,7 +12,7 @@ def serve(
     model: Annotated[str, typer.Argument(help="A model's folder or hub name, or a run.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="After --, arguments for the server itself.")] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
     name: Annotated[str | None, typer.Option(help="What requests call it. By default, the folder's name.")] = None,
     step: model_options.Step = "last",
     server: model_options.Server = None,

@@ -25,9 +25,9 @@ class UserReward(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    path: Location
-    name: str = "compute_score"
-    weight: Weight = 1.0
+    path: Location = Field(description="A Python file with a reward function, which is added to the reward.")
+    name: str = Field(default="compute_score", description="That function's name.")
+    weight: Weight = Field(default=1.0, description="That function's weight in the sum.")
 
 
 class RecipeOptions(BaseModel):
@@ -35,24 +35,44 @@ class RecipeOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    thinking_depth: Depth | None = None
-    task_weight: Weight = 1.0
+    thinking_depth: Depth | None = Field(
+        default=None, description="From 0 to 3: an instruction on how much to reason, and a budget for its length."
+    )
+    task_weight: Weight = Field(default=1.0, description="The weight of the task's own reward.")
     rewards: dict[str, UserReward] = {}
-    reward_model_weight: Weight = 1.0
-    tools: Annotated[list[BuiltInTool], _one_or_more] = []
-    tool_files: Annotated[list[Location], _one_or_more] = []
-    documents: Location | None = None
-    retrieval_url: HttpUrl | None = None
-    turns: int = Field(default=3, ge=1, le=MAX_TURNS)
-    turn_tokens: int = Field(default=512, ge=1)
-    tool_seconds: float = Field(default=30, gt=0, le=3600)
-    dpo_beta: float = Field(default=0.1, gt=0, allow_inf_nan=False)
-    record_answers: bool = False
-    replay: Location | None = None
-    self_check: bool = True
-    max_sampler_kl: Annotated[float, Field(gt=0)] | None = 0.05
-    # The newest so many, besides the best; 0 keeps all. `trainer.max_actor_ckpt_to_keep` is moved here.
-    checkpoints_to_keep: int = Field(default=0, ge=0)
+    reward_model_weight: Weight = Field(default=1.0, description="The weight of a reward model's score.")
+    tools: Annotated[list[BuiltInTool], _one_or_more] = Field(
+        default=[], description="The built-in tools to offer: zoom, analyze_interval and query_rag."
+    )
+    tool_files: Annotated[list[Location], _one_or_more] = Field(
+        default=[], description="Python files whose public functions are offered as tools."
+    )
+    documents: Location | None = Field(default=None, description="A file or folder of texts for query_rag.")
+    retrieval_url: HttpUrl | None = Field(
+        default=None, description="A server with Search-R1's protocol, for query_rag."
+    )
+    turns: int = Field(
+        default=3, ge=1, le=MAX_TURNS, description="With tools, the model's turns, counting its final answer."
+    )
+    turn_tokens: int = Field(default=512, ge=1, description="With tools, the most tokens in one turn.")
+    tool_seconds: float = Field(default=30, gt=0, le=3600, description="How long one call of a tool may take.")
+    dpo_beta: float = Field(default=0.1, gt=0, allow_inf_nan=False, description="The beta of online DPO.")
+    record_answers: bool = Field(
+        default=False, description="Keep every sampled answer, so that a baseline can replay them."
+    )
+    replay: Location | None = Field(
+        default=None, description="A baseline whose recorded answers are used in place of sampling."
+    )
+    self_check: bool = Field(
+        default=True, description="Stop the run if the rollout's weights or probabilities are not the trainer's."
+    )
+    max_sampler_kl: Annotated[float, Field(gt=0)] | None = Field(
+        default=0.05, description="The limit on the KL between rollout and trainer. With null it is only logged."
+    )
+    # The launcher moves `trainer.max_actor_ckpt_to_keep` here.
+    checkpoints_to_keep: int = Field(
+        default=0, ge=0, description="How many of the newest checkpoints to keep, besides the best. 0 keeps all."
+    )
 
     @classmethod
     def of(cls, config: Mapping[str, Any] | DictConfig) -> "RecipeOptions":

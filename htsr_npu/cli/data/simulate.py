@@ -26,7 +26,7 @@ def simulate(
     ] = None,
     channel: Annotated[list[str] | None, typer.Option(help="Show only this channel.")] = None,
     fault: Annotated[list[str] | None, typer.Option(help="Simulate only this fault.")] = None,
-    severity: Annotated[list[Severity] | None, typer.Option(case_sensitive=False)] = None,
+    severity: Annotated[list[Severity] | None, typer.Option(case_sensitive=False, help="Of the faults.")] = None,
     length: Annotated[
         list[int] | None, typer.Option(min=200, max=100_000, help="Steps. By default, 500 to 10,000.")
     ] = None,
