@@ -42,12 +42,24 @@ def _successor(module: str) -> ModuleType:
     return importlib.import_module(_MODULES[module])
 
 
+def _old_names(module: str) -> set[str]:
+    """The names of an earlier release's module that the table has a line for."""
+    prefix = f"{module.removeprefix(PACKAGE)}:"
+    return {old.removeprefix(prefix) for old in MOVED if old.startswith(prefix) and "(" not in old}
+
+
+def _star_names(module: ModuleType, old_name: str) -> list[str]:
+    """What `from old_name import *` brings: all that `module` exports, and the old names."""
+    exported = vars(module).get("__all__") or [name for name in vars(module) if not name.startswith("_")]
+    return sorted({*exported, *_old_names(old_name)})
+
+
 class _OldModule(ModuleType):
     """Stands under a module's old name, and reads and writes the names of its successor."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return getattr(_successor(self.__name__), name, None) or dir(self)
+            return _star_names(_successor(self.__name__), self.__name__)
         return _look_up(self.__name__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -57,10 +69,17 @@ class _OldModule(ModuleType):
         elif not isinstance(value, _OldModule):
             setattr(_successor(self.__name__), name, value)
 
+    def __delattr__(self, name: str) -> None:
+        delattr(_successor(self.__name__), name)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """A test that patches a name looks here for the value to put back."""
+        return {name: value for name, value in vars(_successor(self.__name__)).items() if not name.startswith("__")}
+
     def __dir__(self) -> list[str]:
-        prefix = f"{self.__name__.removeprefix(PACKAGE)}:"
-        renamed = {old.removeprefix(prefix) for old in MOVED if old.startswith(prefix) and "(" not in old}
-        return sorted(name for name in {*dir(_successor(self.__name__)), *renamed} if not name.startswith("_"))
+        names = {*dir(_successor(self.__name__)), *_old_names(self.__name__)}
+        return sorted(name for name in names if not name.startswith("_"))
 
 
 class _OldModuleLoader(InspectLoader):
@@ -80,8 +99,13 @@ class _LoaderWithOldNames(SourceFileLoader):
     """For a module that still exists, but has lost some of its names."""
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = lambda name: _look_up(module.__name__, name)
+        def old_name(name: str) -> Any:
+            return _star_names(module, module.__name__) if name == "__all__" else _look_up(module.__name__, name)
+
+        vars(module)["__getattr__"] = old_name
         super().exec_module(module)
+        if "__all__" in vars(module):
+            vars(module)["__all__"] = _star_names(module, module.__name__)
 
 
 class _Finder(MetaPathFinder):

@@ -29,6 +29,13 @@ def with_old_arguments(current: Any, renames: tuple[tuple[str, str], ...]) -> An
     for old, new in renames:
         setattr(current, old, property(lambda self, new=new: getattr(self, new)))  # type: ignore[misc]
 
+    # A pickle holds an instance's fields by name, and makes the instance without calling its class.
+    if not hasattr(current, "__setstate__"):
+        current.__setstate__ = lambda self, state: vars(self).update(translated(state))  # type: ignore[attr-defined]
+
+    def blank_instance(cls: type, *_: Any, **__: Any) -> Any:
+        return current.__new__(current if cls is alias else cls)
+
     class OldClass(type):
         """Makes instances of today's class, so that they equal those which the package itself returns."""
 
@@ -38,5 +45,9 @@ def with_old_arguments(current: Any, renames: tuple[tuple[str, str], ...]) -> An
         def __instancecheck__(cls, instance: object) -> bool:
             return type.__instancecheck__(current if cls is alias else cls, instance)
 
-    alias = OldClass(current.__name__, (current,), {"__signature__": signature, "__doc__": current.__doc__})
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return type.__subclasscheck__(current if cls is alias else cls, subclass)
+
+    namespace = {"__signature__": signature, "__doc__": current.__doc__, "__new__": blank_instance}
+    alias = OldClass(current.__name__, (current,), namespace)
     return alias

@@ -25,16 +25,16 @@ class ChatSettings:
         """The tools. They are not shared between calls, since their documents may have changed meanwhile."""
         return Toolbox(self.options)
 
-    def opening(self, messages: Sequence[dict[str, Any]], language: str | None, context: ToolContext) -> list[Any]:
+    def opening(self, messages: Sequence[dict[str, Any]], language: str | None, subject: ToolContext) -> list[Any]:
         """A question's messages, with the thinking depth and the offer of tools added."""
-        return self.toolbox.offer(at_depth(messages, self.options.thinking_depth, language), context)
+        return self.toolbox.offer(at_depth(messages, self.options.thinking_depth, language), subject)
 
-    def converse(self, service: Service, opening: Sequence[Any], context: ToolContext, **settings: Any) -> Reply:
+    def converse(self, service: Service, opening: Sequence[Any], subject: ToolContext, **settings: Any) -> Reply:
         """Answer the model's tool calls until it stops, and return its last turn. The others are in `turns`."""
         messages, turns = list(opening), list[str]()
         while True:
             reply = service.chat(messages, lambda reply: reply, **settings)
-            if (result := self.toolbox.respond(reply.text, len(turns) // 2 + 1, context)) is None:
+            if (result := self.toolbox.respond(reply.text, len(turns) // 2 + 1, subject)) is None:
                 return replace(reply, turns=turns)
             turns += [reply.text, result.text]
             messages += [{"role": "assistant", "content": reply.text}]

@@ -13,7 +13,7 @@ from statistics import fmean
 import psutil
 import pytest
 
-from drill import history, still_alive
+from benchmarks.reliability.drill import history, still_alive
 from harness import (
     LEARNING,
     TINY_SIZES,

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from drill import SCRIPT, Moment, history, kill_at, largest_difference, still_alive
+from benchmarks.reliability.drill import SCRIPT, Moment, history, kill_at, largest_difference, still_alive
 from harness import (
     BASELINES,
     GRPO,

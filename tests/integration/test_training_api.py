@@ -53,6 +53,13 @@ thread = threading.Thread(target=work)
 thread.start()
 thread.join()
 """
+SET_BY_VERL = {
+    # It fills these in itself, from other settings.
+    *("actor_rollout_ref.actor.optim.total_training_steps", "critic.optim.total_training_steps"),
+    *("reward.reward_model.nnodes", "reward.reward_model.n_gpus_per_node", "transfer_queue.enable"),
+    # It finds our trainer by this, and then has to read "sync".
+    "trainer.v1.trainer_mode",
+}
 
 
 @pytest.mark.launch
@@ -81,10 +88,6 @@ def test_a_run_from_a_thread_uses_the_dry_runs_overrides(tiny_model, verdict_tas
     further = join(overrides, ["trainer.total_training_steps=6"])
     resuming = dry_run("grpo_cpu", *further, **variables)
     assert f"trainer.resume_from_path={folder}/checkpoints/global_step_5" in resuming
-
-
-# verl fills these in itself, or takes any other trainer's name for an asynchronous one.
-SET_BY_VERL = {"trainer.v1.trainer_mode"}
 
 
 def differences(one, other, prefix=""):

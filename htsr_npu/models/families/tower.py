@@ -30,8 +30,8 @@ class Tower:
     # The axis of the pixels along which one picture follows another.
     axis = 0
 
-    def __init__(self, model: PreTrainedModel) -> None:
-        raise NotImplementedError
+    def __init__(self, model: PreTrainedModel | None = None) -> None:
+        """A subclass finds its parts in `model`."""
 
     def join(self, batch: Sequence[Pictures], device: torch.device) -> dict[str, torch.Tensor]:
         """Join several prompts' pictures, as the model takes them for one row."""

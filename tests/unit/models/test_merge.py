@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import htsr_npu
-from drill import still_alive
+from benchmarks.reliability.drill import still_alive
 from harness import HTSR, changed_weights, htsr, read_until, started
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.models import merge_run as merging

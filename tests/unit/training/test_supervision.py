@@ -8,7 +8,7 @@ import zipfile
 import psutil
 import pytest
 
-from drill import still_alive
+from benchmarks.reliability.drill import still_alive
 from harness import dry_run, read_until, run, script, started
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.compose import compose_config
