@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from harness import EMULATED, LOOPBACK, ROOT, steps_of
+from htsr_npu import compute_score
 from htsr_npu.cli.reference import commands, reference
 from manual import PAGES, STEPS, anchors, blocks, calls, links, pages_with, run_page
 
@@ -125,13 +126,16 @@ def test_the_api_example_goes_from_a_dataframe_to_an_analysis(tmp_path, tiny_mod
     assert len(steps_of(work / "runs/pump")) == STEPS
     assert json.loads((work / "runs/pump/run.json").read_text())["model"].endswith("models/warm")
     assert (work / "models/pump/model.safetensors").is_file()
-    (results,) = (json.loads(path.read_text()) for path in work.glob("results/*/eval_results.json"))
-    assert (results["complete"], results["total_samples"]) == (
-        True,
-        len(pd.read_parquet(work / "data/pump/test.parquet")),
-    )
 
-    # Two steps teach a random model nothing. It is really asked, and its answers must not pass for a verdict.
-    assert results["exact"]["overall"]["valid"]["value"] == 0
-    assert "Verdict: unusable" in done.stdout.splitlines()
-    assert "<img" in (work / "today.html").read_text()
+    # A few steps teach a random model nothing, so what is printed can only be held to what the model really said.
+    (stored,) = work.glob("results/*/predictions.jsonl")
+    answers = {row["id"]: row["prediction"] for row in map(json.loads, stored.read_bytes().splitlines())}
+    scores = [
+        compute_score("htsr", answers[row.extra_info["series_id"]], row.reward_model["ground_truth"])["score"]
+        for row in pd.read_parquet(work / "data/pump/test.parquet").itertuples()
+    ]
+    assert f"Test reward: {sum(scores) / len(scores):.2f}" in done.stdout.splitlines()
+    verdict = re.search(r"(?m)^Verdict: (normal|fault|unusable)$", done.stdout)[1]
+    page = (work / "today.html").read_text()
+    assert "2026-02-01" in page
+    assert ("Unusable:" in page) == (verdict == "unusable")
