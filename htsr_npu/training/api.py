@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
+from htsr_npu._base.keywords import PathLike
 from htsr_npu._base.progress import ProgressCallback, api_call
 from htsr_npu._base.staging import typed_path
 from htsr_npu.config import defaults
@@ -21,7 +22,8 @@ from htsr_npu.training.request import LaunchRequest
 from htsr_npu.training.scripts import read_script
 from htsr_npu.training.sft import SftRequest, warm_model
 
-AnyPath = str | os.PathLike[str]
+# This process fetches the model, and the hubs' clients read these from its own environment.
+HUB_VARIABLES = ("MODEL_HUB", "MODELSCOPE_", "HF_ENDPOINT", "HF_HOME", "HF_HUB_", "HF_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,12 @@ class TrainingRun:
 
 
 def train(
-    script: AnyPath | None = None,
+    script: PathLike | None = None,
     *,
-    data_dir: AnyPath | None = None,
-    model_path: AnyPath | None = None,
-    run_dir: AnyPath | None = None,
-    recipe: AnyPath | Sequence[AnyPath] | None = None,
+    data_dir: PathLike | None = None,
+    model_path: PathLike | None = None,
+    run_dir: PathLike | None = None,
+    recipe: PathLike | Sequence[PathLike] | None = None,
     overrides: Overrides = (),
     nnodes: int | None = None,
     devices_per_node: int | None = None,
@@ -74,7 +76,7 @@ def train(
         "DATA_DIR": data_dir,
         "MODEL_PATH": model_path,
         "RUN_DIR": run_dir,
-        "RECIPE": None if recipes is None else ",".join(os.fspath(each) for each in recipes),
+        "RECIPE": None if recipes is None else ",".join(map(_recipe_word, recipes)),
         "NNODES": nnodes,
         "DEVICES_PER_NODE": devices_per_node,
         "SEED": seed,
@@ -86,7 +88,7 @@ def train(
     return replace(run, warnings=tuple(warnings))
 
 
-def request_for(script: AnyPath | None, overrides: list[str], environ: Mapping[str, str]) -> LaunchRequest:
+def request_for(script: PathLike | None, overrides: list[str], environ: Mapping[str, str]) -> LaunchRequest:
     """Read `script` or, without one, this machine's, for no more devices than the machine has."""
     if script is not None:
         return read_script(
@@ -122,10 +124,10 @@ def train_request(request: LaunchRequest, dry_run: bool = False) -> TrainingRun:
 
 
 def warm_start(
-    data: AnyPath,
-    out: AnyPath,
+    data: PathLike,
+    out: PathLike,
     *,
-    model: AnyPath | None = None,
+    model: PathLike | None = None,
     steps: int = 80,
     max_pixels: int | None = None,
     devices: int | None = None,
@@ -157,7 +159,15 @@ def warm_start(
     return ModelFolder(folder, warnings=tuple(warnings))
 
 
+def _recipe_word(recipe: PathLike) -> str:
+    """A script tells a user's file from a name of ours by its slash."""
+    return recipe if isinstance(recipe, str) else f"./{os.path.relpath(recipe)}"
+
+
 def _environment(env: Mapping[str, str] | None, keywords: Mapping[str, object]) -> dict[str, str]:
+    for name, value in (env or {}).items():
+        if name.startswith(HUB_VARIABLES) and value != os.environ.get(name):
+            raise UsageError(f"env cannot set {name} for one call. Set it before Python starts.")
     given = {**(env or {}), **{name: value for name, value in keywords.items() if value is not None}}
     return os.environ | {
         name: os.fspath(value) if isinstance(value, os.PathLike) else str(value) for name, value in given.items()

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_dir
@@ -101,6 +102,18 @@ def test_keywords_win_over_variables_and_leave_them_alone(folders, monkeypatch):
     assert (other.data.seed, other.actor_rollout_ref.rollout.dtype) == (3, "float32")
     assert one.data.mm_processor_kwargs.max_pixels == 8192
     assert os.environ == before
+
+
+def test_a_variable_that_one_call_cannot_change_is_refused(folders):
+    with pytest.raises(htsr_npu.UsageError, match="env cannot set HF_ENDPOINT"):
+        resolved(**folders, env={"HF_ENDPOINT": "http://127.0.0.1:1"})
+
+
+def test_a_recipe_may_be_a_path(folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ppo.sh").write_text("DATA+=(data.train_batch_size=4)")
+    settings = resolved(**folders, recipe=[Path("ppo.sh"), "smoke"]).settings
+    assert (settings.data.train_batch_size, settings.trainer.total_training_steps) == (4, 2)
 
 
 def test_a_caller_may_be_a_hydra_application(folders, tmp_path):
