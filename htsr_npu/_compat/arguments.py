@@ -34,7 +34,7 @@ def with_old_arguments(current: Any, renames: tuple[tuple[str, str], ...]) -> An
         current.__setstate__ = lambda self, state: vars(self).update(translated(state))  # type: ignore[attr-defined]
 
     def blank_instance(cls: type, *_: Any, **__: Any) -> Any:
-        return current.__new__(current if cls is alias else cls)
+        return object.__new__(current if cls is alias else cls)
 
     class OldClass(type):
         """Makes instances of today's class, so that they equal those which the package itself returns."""
