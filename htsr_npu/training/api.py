@@ -20,7 +20,6 @@ from htsr_npu.stack.devices import detect, profile_for
 from htsr_npu.training.launch import preview_launch, run_launch
 from htsr_npu.training.request import LaunchRequest
 from htsr_npu.training.scripts import read_script
-from htsr_npu.training.sft import SftRequest, warm_model
 
 # This process fetches the model, and the hubs' clients read these from its own environment.
 HUB_VARIABLES = ("MODEL_HUB", "MODELSCOPE_", "HF_ENDPOINT", "HF_HOME", "HF_HUB_", "HF_TOKEN")
@@ -141,6 +140,9 @@ def warm_start(
     `max_pixels` and `devices` default to the variables `MAX_PIXELS` and `DEVICES_PER_NODE`, and then to the usual
     pixel budget and all devices. `overrides` are for verl's SFT trainer, and `env` sets variables for this run alone.
     """
+    # It imports doctor, which a dry run has no time for.
+    from htsr_npu.training.sft import SftRequest, warm_model
+
     with api_call(progress) as warnings:
         environ = _environment(env, {"MAX_PIXELS": max_pixels, "DEVICES_PER_NODE": devices})
         budget = count("max_pixels", environ.get("MAX_PIXELS") or str(defaults.MAX_PIXELS))

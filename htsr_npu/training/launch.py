@@ -12,7 +12,7 @@ from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.stack.devices import require_hardware
 from htsr_npu.stack.devices.environment import process_environment
-from htsr_npu.training import preflight, resume
+from htsr_npu.training import resume
 from htsr_npu.training.cluster.ray_cluster import cluster_of
 from htsr_npu.training.job import TrainingJob
 from htsr_npu.training.record import record_of
@@ -72,6 +72,9 @@ def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedCon
 
 def prepare_job(request: LaunchRequest, config: ResolvedConfig) -> TrainingJob:
     """Check the config, and fetch the models that it lacks. Doctor goes first, so that no download is in vain."""
+    # It imports doctor, which a dry run has no time for.
+    from htsr_npu.training import preflight
+
     findings = preflight.findings_for(request, config)
     preflight.act_on(findings)
     if absent := [each.error.model for each in config.unresolved if isinstance(each.error, NotFetched)]:
