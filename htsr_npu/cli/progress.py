@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from htsr_npu._base.progress import Progress, ProgressCallback, reporting_to, to_stderr
+from htsr_npu._base.progress import Progress, reporting_to, to_stderr
 
 SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def terminal() -> Iterator[ProgressCallback]:
-    """Gives the callback that a command passes to its job. Other reports in the block reach it too."""
+def terminal() -> Iterator[None]:
+    """Show the block's reports. A command passes its job's on with `progress=report`."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -41,7 +41,7 @@ def terminal() -> Iterator[ProgressCallback]:
 
     try:
         with reporting_to(show):
-            yield show
+            yield
     finally:
         if tasks:
             display.stop()

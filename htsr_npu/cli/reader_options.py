@@ -1,12 +1,9 @@
 """The options of every command that reads an export."""
 
 from enum import Enum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from htsr_npu.series.reader import ReadOptions
 
 
 class DateOrder(str, Enum):
@@ -49,37 +46,3 @@ NormalPeriod = Annotated[
     tuple[str, str] | None, typer.Option(metavar="START END", help="A known-good time, for the normal band.")
 ]
 Resample = Annotated[str | None, typer.Option(help="Average onto an even grid, such as 10min.")]
-
-
-def value_of(choice: Enum | None) -> Any:
-    """The text of a flag's choice, or None if the flag was not given."""
-    return choice.value if choice else None
-
-
-def read_options(
-    date_order: DateOrder | None,
-    decimal: Decimal | None,
-    sheet: str | None,
-    channels: list[str] | None,
-    missing: list[float] | None,
-    encoding: str | None,
-    time_column: list[str] | None = None,
-    time_format: str | None = None,
-    column: list[str] | None = None,
-    header_line: int | None = None,
-) -> "ReadOptions":
-    """The reader's options from these flags."""
-    from htsr_npu.series import reader
-
-    return reader.read_options(
-        channel=channels,
-        date_order=date_order,
-        decimal=decimal,
-        sheet=sheet,
-        missing=missing,
-        encoding=encoding,
-        time_column=time_column,
-        time_format=time_format,
-        column=column,
-        header_line=header_line,
-    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
-from htsr_npu._base.keywords import PathLike
+from htsr_npu._base.keywords import PathLike, listed, text_of
 from htsr_npu._base.progress import ProgressCallback, api_call
 from htsr_npu._base.staging import typed_path
 from htsr_npu.config import defaults
@@ -70,12 +70,11 @@ def train(
 
     To make a running job save and stop, create the file `stop` in its folder. The call then raises `HtsrError`.
     """
-    recipes = [recipe] if isinstance(recipe, str | os.PathLike) else recipe
     keywords = {
         "DATA_DIR": data_dir,
         "MODEL_PATH": model_path,
         "RUN_DIR": run_dir,
-        "RECIPE": None if recipes is None else ",".join(map(_recipe_word, recipes)),
+        "RECIPE": None if recipe is None else ",".join(map(_recipe_word, listed(recipe))),
         "NNODES": nnodes,
         "DEVICES_PER_NODE": devices_per_node,
         "SEED": seed,
@@ -171,6 +170,4 @@ def _environment(env: Mapping[str, str] | None, keywords: Mapping[str, object]) 
         if name.startswith(HUB_VARIABLES) and value != os.environ.get(name):
             raise UsageError(f"env cannot set {name} for one call. Set it before Python starts.")
     given = {**(env or {}), **{name: value for name, value in keywords.items() if value is not None}}
-    return os.environ | {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else str(value) for name, value in given.items()
-    }
+    return os.environ | {name: text_of(value) for name, value in given.items()}

@@ -9,7 +9,6 @@ from htsr_npu._base.process import outliving_the_terminal
 from htsr_npu._base.progress import copied_to, warn
 from htsr_npu.config.resolved import ResolvedConfig, Unresolved
 from htsr_npu.models.hub import model_folder
-from htsr_npu.runs.folder import RunFolder
 from htsr_npu.stack.devices import require_hardware
 from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.training import resume
@@ -66,7 +65,7 @@ def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedCon
             with resume.locked(run), cluster.announced():
                 raise
         raise
-    with resume.locked(run), outliving_the_terminal(), copied_to(RunFolder(config.run_dir).progress):
+    with resume.locked(run), outliving_the_terminal(), copied_to(run.progress):
         return job.run_to_the_end(seconds)
 
 
