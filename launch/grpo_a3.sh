@@ -10,12 +10,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/accelerator.sh"
 PROFILE=a3
 : "${DEVICES_PER_NODE:=16}"
 
-# The trainer leaves the die to vLLM while it samples.
-ACTOR+=(
-  actor_rollout_ref.actor.fsdp_config.param_offload=True
-  actor_rollout_ref.actor.fsdp_config.optimizer_offload=True
-)
-
+# This leaves room for the trainer's 17 GB of weights while vLLM samples.
 ROLLOUT+=(actor_rollout_ref.rollout.gpu_memory_utilization=0.5)
 
 launch "$@"

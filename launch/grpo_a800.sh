@@ -12,12 +12,6 @@ PROFILE=cuda
 
 DATA+=(data.train_batch_size=16)
 
-# Half of the float32 weights is 17 GB, so the trainer leaves the GPU to vLLM while it samples.
-ACTOR+=(
-  actor_rollout_ref.actor.fsdp_config.param_offload=True
-  actor_rollout_ref.actor.fsdp_config.optimizer_offload=True
-)
-
 ROLLOUT+=(actor_rollout_ref.rollout.gpu_memory_utilization=0.5)
 
 launch "$@"

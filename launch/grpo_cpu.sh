@@ -21,6 +21,7 @@ DATA+=(
 ACTOR+=(
   actor_rollout_ref.actor.optim.lr=5e-5
   actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=4
+  actor_rollout_ref.actor.fsdp_config.use_no_sync_for_gradient_accumulation=True
 )
 
 ROLLOUT+=(

@@ -11,6 +11,7 @@ from htsr_npu._base.errors import UsageError
 
 SECTION = "htsr"
 MAX_TURNS = 20
+MAX_REPLACEMENT_ROUNDS = 7
 
 BuiltInTool = Literal["zoom", "analyze_interval", "query_rag"]
 BUILT_IN_TOOLS: tuple[str, ...] = get_args(BuiltInTool)
@@ -57,6 +58,13 @@ class RecipeOptions(BaseModel):
     turn_tokens: int = Field(default=512, ge=1, description="With tools, the most tokens in one turn.")
     tool_seconds: float = Field(default=30, gt=0, le=3600, description="How long one call of a tool may take.")
     dpo_beta: float = Field(default=0.1, gt=0, allow_inf_nan=False, description="The beta of online DPO.")
+    replace_flat_groups: int = Field(
+        default=0,
+        ge=0,
+        le=MAX_REPLACEMENT_ROUNDS,
+        description="How many times in a step the questions whose answers all score alike are replaced by new ones. "
+        "Above 0, such questions are also asked less often.",
+    )
     record_answers: bool = Field(
         default=False, description="Keep every sampled answer, so that a baseline can replay them."
     )

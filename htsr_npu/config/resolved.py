@@ -55,6 +55,8 @@ class ResolvedConfig:
     # On several nodes, Ray takes a node's sizes where the node starts, and refuses them from the driver.
     node_sizes: Mapping[str, Any] = field(default_factory=dict, repr=False)
     unresolved: tuple[Unresolved, ...] = ()
+    # What was chosen for an accelerator's memory, in a sentence or two.
+    memory_plan: str = ""
 
     @property
     def final_settings(self) -> DictConfig:

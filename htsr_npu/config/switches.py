@@ -8,6 +8,8 @@ from htsr_npu._base.errors import UsageError
 
 GROUP_ENGINE = "HTSR_GROUP_ENGINE"
 TOWER_CACHE = "HTSR_TOWER_CACHE"
+# A key of the engine's `wrap_policy`, which is the one section there that takes keys of ours.
+SHARD_FROZEN_BASE = "shard_frozen_base"
 # A scheme for torch's `init_method`.
 BOUND_RENDEZVOUS = "bound"
 _WORDS = {"1": True, "true": True, "on": True, "": True, "0": False, "false": False, "off": False}

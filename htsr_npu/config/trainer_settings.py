@@ -1,5 +1,7 @@
 """The settings that our trainers need of verl's config, worked out before a run records that config."""
 
+from functools import partial
+
 from omegaconf import DictConfig, OmegaConf
 
 from htsr_npu._base.errors import UsageError
@@ -9,6 +11,8 @@ MODE_KEY = "trainer.v1.trainer_mode"
 SYNC, SEPARATE, ONLINE_DPO = "htsr_sync", "htsr_separate", "online_dpo"
 # Our trainers, by their value of MODE_KEY.
 MODES = (SYNC, SEPARATE, ONLINE_DPO)
+VERL_MODES = ("sync", "colocate_async", "separate_async")
+FETCH_KEY = "data.gen_batch_size"
 
 MANAGER_KEY = "actor_rollout_ref.rollout.agent.agent_loop_manager_class"
 GROUP_MANAGER = "htsr_npu.verl_ext.group_engine.agent_worker.GroupManager"
@@ -28,6 +32,7 @@ def trainer_overrides(config: DictConfig, group_engine: bool) -> list[str]:
     """
     mode = OmegaConf.select(config, MODE_KEY)
     if mode not in MODES or not OmegaConf.select(config, "trainer.use_v1"):
+        _replacement(config)
         return []
     settings = missing_settings(config, group_engine=group_engine and mode != SEPARATE)
     return [f"++{key}={'null' if value is None else value}" for key, value in settings.items()]
@@ -35,7 +40,8 @@ def trainer_overrides(config: DictConfig, group_engine: bool) -> list[str]:
 
 def missing_settings(config: DictConfig, group_engine: bool) -> dict[str, int | str | None]:
     """What one of our trainers needs and `config` lacks, by dotted key."""
-    return _retention(config) | _agent_loop_manager(config, uses_group_engine(config, group_engine))
+    manager = _agent_loop_manager(config, uses_group_engine(config, group_engine))
+    return _retention(config) | manager | _replacement(config)
 
 
 def uses_group_engine(config: DictConfig, switched_on: bool) -> bool:
@@ -64,3 +70,24 @@ def _agent_loop_manager(config: DictConfig, group_engine: bool) -> dict[str, int
             "Leave the setting out."
         )
     return {MANAGER_KEY: GROUP_MANAGER} if group_engine and not manager else {}
+
+
+def _replacement(config: DictConfig) -> dict[str, int | str | None]:
+    """To replace flat groups, the trainer has to fetch questions one at a time, and know rewards as answers arrive."""
+    options = RecipeOptions.of(config)
+    if not options.replace_flat_groups:
+        return {}
+    setting = partial(OmegaConf.select, config)
+    reward_model = setting("reward.reward_model.enable") and not setting("reward.reward_model.enable_resource_pool")
+    obstacles = {
+        f"{MODE_KEY} is {setting(MODE_KEY)}, which cannot replace a group": setting(MODE_KEY) in (SEPARATE, *VERL_MODES)
+        or not setting("trainer.use_v1"),
+        "a question has one answer, so every group is flat": setting("actor_rollout_ref.rollout.n") == 1,
+        "with a critic, a flat group still teaches": setting("algorithm.adv_estimator") == "gae",
+        "verl's own algorithm.filter_groups is on too": setting("algorithm.filter_groups.enable"),
+        "a colocated reward model scores only after sampling has ended": reward_model,
+        "a baseline holds the answers to fixed questions": options.replay or options.record_answers,
+    }
+    if reason := next((reason for reason, met in obstacles.items() if met), None):
+        raise UsageError(f"{SECTION}.replace_flat_groups is set, but {reason}. Set it to 0.")
+    return {} if setting(FETCH_KEY) == 1 else {FETCH_KEY: 1}

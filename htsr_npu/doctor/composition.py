@@ -16,10 +16,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.compose import compose_config
+from htsr_npu.models.footprint import SHARD_BASE
 from htsr_npu.stack.patching.packages import Package
 
 # Sections whose keys verl passes on without looking at them, and our own.
-PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.htsr")
+PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.htsr", SHARD_BASE)
 
 
 @dataclass

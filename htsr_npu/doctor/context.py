@@ -12,21 +12,22 @@ from omegaconf import DictConfig, OmegaConf
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.config.overrides import under
 from htsr_npu.config.resolved import ResolvedConfig
+from htsr_npu.config.run_settings import ACTOR, MODEL, ROLLOUT, RunSettings
 from htsr_npu.data.shards import files_named
 from htsr_npu.doctor.composition import Composition, compose_leniently
-from htsr_npu.doctor.shape import ModelShape
 from htsr_npu.models.hub import local_folder
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.stack.devices import Hardware, Profile
 from htsr_npu.stack.devices.detect import probe
 from htsr_npu.stack.install.catalogue import Stack, stack_for
 from htsr_npu.stack.patching import Site
 from htsr_npu.stack.patching.packages import Package
 
-MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
+__all__ = ["ACTOR", "MODEL", "ROLLOUT", "CheckContext"]
 
 
 @dataclass
-class CheckContext:
+class CheckContext(RunSettings):
     """A launch as the checks see it. Each fact is looked up when a check first needs it.
 
     `settings` is what `overrides` compose to, where that is known already.
@@ -95,52 +96,6 @@ class CheckContext:
     @cached_property
     def shape(self) -> ModelShape | None:
         return ModelShape.of(self.get(f"{MODEL}.path", ""), self.model_folder)
-
-    @property
-    def ranks(self) -> int:
-        return self.get("trainer.n_gpus_per_node", 1)
-
-    @property
-    def world(self) -> int:
-        return self.ranks * self.get("trainer.nnodes", 1)
-
-    @property
-    def is_separate(self) -> bool:
-        return self.get("actor_rollout_ref.hybrid_engine") is False
-
-    @property
-    def rollout_world(self) -> int:
-        own = self.get(f"{ROLLOUT}.nnodes", 0) * self.get(f"{ROLLOUT}.n_gpus_per_node", 0)
-        return own if self.is_separate else self.world
-
-    @property
-    def has_critic(self) -> bool:
-        return self.get("critic.enable", self.get("algorithm.adv_estimator") == "gae")
-
-    @property
-    def uses_megatron(self) -> bool:
-        return self.get(f"{ACTOR}.strategy", self.get("model_engine")) == "megatron"
-
-    @property
-    def sequence_parallel(self) -> int:
-        return max(self.get(f"{ACTOR}.{part}ulysses_sequence_parallel_size", 1) for part in ("", "fsdp_config."))
-
-    @property
-    def uses_vllm(self) -> bool:
-        return self.get(f"{ROLLOUT}.name") == "vllm"
-
-    @property
-    def lora_rank(self) -> int:
-        return self.get(f"{MODEL}.lora_rank", 0)
-
-    @property
-    def sends_adapter(self) -> bool:
-        """vLLM gets the adapter itself, and not merged weights."""
-        return self.uses_vllm and self.lora_rank > 0 and not self.get(f"{MODEL}.lora.merge")
-
-    @property
-    def tensor_parallel(self) -> int:
-        return self.get(f"{ROLLOUT}.tensor_model_parallel_size", 2)
 
     def variable(self, name: str) -> str | None:
         """An environment variable as Ray's workers get it."""

@@ -31,6 +31,7 @@ class EventKind(str, Enum):
     STAGE = "stage"
     # The run goes on, but the user should know.
     PROMPTS_NOT_SHARED = "prompts-not-shared"
+    ATTENTION_NOT_FUSED = "attention-not-fused"
     CHECK_SKIPPED = "check-skipped"
     # The run cannot go on, and a restart would meet the same.
     WEIGHTS_DAMAGED = "weights-damaged"
@@ -42,7 +43,7 @@ class EventKind(str, Enum):
 
     @property
     def is_warning(self) -> bool:
-        return self in (EventKind.PROMPTS_NOT_SHARED, EventKind.CHECK_SKIPPED)
+        return self in (EventKind.PROMPTS_NOT_SHARED, EventKind.ATTENTION_NOT_FUSED, EventKind.CHECK_SKIPPED)
 
     @property
     def is_failure(self) -> bool:

@@ -16,12 +16,17 @@ THROUGHPUT = "perf/throughput"
 PEAK_MEMORY = "actor/perf/max_memory_allocated_gb"
 SAMPLER_GAP = "training/rollout_probs_diff_mean"
 SPREAD = "reward/groups_with_spread"
+# With `htsr.replace_flat_groups`, REWARD and SPREAD are of the groups that were kept, and these of all groups.
+SAMPLED_REWARD, SAMPLED_SPREAD = "sampled/reward", "sampled/groups_with_spread"
+GROUPS_REPLACED, QUESTIONS_SKIPPED = "sampled/groups_replaced", "sampled/questions_skipped"
 # Each is followed by a level's or a part's name.
 BY_LEVEL, BY_PART = "reward/level/", "reward/part/"
 # verl's own clip_ratio counts the answers that are as long as the longest of their batch.
 CUT_OFF = "response_length/cut_off"
 # 1 if the update computed each prompt once, and 0 if it took verl's own path.
 SHARED = "actor/prompts_shared"
+# 1 if it did so with the device's fused attention kernel.
+FUSED = "actor/attention_fused"
 # How far the two paths were apart at start-up.
 CHECK_LOG_PROBS, CHECK_GRADIENT = "actor/check_log_probs", "actor/check_gradient"
 PLOTS_ENCODED = "actor/plots_encoded"

@@ -24,6 +24,7 @@ from htsr_npu.stack.patching import Site, survey
 from htsr_npu.stack.required_packages import installed_versions
 from htsr_npu.training.environment import run_variables
 from htsr_npu.training.launch import run_launch
+from htsr_npu.training.memory_plan import LAYOUTS, overrides_of
 from htsr_npu.training.preflight import findings_for
 from htsr_npu.training.request import LaunchRequest
 from htsr_npu.training.resolve import resolve
@@ -141,7 +142,9 @@ def _device_stages(summary: SelftestSummary, launch: LaunchRequest, renumbered: 
 
 def _training_stages(summary: SelftestSummary, launch: LaunchRequest) -> None:
     first = RunFolder(launch.run.path / "first")
-    steps, failure, kind = _train(replace(launch, run=first))
+    # A tiny model needs neither shards nor offloading, and a large one may. The resumed run goes without them.
+    frugal = [] if launch.profile.ranks_share_device else overrides_of(LAYOUTS[-1])
+    steps, failure, kind = _train(replace(launch, run=first, trailing=[*launch.trailing, *frugal]))
     if kind in STAGE_OF_FAILURE:
         summary.add(STAGE_OF_FAILURE[kind], False, failure)
         return
@@ -194,7 +197,8 @@ def _group_engine(step: dict[str, float]) -> tuple[bool | None, str]:
     detail = (
         f"a shared prompt differs from verl's way by {scores:.1e} in log-probability and {gradient:.1e} in gradient"
     )
-    return step[metrics.SHARED] == 1, detail
+    fused = ", with the device's fused attention" * bool(step.get(metrics.FUSED))
+    return step[metrics.SHARED] == 1, detail + fused
 
 
 def _sampler_weights(steps: list[dict[str, float]]) -> tuple[bool | None, str]:

@@ -103,6 +103,8 @@ class TrainingJob:
             f"Training {config.model} on {config.hardware}{nodes}: {config.questions} questions, "
             f"{config.steps} steps{resuming}. Starting Ray; the log is {self.run.log}"
         )
+        if config.memory_plan:
+            inform(config.memory_plan)
         warm_start = ["htsr-npu", "warm-start", "--data", str(self._data_folder), "--model", config.model]
         step_lines = GrpoProgress(config.steps, shlex.join([*warm_start, "--out", "models/warm"]))
         precision = OmegaConf.select(self.settings, "actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype")

@@ -23,11 +23,14 @@ from htsr_npu.config.trainer_settings import trainer_overrides
 from htsr_npu.data.files import MAKE_DATA, count_rows
 from htsr_npu.data.shards import files_named
 from htsr_npu.models.families import tower_pattern
+from htsr_npu.models.footprint import device_bytes
 from htsr_npu.models.hub import local_folder
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.stack.devices import Hardware
 from htsr_npu.stack.devices.detect import probe
 from htsr_npu.training.cluster.ray_cluster import NODE_SETTINGS, driver_arguments
 from htsr_npu.training.environment import run_variables
+from htsr_npu.training.memory_plan import PLANNED, overrides_of, plan_memory
 from htsr_npu.training.request import LaunchRequest
 
 FORKING_PROGRAM = "htsr_npu.verl_ext.cpu.forked_main"
@@ -60,6 +63,7 @@ class _Resolver:
                 ("the workers' variables", self._workers),
                 ("the data's files, and the number of epochs", self._data),
                 ("the model's folder", self._model),
+                ("sharding, offloading and the micro-batch", self._memory),
                 ("the reward model's folder", self._reward_model),
                 ("the trainer's settings", self._trainer),
                 ("Ray's address", self._cluster),
@@ -123,6 +127,20 @@ class _Resolver:
         folder = self.fields["model_folder"] = _fetched(str(model.path))
         self.settled += model_overrides("actor_rollout_ref.model", model, folder)
 
+    def _memory(self, settings: DictConfig) -> None:
+        request = self.request
+        if request.profile.ranks_share_device:
+            return
+        given = {key for each in (*request.settings, *request.trailing) for key in _keys_set_by(each)}
+        shape = ModelShape.of(self.fields["model"], self.fields.get("model_folder"))
+        device = device_bytes(self.hardware, request.profile)
+        try:
+            plan = plan_memory(settings, given, shape, device, group_engine_is_on(request.environ))
+        except (TypeError, ZeroDivisionError):
+            raise UsageError("A size in the settings is not a number above 0. `htsr-npu doctor` names it.") from None
+        self.fields["memory_plan"] = plan.summary
+        self.settled += overrides_of(plan.choices)
+
     def _reward_model(self, settings: DictConfig) -> None:
         if name := settings.reward.reward_model.model_path:
             self.settled.append(f"reward.reward_model.model_path={text(_fetched(str(name)))}")
@@ -147,6 +165,14 @@ class _Resolver:
             arguments = {"address": self.request.environ.get("RAY_ADDRESS") or ray.address}
         joining = {name: text(value) for name, value in arguments.items()} | dict.fromkeys(NODE_SETTINGS, "null")
         self.settled += under("ray_kwargs.ray_init", joining)
+
+
+def _keys_set_by(override: str) -> Iterator[str]:
+    """Its key and, if it gives a section such as `fsdp_config={param_offload:True}`, the keys in that."""
+    key, _, value = override.lstrip("+~").partition("=")
+    yield key
+    if value.startswith("{"):
+        yield from (each for each in PLANNED if each.startswith(f"{key}.") and each.rpartition(".")[2] in value)
 
 
 def missing_data() -> UsageError:

@@ -9,10 +9,8 @@ TEXT_MODEL=Qwen/Qwen3-8B
 
 DATA+=(data.train_batch_size=64)
 
-ACTOR+=(
-  actor_rollout_ref.actor.optim.lr=1e-5
-  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=4
-)
+# The launcher chooses sharding, offloading and the micro-batch from the device's memory, unless they are set.
+ACTOR+=(actor_rollout_ref.actor.optim.lr=1e-5)
 
 ROLLOUT+=(
   actor_rollout_ref.rollout.name=vllm

@@ -11,6 +11,7 @@ MODEL+=(
 )
 
 ACTOR+=(
+  actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=4
   actor_rollout_ref.actor.megatron.tensor_model_parallel_size=2
   actor_rollout_ref.actor.megatron.pipeline_model_parallel_size=1
   actor_rollout_ref.actor.megatron.context_parallel_size=1

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What an accelerator's script needs to run on two CPU cores. Its precision, sharding and offloading stay.
+# What an accelerator's script needs to run on two CPU cores. Its precision and its engine stay.
 
 require_counts DEVICES_PER_NODE
 

@@ -33,6 +33,8 @@ KNOWN_MODELS = {
 class QwenTower(Tower):
     """Runs the tower of a Qwen-VL, which takes all pictures as one list of patches and may give deep-stack features."""
 
+    decodes = True
+
     def __init__(self, model: PreTrainedModel) -> None:
         self.modules, self.owner, self.method = [model.model.visual], model.model.visual, "forward"
 
@@ -49,6 +51,18 @@ class QwenTower(Tower):
         from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
         return BaseModelOutputWithDeepstackFeatures(pooler_output=features[0], deepstack_features=list(features[1:]))
+
+    def decode(
+        self, decoder: PreTrainedModel, places: torch.Tensor, features: Features, **inputs: object
+    ) -> torch.Tensor:
+        if len(features) < 2:
+            return super().decode(decoder, places, features, **inputs)
+        # transformers adds the deep-stack features through a mask, whose size the host has to wait for.
+        decoder._deepstack_process = lambda hidden, _, added: hidden.index_add(1, places, added[None].to(hidden.dtype))
+        try:
+            return super().decode(decoder, places, features, deepstack_visual_embeds=features[1:], **inputs)
+        finally:
+            del decoder._deepstack_process
 
 
 class Qwen3VL(ModelFamily):

@@ -37,7 +37,7 @@ KNOWN_MODELS = {
 class SmolTower(Tower):
     """Runs SmolVLM's tower and connector, which take a row's tiles along the second axis."""
 
-    axis = 1
+    axis, decodes = 1, True
 
     def __init__(self, model: PreTrainedModel) -> None:
         self.modules = [model.model.vision_model, model.model.connector]

@@ -29,6 +29,9 @@ class Tower:
     method: str
     # The axis of the pixels along which one picture follows another.
     axis = 0
+    # Whether the model only puts the features in place of its image tokens' embeddings, and then does as `decode` does.
+    # The group engine can then skip the model's own search for those tokens, which waits for the device.
+    decodes = False
 
     def __init__(self, model: PreTrainedModel | None = None) -> None:
         """A subclass finds its parts in `model`."""
@@ -48,3 +51,9 @@ class Tower:
     def as_output(self, features: Features) -> ModelOutput:
         """Wrap features as the real method returns them."""
         raise NotImplementedError
+
+    def decode(
+        self, decoder: PreTrainedModel, places: torch.Tensor, features: Features, **inputs: object
+    ) -> torch.Tensor:
+        """The decoder's last hidden states for one row, whose embeddings hold the first features at `places`."""
+        return decoder(**inputs, use_cache=False).last_hidden_state

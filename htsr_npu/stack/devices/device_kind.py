@@ -1,6 +1,7 @@
 """What the rest of the package may ask of a kind of device. The kinds themselves are in `kinds/`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from htsr_npu._base.finding import Finding, ok, warning
@@ -9,6 +10,8 @@ from htsr_npu.stack.devices.packages import Stack
 from htsr_npu.stack.devices.smi import Chip, up_to_first_invalid
 
 if TYPE_CHECKING:
+    import torch
+
     from htsr_npu.stack.devices.detect import Hardware
     from htsr_npu.stack.devices.profiles import Profile
     from htsr_npu.stack.patching.packages import Package
@@ -25,6 +28,8 @@ ACCELERATOR_FIELDS = {
     "model_settings": {"override_config.attn_implementation": "sdpa", "use_remove_padding": False},
     "overrides": [ENOUGH_RAY_CPUS],
 }
+# Takes queries, keys and values as (tokens, heads, size), and the scale. Several heads may share their keys.
+AttentionKernel = Callable[["torch.Tensor", "torch.Tensor", "torch.Tensor", float], "torch.Tensor"]
 
 
 class CheckedRun(Protocol):
@@ -79,6 +84,10 @@ class DeviceKind:
     supports_torch_compile = True
     # Whether flash_attention_2 works without the flash-attn package.
     has_own_flash_attention = False
+    # The number types in which `fused_attention` works.
+    fused_attention_types: tuple[str, ...] = ()
+    # A device's dense bfloat16 peak in TFLOPS, as its maker states it, by a regular expression for its name.
+    peak_teraflops: Mapping[str, float] = MappingProxyType({})
     # The ids of the findings that say only that the device is absent. The installer's --no-host-check waives them.
     host_findings: tuple[str, ...] = ("hardware", "driver")
 
@@ -141,6 +150,15 @@ class DeviceKind:
     def syncs_through_host(self, run: CheckedRun) -> bool:
         """Whether weights reach vLLM through the host's shared memory, and not on the device."""
         return not self.is_accelerator
+
+    def fused_attention(
+        self, query_ends: Sequence[int], key_ends: Sequence[int], device: "torch.device"
+    ) -> AttentionKernel:
+        """The device's kernel for causal attention over sequences that lie end to end, and end at these tokens.
+
+        A sequence may have more keys than queries, and its last query then sees its last key.
+        """
+        raise NotImplementedError
 
 
 def doubtful_driver(driver: str, needed: str) -> Finding:

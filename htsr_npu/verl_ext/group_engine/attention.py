@@ -1,15 +1,19 @@
 """Attention over a row of packed groups: a prompt once, then its answers, each seeing the prompt and itself.
 
-It is one of transformers' attention functions, and uses only indexing and scaled_dot_product_attention with a boolean
-mask, which an NPU has too.
+It is one of transformers' attention functions, with two paths. The portable one, which is the reference, uses only
+indexing and scaled_dot_product_attention with a boolean mask. The fused one is one call of the device's own kernel.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import accumulate
 
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
+
+from htsr_npu.stack.devices import DeviceKind
+from htsr_npu.verl_ext.group_engine.transfer import to_device
 
 NAME = "htsr_group"
 
@@ -23,9 +27,9 @@ class GroupLayout:
         self._real = self._padded = None
         if min(answers) < self.width:
             real = torch.arange(self.width) < torch.tensor(answers)[:, None]
-            self._real = real.flatten().nonzero()[:, 0].to(device)
+            self._real = to_device(real.flatten().nonzero()[:, 0], device)
             # Padding repeats an answer's last token. It comes after the answer, so the answer does not see it.
-            self._padded = (real.flatten().cumsum(0) - 1).to(device)
+            self._padded = to_device(real.flatten().cumsum(0) - 1, device)
         self._mask: torch.Tensor | None = None
 
     def attend(
@@ -61,12 +65,46 @@ class GroupLayout:
         sharing = queries.shape[2] // keys.shape[2]
         if self._mask is None or len(self._mask) != sharing * self.width:
             sees = torch.ones(self.width, self.prompt + self.width, dtype=torch.bool).tril(self.prompt)
-            self._mask = sees.repeat(sharing, 1).to(keys.device)
+            self._mask = to_device(sees.repeat(sharing, 1), keys.device)
         folded = queries.transpose(1, 2).reshape(self.count, keys.shape[2], sharing * self.width, -1)
         output = scaled_dot_product_attention(
             folded, keys.transpose(1, 2), values.transpose(1, 2), attn_mask=self._mask[None, None], scale=scale
         )
         return output.reshape(self.count, queries.shape[2], self.width, -1).transpose(1, 2)
+
+
+class FusedLayout:
+    """The layout of a whole row for a device's fused kernel. A model's forward takes it as `groups` too.
+
+    To the kernel, each prompt and each answer is a sequence, and an answer's keys begin with those of its prompt. It
+    pads nothing and reads no mask.
+    """
+
+    def __init__(self, groups: Sequence[tuple[int, Sequence[int]]], kind: DeviceKind, device: torch.device) -> None:
+        """Each of `groups` is the length of a prompt and those of its answers."""
+        self._lengths: list[int] = []
+        # For each sequence, the parts of the row that make up its keys.
+        seen: list[list[int]] = []
+        for prompt, answers in groups:
+            shared = [len(self._lengths)] if prompt else []
+            self._lengths += [prompt] * len(shared)
+            seen += [shared] * len(shared)
+            for answer in answers:
+                seen.append([*shared, len(self._lengths)])
+                self._lengths.append(answer)
+        self._key_parts = [part for parts in seen for part in parts]
+        key_lengths = (sum(self._lengths[part] for part in parts) for parts in seen)
+        self._kernel = kind.fused_attention(list(accumulate(self._lengths)), list(accumulate(key_lengths)), device)
+
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+        """Compute the row's attention. The arguments and the result are (tokens, heads, size)."""
+        # An index would sum its gradients in no fixed order.
+        keys, values = (
+            torch.cat([parts[part] for part in self._key_parts])
+            for parts in (key.to(value.dtype).split(self._lengths), value.split(self._lengths))
+        )
+        # Autocast does not cover these kernels, and a rotary embedding may have widened the queries and keys.
+        return self._kernel(query.to(value.dtype).contiguous(), keys, values, scale)
 
 
 def _causal(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
@@ -81,13 +119,16 @@ def _attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    groups: Sequence[GroupLayout],
+    groups: Sequence[GroupLayout] | FusedLayout,
     scaling: float,
     **_: object,
 ) -> tuple[torch.Tensor, None]:
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
+    if isinstance(groups, FusedLayout):
+        return groups.attend(query, key, value, scaling)[None], None
     # One split, and not a slice for each part, whose gradient would be as long as the whole row.
     sizes = [size for group in groups for size in group.sizes]
-    queries, keys, values = (states.squeeze(0).transpose(0, 1).split(sizes) for states in (query, key, value))
+    queries, keys, values = (states.split(sizes) for states in (query, key, value))
     parts = [
         part
         for at, group in zip(range(0, len(sizes), 2), groups, strict=True)

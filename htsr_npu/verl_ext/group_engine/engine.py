@@ -1,6 +1,6 @@
 """verl's FSDP2 engine, without the work that a group of answers would repeat."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -9,23 +9,26 @@ from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id, get_device_name
 from verl.workers.engine import EngineRegistry
-from verl.workers.engine.utils import detach_tree, postprocess_batch_func
+from verl.workers.engine.utils import postprocess_batch_func
 
 from htsr_npu.config.switches import group_engine_is_on, tower_cache
 from htsr_npu.models.families import family_of
-from htsr_npu.models.families.tower import Pictures
+from htsr_npu.models.families.tower import Features, Pictures
 from htsr_npu.runs import events, metrics
 from htsr_npu.runs.events import EventKind
-from htsr_npu.stack.devices import all_kinds
-from htsr_npu.verl_ext.group_engine import attention, head, images, parity_check
+from htsr_npu.stack.devices import DeviceKind, all_kinds, kind_named
+from htsr_npu.verl_ext.group_engine import attention, images, parity_check
+from htsr_npu.verl_ext.group_engine.batch_features import features_of_batch
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
 from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS, OnPolicyLoss
+from htsr_npu.verl_ext.group_engine.packed_model import PackedModel
 from htsr_npu.verl_ext.group_engine.packing import Pack, has_pictures_in_an_answer, rows_of
+from htsr_npu.verl_ext.group_engine.queued_loss import MicroBatchResults, can_be_queued, queued_loss
 from htsr_npu.verl_ext.group_engine.resharding_engine import ReshardingEngine
 from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache, pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout.transformers_rollout import TransformersRollout
-from htsr_npu.verl_ext.verl_types import EngineOutput, Loss
+from htsr_npu.verl_ext.verl_types import EngineOutput, Loss, LossResult
 
 # The devices and vendors, as verl names them, for which our engines are registered.
 PLATFORMS = tuple((kind.name, kind.verl_vendor) for kind in all_kinds().values())
@@ -43,13 +46,18 @@ class GroupEngine(ReshardingEngine):
     For a model or a batch that it cannot serve, it says why and takes verl's own path.
     """
 
+    manages_frozen_base = True
+    # The kind of device whose attention kernel is in use, if one is.
+    fused_on: DeviceKind | None = None
+
     def __new__(cls, *args: object, **kwargs: object) -> ReshardingEngine:
         """Give a `ReshardingEngine` where this one is turned off. verl's registry holds one class a device."""
         return super().__new__(cls) if group_engine_is_on() else ReshardingEngine(*args, **kwargs)
 
     def initialize(self) -> None:
         super().initialize()
-        self.model = self.module.get_base_model() if hasattr(self.module, "peft_config") else self.module
+        self._packed = PackedModel(self.module)
+        self.model, self._device = self._packed.model, torch.empty(0, device=get_device_id()).device
         self.tower = TowerCache.of(self.model)
         self._tower_frozen = self.tower is not None and self.tower.frozen
         self._fetcher = images.ImageFetcher()
@@ -58,7 +66,7 @@ class GroupEngine(ReshardingEngine):
         self._check = None
         obstacle = self._obstacle()
         if obstacle is None:
-            self._check = parity_check.compare(self)
+            self._check = self._checked_attention()
             obstacle = self._check.failure
         self.shares = obstacle is None
         if obstacle:
@@ -66,6 +74,20 @@ class GroupEngine(ReshardingEngine):
         if self.tower and self._tower_frozen and (root := tower_cache()):
             model = Path(self.model_config.local_path)
             self.tower.store = TowerStore(root, model, self._autocast_dtype, get_device_name())
+
+    def _checked_attention(self) -> parity_check.ParityResult:
+        """Take the device's fused attention if it passes the start-up check, and otherwise check the portable one."""
+        kind = kind_named(get_device_name())
+        if str(self._autocast_dtype).removeprefix("torch.") not in kind.fused_attention_types:
+            return parity_check.compare(self)
+        self.fused_on = kind
+        if (fused := parity_check.compare(self)).failure is None:
+            return fused
+        self.fused_on = None
+        if (portable := parity_check.compare(self)).failure is None and self.rank == 0:
+            message = f"The run uses the portable attention, which is slower: with the device's own, {fused.failure}."
+            events.record(EventKind.ATTENTION_NOT_FUSED, message)
+        return portable
 
     def _obstacle(self) -> str | None:
         if self.use_ulysses_sp:
@@ -95,6 +117,7 @@ class GroupEngine(ReshardingEngine):
         # The SFT trainer cannot log a metric that is gathered from the ranks.
         if "responses" in data and self.is_mp_src_rank_with_outputs():
             ours = {metrics.SHARED: float(self._shared_last), **(self._check.metrics if self._check else {})}
+            ours[metrics.FUSED] = float(self._shared_last and self.fused_on is not None)
             if self.tower and self._tower_frozen:
                 ours |= {metrics.PLOTS_ENCODED: self.tower.encoded, metrics.PLOTS_FROM_ROLLOUT: self.tower.adopted}
             output["metrics"] |= {name.removeprefix("actor/"): [value] for name, value in ours.items()}
@@ -108,31 +131,44 @@ class GroupEngine(ReshardingEngine):
         data = self._fetcher.restore(data)
         batches = self._plan(data) if share else None
         self._shared_last = batches is not None
-        if batches is None:
+        with self.adapter_gathered_once():
+            if batches is not None:
+                return self._run_shared(data, batches, loss_function, forward_only)
             if tu.get(data, ON_POLICY):
                 tu.assign_non_tensor(data, calculate_entropy=True)
             if self._rows_cannot_be_joined(data):
                 tu.assign_non_tensor(data, use_dynamic_bsz=False, micro_batch_size_per_gpu=1)
             return super().forward_backward_batch(data, loss_function, forward_only)
 
-        tokens = data["loss_mask"].sum().to(get_device_id())
+    def _run_shared(
+        self, data: TensorDict, batches: list[list[BatchRow]], loss_function: Loss | None, forward_only: bool
+    ) -> EngineOutput:
+        """The host waits for the device before the first micro-batch and after the last, and queues all in between."""
+        tokens = data["loss_mask"].sum().to(self._device)
         torch.distributed.all_reduce(tokens, group=self.get_data_parallel_group())
         # With use_dynamic_bsz, verl puts the outputs back in the batch's order.
         tu.assign_non_tensor(
             data, sp_size=1, batch_num_tokens=tokens.item(), dp_size=self.get_data_parallel_size(), use_dynamic_bsz=True
         )
         indices = [[row.index for row in rows] for rows in batches]
-        outputs = []
-        with attention.group_attention(self.model), torch.set_grad_enabled(not forward_only):
+        features = self._features(data, [index for chosen in indices for index in chosen])
+        results = MicroBatchResults(keep_scores=forward_only or bool(tu.get(data, "return_model_output")))
+        with self._packed.ready(), torch.set_grad_enabled(not forward_only):
             for rows, chosen in zip(batches, indices, strict=True):
+                micro_batch = tu.index_select_tensor_dict(data, chosen)
+                pack = Pack(micro_batch, rows, self._device, self.fused_on)
                 with self._gradient_sync_context(is_last_micro_batch=forward_only or rows is batches[-1]):
-                    loss, output = self._shared_step(tu.index_select_tensor_dict(data, chosen), rows, loss_function)
+                    with self._autocast():
+                        scores = self._scores(micro_batch, pack, features)
+                        loss, reported = self._loss(loss_function, micro_batch, pack, scores)
                     if not forward_only:
                         (loss if self.scaler is None else self.scaler.scale(loss)).backward()
-                        if not tu.get(data, "return_model_output"):
-                            del output["model_output"]
-                outputs.append(output)
-        return postprocess_batch_func(output_lst=outputs, indices=indices, data=data)
+                results.add(pack, scores, loss, reported)
+        return postprocess_batch_func(output_lst=results.read(), indices=indices, data=data)
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        precision = self._autocast_dtype
+        return nullcontext() if precision == torch.float32 else torch.autocast(get_device_name(), precision)
 
     def _rows_cannot_be_joined(self, data: TensorDict) -> bool:
         """verl joins pixels along their first axis, and some towers count their tiles along the second."""
@@ -165,37 +201,38 @@ class GroupEngine(ReshardingEngine):
             return None
         return stretch(batches, count, [row for row in rows if not needed[row.index]])
 
-    def _shared_step(
-        self, micro_batch: TensorDict, rows: Sequence[BatchRow], loss_function: Loss | None
-    ) -> tuple[torch.Tensor, EngineOutput]:
-        micro_batch = micro_batch.to(get_device_id())
-        pack = Pack(micro_batch, rows)
+    def _features(self, data: TensorDict, rows: Sequence[int]) -> dict[str, Features] | None:
+        """The features of these rows' pictures, or None on every rank if the model has to run its tower itself."""
+        if self.tower is None or not (self._tower_frozen and self.tower.tower.decodes):
+            return None
+        shown, keys = _pictures(data, rows)
+        self._adopt_from_rollout(keys)
+        with self._autocast():
+            by_key = dict(zip(keys, shown, strict=True))
+            return features_of_batch(by_key, self.tower, self._packed, self._device, _largest_on_any_rank)
+
+    def _scores(
+        self, micro_batch: TensorDict, pack: Pack, features: Mapping[str, Features] | None
+    ) -> dict[str, torch.Tensor]:
         shown, keys = _pictures(micro_batch, pack.leaders)
-        served = self._serve_tower(shown, keys)
-        inputs: dict[str, object] = dict(pack.inputs)
-        if served:
-            inputs["pixel_values"] = torch.empty(0, device=pack.labels.device)
-        elif self.tower and shown:
-            inputs |= self.tower.tower.join(shown, pack.labels.device)
-        entropy_loss = bool(tu.get(micro_batch, "calculate_entropy"))
-        scoring = head.scoring(
-            self.model.get_output_embeddings(),
-            pack.positions,
-            pack.labels,
-            pack.temperatures,
-            entropy=entropy_loss or bool(tu.get(micro_batch, ON_POLICY)),
-            entropy_gradient=entropy_loss,
-        )
-        precision = self._autocast_dtype
-        with nullcontext() if precision == torch.float32 else torch.autocast(get_device_name(), precision):
-            with served or nullcontext(), scoring:
-                scores = self.module(**inputs, use_cache=False).logits
-            output = dict(zip(("log_probs", "entropy"), map(pack.spread, scores), strict=False))
-            loss, reported = torch.ones(()), dict[str, object]()
-            if loss_function is not None:
-                group = self.get_data_parallel_group()
-                loss, reported = loss_function(model_output=output, data=micro_batch, dp_group=group)
-        return loss, {"model_output": detach_tree(output), "loss": loss.item(), "metrics": reported}
+        in_the_loss = bool(tu.get(micro_batch, "calculate_entropy"))
+        entropy = in_the_loss or bool(tu.get(micro_batch, ON_POLICY))
+        known = None if features is None else [features[key] for key in keys]
+        with (features is None and self._serve_tower(shown, keys)) or nullcontext():
+            scores = self._packed.scores(pack, shown, known, entropy, entropy_gradient=in_the_loss)
+        return dict(zip(("log_probs", "entropy"), scores, strict=False))
+
+    def _loss(
+        self, loss_function: Loss | None, micro_batch: TensorDict, pack: Pack, scores: Mapping[str, torch.Tensor]
+    ) -> LossResult:
+        if loss_function is None:
+            return torch.ones((), device=self._device), {}
+        group = self.get_data_parallel_group()
+        if can_be_queued(loss_function):
+            flat = {name: pack.flat(each) for name, each in scores.items()}
+            return queued_loss(loss_function, flat, micro_batch, dp_group=group)
+        nested = {name: pack.spread(each) for name, each in scores.items()}
+        return loss_function(model_output=nested, data=micro_batch.to(self._device), dp_group=group)
 
     def forward_step(
         self, micro_batch: TensorDict, loss_function: Loss, forward_only: bool
@@ -209,11 +246,14 @@ class GroupEngine(ReshardingEngine):
     def _serve_tower(self, shown: list[Pictures], keys: list[str]) -> AbstractContextManager[None] | None:
         if self.tower is None or not self._tower_frozen:
             return None
-        if lacking := self.tower.lacking(keys):
-            self.tower.adopt(TransformersRollout.features(lacking, self._autocast_dtype))
+        self._adopt_from_rollout(keys)
         # The tower is sharded, so every rank runs it or none does.
         without_pictures, must_run = _largest_on_any_rank(not shown, bool(self.tower.lacking(keys)))
         return None if without_pictures else self.tower.serving(shown, keys, must_run=bool(must_run))
+
+    def _adopt_from_rollout(self, keys: Sequence[str]) -> None:
+        if self.tower and (lacking := self.tower.lacking(list(dict.fromkeys(keys)))):
+            self.tower.adopt(TransformersRollout.features(lacking, self._autocast_dtype))
 
 
 def _pictures(micro_batch: TensorDict, rows: Sequence[int]) -> tuple[list[Pictures], list[str]]:

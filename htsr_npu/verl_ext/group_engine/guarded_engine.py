@@ -1,21 +1,21 @@
 """Stop a run if anything but the optimiser changes a weight, such as a faulty offload or device."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import torch
 from tensordict import TensorDict
 from torch.distributed.tensor import DTensor
 from verl.utils.device import get_device_id, get_torch_device
-from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
-from htsr_npu.verl_ext.rollout.checksums import checksum
+from htsr_npu.verl_ext.group_engine.frozen_base_engine import FrozenBaseEngine
+from htsr_npu.verl_ext.rollout.checksums import checksum, each_checksum
 from htsr_npu.verl_ext.verl_types import EngineOutput, Loss
 
 
-class WeightGuardEngine(FSDPEngineWithLMHead):
-    """verl's FSDP2 engine, which compares its weights with their checksums. Our other engines build on it.
+class WeightGuardEngine(FrozenBaseEngine):
+    """Adds comparing the weights with their checksums.
 
     It checks before the first update and, where weights go to the host and back, before every update.
     """
@@ -65,12 +65,12 @@ class WeightGuardEngine(FSDPEngineWithLMHead):
             raise events.recorded_failure(EventKind.WEIGHTS_DAMAGED, self._complaint(damaged))
         self.intact = len(found)
 
-    def _checksums(self, names: Iterable[str]) -> dict[str, int]:
+    def _checksums(self, names: Collection[str]) -> dict[str, int]:
         # An offload may still be under way.
         get_torch_device().synchronize()
         # Unlike `named_parameters`, this gives the shards even while a layer is gathered.
         weights = self.module.state_dict()
-        return {name: checksum(_local(weights[name])) for name in names}
+        return dict(zip(names, each_checksum(_local(weights[name]) for name in names), strict=True))
 
     def _complaint(self, damaged: list[str]) -> str:
         frozen = [name for name in damaged if self.engine_config.forward_only or name not in self._trained]

@@ -10,8 +10,9 @@ from verl.trainer.ppo.core_algos import agg_loss
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
 from verl.utils import tensordict_utils as tu
 from verl.utils.debug.metrics import calculate_debug_metrics
-from verl.workers.utils.padding import response_from_nested
+from verl.workers.utils.padding import no_padding_2_padding
 
+from htsr_npu.verl_ext.group_engine.transfer import to_host
 from htsr_npu.verl_ext.verl_types import Loss, LossResult
 
 # What the trainer tells the engine with a batch. The first holds the batch's partition.
@@ -65,22 +66,28 @@ class OnPolicyLoss:
     """Wraps verl's loss so that it takes the update's log-probabilities for the old ones, and keeps them."""
 
     def __init__(self, loss: Loss, data: TensorDict) -> None:
-        self._loss, self._wants_entropy = loss, tu.get(data, "calculate_entropy")
+        self.__wrapped__, self._wants_entropy = loss, tu.get(data, "calculate_entropy")
         self._keys: list[str] = []
+        self._lengths: list[int] = []
+        # Padded rows, which stay on the device until they are published.
         self._rows: dict[str, list[torch.Tensor]] = {"old_log_probs": [], "entropy": []}
 
     def __call__(self, model_output: dict[str, torch.Tensor], data: TensorDict, **options: object) -> LossResult:
         for field, name in (("old_log_probs", "log_probs"), ("entropy", "entropy")):
-            data[field] = response_from_nested(model_output[name].detach(), data["response_mask"])
-            self._rows[field] += data[field].float().cpu().unbind()
+            data[field] = no_padding_2_padding(model_output[name].detach(), data)
+            self._rows[field].append(data[field].float())
         self._keys += tu.get(data, ROW_KEY)
+        self._lengths += data["responses"].offsets().diff().tolist()
         if not self._wants_entropy:
             del model_output["entropy"]
-        return self._loss(model_output=model_output, data=data, **options)
+        return self.__wrapped__(model_output=model_output, data=data, **options)
 
     def publish(self, partition: str) -> None:
         """Write the kept log-probabilities and entropies to the rows in the transfer queue."""
-        fields = {name: tu.nested_tensor_from_tensor_list(rows) for name, rows in self._rows.items()}
+        fields = {}
+        for name, blocks in self._rows.items():
+            rows = zip((row for block in to_host(blocks) for row in block), self._lengths, strict=True)
+            fields[name] = tu.nested_tensor_from_tensor_list([row[:length] for row, length in rows])
         tq.kv_batch_put(self._keys, partition, TensorDict(fields, len(self._keys)))
 
 

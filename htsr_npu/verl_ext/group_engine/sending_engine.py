@@ -14,10 +14,10 @@ from verl.workers.engine.fsdp.utils import unfuse_moe_params
 
 from htsr_npu.models.adapter import StochasticRounder
 from htsr_npu.verl_ext.group_engine.guarded_engine import WeightGuardEngine
+from htsr_npu.verl_ext.group_engine.lora import ADAPTER
 from htsr_npu.verl_ext.rollout import checksums
 
 Weights = Iterable[tuple[str, torch.Tensor]]
-ADAPTER = "default"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class WeightSyncEngine(WeightGuardEngine):
     # Of the latest sync that was sent whole, until the trainer has asked.
     sent: checksums.Checksums | None = None
     _has_synced = False
+    _rounder: StochasticRounder | None = None
 
     def get_per_tensor_param(
         self, layered_summon: bool = False, base_sync_done: bool = False, **options: object
@@ -65,22 +66,25 @@ class WeightSyncEngine(WeightGuardEngine):
         adapted = {id(_target(layer)): layer for layer in layers}
         if adapted.keys() - set(map(id, weights.values())):
             raise RuntimeError("An adapted weight is not in the model's state, so its update would not be sent.")
-        rounded = StochasticRounder(self.sampler.dtype)
+        rounded = self._rounder or StochasticRounder(self.sampler.dtype)
+        # Its draws are as large as one layer's weights in float32. They stay on the device if the weights do.
+        self._rounder = None if self.is_param_offload_enabled else rounded
         for name, weight in weights.items():
-            whole = _gathered(weight, self.sampler.dtype if isinstance(weight, DTensor) else weight.dtype)
+            is_buffer = not isinstance(weight, torch.nn.Parameter)
+            whole = _gathered(weight, weight.dtype if is_buffer else self.sampler.dtype)
             if layer := adapted.get(id(weight)):
                 whole = rounded(_update(layer).add_(whole))
             yield name, whole
 
     def _counted(self, weights: Weights, adapter_scaling: float | None) -> Iterator[tuple[str, torch.Tensor]]:
-        sent: checksums.Checksums = {}
+        sent = checksums.Tally()
         for name, weight in weights:
             if adapter_scaling is not None:
-                checksums.add_factor(sent, name, checksums.as_served(name, weight, adapter_scaling, self.sampler.dtype))
+                sent.add_factor(name, checksums.as_served(name, weight, adapter_scaling, self.sampler.dtype))
             elif weight.is_floating_point():
-                checksums.add(sent, name, weight.to(self.sampler.dtype))
+                sent.add(name, weight.to(self.sampler.dtype))
             yield name, weight
-        self.sent = sent
+        self.sent = sent.read()
 
 
 class _Update(torch.nn.Module):

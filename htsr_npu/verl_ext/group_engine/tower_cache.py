@@ -1,6 +1,6 @@
 """Run a frozen vision tower once a picture."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -12,6 +12,7 @@ from transformers.utils import ModelOutput
 from htsr_npu.models.families import family_of, picture_inputs
 from htsr_npu.models.families.tower import Features, Pictures
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
+from htsr_npu.verl_ext.group_engine.transfer import to_host
 
 CACHE_BYTES = 2 << 30
 
@@ -71,6 +72,28 @@ class TowerCache:
         self._features.update(features)
         self.adopted += len(features)
 
+    def encode(self, wanted: Mapping[str, Pictures], device: torch.device) -> dict[str, Features]:
+        """Run the tower once, on these pictures by their keys, and remember what it gives."""
+        return self._encode(getattr(self.tower.owner, self.tower.method), wanted, device)
+
+    @torch.no_grad()
+    def _encode(
+        self, call: Callable[..., ModelOutput], wanted: Mapping[str, Pictures], device: torch.device
+    ) -> dict[str, Features]:
+        fresh = self.tower.encode(call, [pictures_of(pictures) for pictures in wanted.values()], device)
+        arrived = iter(to_host([part for parts in fresh for part in parts]))
+        # Copies, or one picture in the cache would hold on to the memory of all.
+        features = {
+            key: tuple(next(arrived).to(part.dtype, copy=True) for part in parts)
+            for key, parts in zip(wanted, fresh, strict=True)
+        }
+        for key, parts in features.items():
+            if self.store and key not in self._features:
+                self.store.write(key, parts)
+            self._features[key] = parts
+        self.encoded += len(features)
+        return features
+
     @contextmanager
     def serving(self, batch: Sequence[Pictures], keys: Sequence[str], *, must_run: bool = False) -> Iterator[None]:
         """Inside the block, the model's call to its tower gets the features of `batch`, whatever pixels it passes.
@@ -83,19 +106,9 @@ class TowerCache:
 
         def cached_call(pixel_values: torch.Tensor, *_: object, **__: object) -> ModelOutput:
             features = self.held(keys)
-            wanted = {
-                key: pictures_of(pictures) for key, pictures in zip(keys, batch, strict=True) if key not in features
-            }
+            wanted = {key: pictures for key, pictures in zip(keys, batch, strict=True) if key not in features}
             if wanted or must_run:
-                with torch.no_grad():
-                    fresh = self.tower.encode(
-                        real_call, [*wanted.values()] or [pictures_of(batch[0])], pixel_values.device
-                    )
-                for key, parts in zip(wanted, fresh, strict=False):
-                    features[key] = self._features[key] = tuple(part.to("cpu", copy=True) for part in parts)
-                    if self.store:
-                        self.store.write(key, features[key])
-                self.encoded += len(fresh)
+                features |= self._encode(real_call, wanted or {keys[0]: batch[0]}, pixel_values.device)
             columns = zip(*(features[key] for key in keys), strict=True)
             return self.tower.as_output(tuple(torch.cat(column).to(pixel_values.device) for column in columns))
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
+from htsr_npu.verl_ext.group_engine.transfer import to_host
+
 # float32 sums so many bytes exactly, in any order, and is the one type that every device sums quickly.
 ROW_BYTES = 1 << 16
 CHUNK_BYTES = 1 << 22
@@ -24,8 +26,17 @@ Checksums = dict[str, list[int]]
 
 def checksum(tensor: torch.Tensor) -> int:
     """The sum of a tensor's bytes. That of a whole is the sum of its parts', and zeros add nothing."""
+    return each_checksum([tensor])[0]
+
+
+def each_checksum(tensors: Iterable[torch.Tensor]) -> list[int]:
+    """The checksums of several tensors, with one wait for their device."""
+    return _totals(list(map(_row_sums, tensors)))
+
+
+def _row_sums(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.numel():
-        return 0
+        return tensor.new_zeros(1, dtype=torch.float32)
     sums = []
     for chunk in tensor.detach().contiguous().view(-1).view(torch.uint8).split(CHUNK_BYTES):
         values, whole_rows = chunk.float(), len(chunk) - len(chunk) % ROW_BYTES
@@ -33,22 +44,41 @@ def checksum(tensor: torch.Tensor) -> int:
             sums.append(values[:whole_rows].view(-1, ROW_BYTES).sum(1))
         if whole_rows < len(chunk):
             sums.append(values[whole_rows:].sum(0, keepdim=True))
-    return int(torch.cat(sums).cpu().long().sum())
+    return torch.cat(sums)
 
 
-def add(checksums: Checksums, name: str, tensor: torch.Tensor, size: int | None = None) -> None:
-    """Count `tensor` under the name that both sides can give it. Only matrices, and stacks of them, are counted."""
-    if tensor.dim() in (2, 3) and tensor.dtype in PLAIN_TYPES:
-        parts = re.sub(r"(?<=\.experts)\..*", "", name).split(".")
-        shared_name = ".".join(FUSED.get(part, part) for part in parts if part not in WRAPPERS)
-        entry = checksums.setdefault(f"{shared_name} ({str(tensor.dtype).removeprefix('torch.')})", [0, 0])
-        entry[0] += checksum(tensor)
-        entry[1] += tensor.numel() if size is None else size
+def _totals(row_sums: Sequence[torch.Tensor]) -> list[int]:
+    # Some of a model's weights may have been offloaded.
+    arrived = iter(to_host([sums for sums in row_sums if not sums.is_cpu]))
+    return [int((sums if sums.is_cpu else next(arrived)).long().sum()) for sums in row_sums]
 
 
-def add_factor(checksums: Checksums, name: str, factor: torch.Tensor) -> None:
-    """Count one of LoRA's two matrices. Its size leaves out the rank, which vLLM pads."""
-    add(checksums, name, factor, factor.shape[-1 if ".lora_A" in name else -2])
+class Tally:
+    """Collects the checksums of weights as they pass, and waits for their device only in `read`."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[str, torch.Tensor, int]] = []
+
+    def add(self, name: str, tensor: torch.Tensor, size: int | None = None) -> None:
+        """Count `tensor` under the name that both sides can give it. Only matrices, and stacks of them, are counted."""
+        if tensor.dim() in (2, 3) and tensor.dtype in PLAIN_TYPES:
+            parts = re.sub(r"(?<=\.experts)\..*", "", name).split(".")
+            shared_name = ".".join(FUSED.get(part, part) for part in parts if part not in WRAPPERS)
+            key = f"{shared_name} ({str(tensor.dtype).removeprefix('torch.')})"
+            self._entries.append((key, _row_sums(tensor), tensor.numel() if size is None else size))
+
+    def add_factor(self, name: str, factor: torch.Tensor) -> None:
+        """Count one of LoRA's two matrices. Its size leaves out the rank, which vLLM pads."""
+        self.add(name, factor, factor.shape[-1 if ".lora_A" in name else -2])
+
+    def read(self) -> Checksums:
+        checksums: Checksums = {}
+        totals = _totals([sums for _, sums, _ in self._entries])
+        for (key, _, size), total in zip(self._entries, totals, strict=True):
+            entry = checksums.setdefault(key, [0, 0])
+            entry[0] += total
+            entry[1] += size
+        return checksums
 
 
 def as_served(name: str, factor: torch.Tensor, scaling: float, dtype: torch.dtype) -> torch.Tensor:
@@ -58,10 +88,10 @@ def as_served(name: str, factor: torch.Tensor, scaling: float, dtype: torch.dtyp
 
 def of_weights(weights: Iterable[tuple[str, torch.Tensor]]) -> Checksums:
     """The checksums of named weights."""
-    checksums: Checksums = {}
+    tally = Tally()
     for name, weight in weights:
-        add(checksums, name, weight)
-    return checksums
+        tally.add(name, weight)
+    return tally.read()
 
 
 @dataclass(frozen=True)

@@ -110,11 +110,11 @@ class RolloutServer:
                 half = weight.to(torch.bfloat16, copy=True)
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
             store_rounded(weight, self._base_weights[weight] + update)
-        folded: checksums.Checksums = {}
+        folded = checksums.Tally()
         for name, factor in adapter.items():
             scaling = alpha / factor.shape[0 if ".lora_A" in name else 1]
-            checksums.add_factor(folded, name, checksums.as_served(name, factor, scaling, self.model.dtype))
-        self._held = [folded]
+            folded.add_factor(name, checksums.as_served(name, factor, scaling, self.model.dtype))
+        self._held = [folded.read()]
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         """Take this step's whole weights."""

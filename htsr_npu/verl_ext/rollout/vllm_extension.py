@@ -14,10 +14,10 @@ class ChecksumExtension(vLLMColocateWorkerExtension):
         model = self.get_model()
         if not self.vllm_config.lora_config:
             return checksums.of_weights(model.named_parameters())
-        held: checksums.Checksums = {}
+        held = checksums.Tally()
         for name, layer in model.named_modules():
             if isinstance(layer, BaseLinearLayerWithLoRA):
                 for factor, slices in (("lora_A", layer.lora_a_stacked), ("lora_B", layer.lora_b_stacked)):
                     for slots in slices:
-                        checksums.add_factor(held, f"{name}.{factor}", slots[0, 0])
-        return held
+                        held.add_factor(f"{name}.{factor}", slots[0, 0])
+        return held.read()

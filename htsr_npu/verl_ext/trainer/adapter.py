@@ -33,6 +33,7 @@ from htsr_npu.runs.folder import RunFolder
 from htsr_npu.verl_ext.group_engine import images, on_policy, sending_engine
 from htsr_npu.verl_ext.trainer import groups, online_dpo, replay
 from htsr_npu.verl_ext.trainer.checkpointing import Checkpointing
+from htsr_npu.verl_ext.trainer.flat_groups import GroupReplacer
 from htsr_npu.verl_ext.trainer.sampler_check import SamplerCheck
 from htsr_npu.verl_ext.trainer.step_report import StepReport
 
@@ -153,6 +154,7 @@ class TrainerAdapter(PPOTrainer):
     def _save_checkpoint(self) -> None:
         if self.config.actor_rollout_ref.actor.checkpoint.get("async_save"):
             super()._save_checkpoint()
+            self.save_own_state(self._checkpoint_of(self.global_steps))
             return
         step, metrics = self.global_steps, dict(self._step_metrics)
         self.checkpointing.begin(step)
@@ -160,7 +162,14 @@ class TrainerAdapter(PPOTrainer):
         timing = self.timing_raw | {"step": time.monotonic() - self._step_started}
         epoch = (step - 1) // self.steps_per_epoch
         self._compute_metrics(self._step_batch, metrics, timing, global_steps=step, epoch=epoch)
+        self.save_own_state(self._checkpoint_of(step))
         self.checkpointing.finish(step, metrics)
+
+    def save_own_state(self, checkpoint: Path) -> None:
+        """Add to a checkpoint, which verl has just written, whatever else a resumed run needs."""
+
+    def _checkpoint_of(self, step: int) -> Path:
+        return Path(self.config.trainer.default_local_dir).absolute() / f"global_step_{step}"
 
     def observe(self, batch: KVBatchMeta, metrics: dict[str, Any]) -> None:
         """Add our own metrics of a scored batch to `metrics`."""
@@ -215,6 +224,41 @@ class GroupTrainer(TrainerAdapter, PPOTrainerSync):
         super().__init__(config)
         self.row_order = groups.RowOrder(tq.kv_batch_get)
         self._recorded = read_baseline(self.options.replay).answers if self.options.replay else {}
+        self.replacer = None
+        if rounds := self.options.replace_flat_groups:
+            self.replacer = GroupReplacer(rounds, tq.kv_batch_get)
+            self.replay_buffer.sample = partial(self._sample_with_spread, self.replacer, self.replay_buffer.sample)
+
+    def _fetch_one_gen_batch(self) -> TensorDict:
+        fetch = super()._fetch_one_gen_batch
+        return self.replacer.next_question(fetch) if self.replacer else fetch()
+
+    def _sample_with_spread(
+        self, replacer: GroupReplacer, sample: Callable[..., Any], global_steps: int, partition_id: str, batch_size: int
+    ) -> tuple[KVBatchMeta, dict[str, Any]]:
+        wait_for = partial(sample, global_steps=global_steps, partition_id=partition_id)
+        batch, metrics = wait_for(batch_size=batch_size)
+        if partition_id != "train":
+            return batch, metrics
+        batch, replaced, ours = replacer.fill(
+            batch, lambda count: wait_for(batch_size=self._add_prompts_to_generate(count))[0]
+        )
+        if replaced:
+            tq.kv_clear(replaced, partition_id)
+            self.row_order.forget(replaced)
+            self.step_report.forget(replaced)
+        return batch, metrics | ours
+
+    def save_own_state(self, checkpoint: Path) -> None:
+        if self.replacer:
+            self.replacer.save(checkpoint)
+
+    def _load_checkpoint(self) -> None:
+        super()._load_checkpoint()
+        if self.replacer and self.global_steps:
+            trainer = self.config.trainer
+            is_named = trainer.resume_mode == "resume_path"
+            self.replacer.load(Path(trainer.resume_from_path) if is_named else self._checkpoint_of(self.global_steps))
 
     def _submit_batch_to_rollout(self, batch: TensorDict) -> int:
         self.row_order.note_questions(tu.get(batch, "uid"))

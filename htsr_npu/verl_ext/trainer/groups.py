@@ -53,7 +53,11 @@ class RowOrder:
         answers = self._read(batch.keys, batch.partition_id, ["responses"])["responses"].unbind()
         ranks = [(places.get(uid, -1), answer.tolist()) for uid, answer in zip(uids, answers, strict=True)]
         batch.reorder(sorted(range(len(ranks)), key=ranks.__getitem__))
-        answered = set(uids)
+        self.forget(batch.keys)
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """Call this for rows that are no longer under way."""
+        answered = set(map(uid_of, keys))
         self._waiting = [uid for uid in self._waiting if uid not in answered]
 
 

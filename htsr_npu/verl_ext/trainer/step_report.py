@@ -56,6 +56,11 @@ class StepReport:
         for uid, messages, about in zip(*columns, strict=True):
             self.questions[uid] = {"messages": messages, "series": (about or {}).get("series_id")}
 
+    def forget(self, keys: Sequence[str]) -> None:
+        """Call this for rows that will not be trained on."""
+        for uid in set(map(uid_of, keys)):
+            self.questions.pop(uid, None)
+
     def report(self, step: int, batch: KVBatchMeta, is_last: bool) -> dict[str, float]:
         """Return the metrics of a scored batch, and write samples of it if they are due."""
         rows = self._read(batch.keys, batch.partition_id, ["rm_scores", "data_source", "reward_model", "extra_fields"])

@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/utils/pybind.h>
 
+#include <map>
 #include <set>
 
 #include "emu.h"
@@ -126,6 +127,10 @@ class Hccl final : public c10d::Backend {
       note(c10::str("collective\t", name, "\t", tensor.scalar_type(), tensor.numel() ? "" : " empty"));
       host.push_back(on_host(tensor));
     }
+    // The whole tensor that is gathered, reduced or sent, whatever the number of ranks. A gather's or a scatter's part is in it.
+    int64_t all = 0, largest = 0;
+    for (const auto& tensor : tensors) all += tensor.nbytes(), largest = std::max<int64_t>(largest, tensor.nbytes());
+    counts.collective_bytes += name == "all_gather_into_tensor" || name == "reduce_scatter_tensor" ? largest : all;
     return host;
   }
 
@@ -165,6 +170,18 @@ PYBIND11_MODULE(_emulated_npu, module) {
   module.def("default_generator", [](int index) { return emu::default_generator(index); });
   module.def("on_host", emu::on_host);
   module.def("note", emu::note);
+  module.def("counts", [] {
+    const auto& all = emu::counts;
+    return std::map<std::string, int64_t>{{"waits", all.waits}, {"to_device_bytes", all.to_device_bytes}, {"to_host_bytes", all.to_host_bytes},
+                                          {"collective_bytes", all.collective_bytes}, {"operators", all.operators}};
+  });
+  module.def("count_operator", [] { ++emu::counts.operators; });
+  // The result of a fused operator, which has not really crossed from the host.
+  module.def("as_computed", [](const at::Tensor& host, c10::Device device) {
+    auto result = at::empty(host.sizes(), host.options().device(device));
+    emu::on_host(result).copy_(host);
+    return result;
+  });
   module.def("hccl_over", [](c10::intrusive_ptr<c10d::Backend> gloo) -> c10::intrusive_ptr<c10d::Backend> {
     return c10::make_intrusive<emu::Hccl>(std::move(gloo));
   });

@@ -157,10 +157,23 @@ class Call {
   std::vector<std::pair<Tensor, Tensor>> written_;
 };
 
+// A mask has to be counted before it can index, and an index on the host has to be copied.
+bool has_awkward_index(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) {
+  const auto& arguments = schema.arguments();
+  if (arguments.size() < 2 || arguments[1].name() != "indices") return false;
+  const auto& indices = *(stack.end() - arguments.size() + 1);
+  if (!indices.isList()) return false;
+  for (const auto& index : indices.toListRef())
+    if (index.isTensor() && index.toTensor().defined() && (index.toTensor().is_cpu() || index.toTensor().scalar_type() == at::kBool)) return true;
+  return false;
+}
+
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   // These hand the host a value or a size, so they wait for the device.
-  static const std::set<std::string> waiting = {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal", "aten::masked_select"};
-  if (waiting.count(op.schema().name())) synchronize();
+  static const std::set<std::string> waiting = {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal", "aten::masked_select",
+                                                "aten::_unique2", "aten::unique_consecutive", "aten::repeat_interleave", "aten::bincount"};
+  if (waiting.count(op.schema().name()) || has_awkward_index(op.schema(), *stack)) synchronize();
+  ++counts.operators;
   Call(op.schema()).run(op, stack);
 }
 
@@ -189,6 +202,9 @@ Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) 
                 source.scalar_type(), " ", target.scalar_type()));
   at::AutoDispatchBelowADInplaceOrView plain;
   auto from = on_host(source), to = on_host(target);
+  if (source.is_cpu()) counts.to_device_bytes += target.nbytes();
+  else if (target.is_cpu()) counts.to_host_bytes += source.nbytes();
+  else ++counts.operators;
   if (copies_are_late && non_blocking && target.is_cpu() && target.numel() && is_pinned(target.const_data_ptr()) &&
       target.is_non_overlapping_and_dense()) {
     std::memset(to.mutable_data_ptr(), 0xFF, to.nbytes());
@@ -196,7 +212,11 @@ Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) 
     late.waiting.emplace_back(over(to.storage(), to), from.clone());
     return target;
   }
-  if (source.is_cpu() || target.is_cpu()) synchronize();
+  if (source.is_cpu() || target.is_cpu()) {
+    // Only a copy from or to pinned memory can be queued.
+    bool queued = !target.numel() || (non_blocking && is_pinned((source.is_cpu() ? source : target).const_data_ptr()));
+    queued ? finish_copies() : synchronize();
+  }
   to.copy_(from);
   return target;
 }
@@ -262,6 +282,11 @@ Tensor on_host(const Tensor& tensor) {
 }
 
 void synchronize() {
+  ++counts.waits;
+  finish_copies();
+}
+
+void finish_copies() {
   std::vector<std::pair<Tensor, Tensor>> arriving;
   {
     std::lock_guard guard(late.lock);

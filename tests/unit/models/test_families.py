@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from htsr_npu.doctor.shape import ModelShape
 from htsr_npu.models import families
+from htsr_npu.models.shape import ModelShape
 
 RELEASED_PATTERN = ".*(visual|vision_model|connector).*"
 LLAVA = """

@@ -4,11 +4,12 @@ import os
 import platform
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok, warning
@@ -18,6 +19,7 @@ from htsr_npu.stack.devices.device_kind import (
     MERGE_REMEDY,
     MODEL,
     ROLLOUT,
+    AttentionKernel,
     CheckedRun,
     DeviceKind,
     torch_cuda_version,
@@ -35,6 +37,9 @@ from htsr_npu.stack.devices.packages import (
 )
 from htsr_npu.stack.devices.smi import Chip, run_smi
 
+if TYPE_CHECKING:
+    import torch
+
 CANN_HOME = "/usr/local/Ascend/ascend-toolkit/latest"
 # Each script that sets up CANN, by a variable that it sets.
 CANN_SCRIPTS = {
@@ -45,6 +50,8 @@ CANN_SCRIPTS = {
 A3_SOC = "ascend910_9391"
 # From this rank, vllm-ascend uses plain torch operations in place of its LoRA kernels.
 ASCEND_KERNEL_RANK = 128
+# npu_fusion_attention's causal mode in which the last query sees the last key. It takes this mask for any length.
+BOTTOM_RIGHT_CAUSAL, CAUSAL_MASK_SHAPE = 3, (2048, 2048)
 VENDOR_STACK = ("torch-npu", "vllm", "vllm-ascend")
 # A vendor's builds of these fit each other and CANN, whatever their metadata says.
 HELD = (*VENDOR_STACK, *TORCH, "triton", "triton-ascend", "numpy", "fastapi")
@@ -123,10 +130,23 @@ class Ascend(DeviceKind):
     vendor_packages, torch_plugins = ("torch-npu", "vllm-ascend"), ("torch_npu",)
     supports_torch_compile = False
     has_own_flash_attention = True
+    fused_attention_types = ("bfloat16", "float16", "float32")
     host_findings = (*DeviceKind.host_findings, "cann")
 
     def list_chips(self, environ: Mapping[str, str]) -> list[Chip]:
         return parse_npu_smi(run_smi(self.smi, ("info",), environ))
+
+    def fused_attention(
+        self, query_ends: Sequence[int], key_ends: Sequence[int], device: "torch.device"
+    ) -> AttentionKernel:
+        """It takes the lengths as plain numbers, so nothing is copied to the die."""
+        from torch_npu import npu_fusion_attention
+
+        layout = {"actual_seq_qlen": tuple(query_ends), "actual_seq_kvlen": tuple(key_ends), "input_layout": "TND"}
+        causal = {"atten_mask": _causal_mask(device), "sparse_mode": BOTTOM_RIGHT_CAUSAL}
+        return lambda query, key, value, scale: npu_fusion_attention(
+            query, key, value, query.shape[1], scale=scale, **layout, **causal
+        )[0]
 
     def visible_chips(self, listing: str, chips: list[Chip]) -> list[int]:
         # torch_npu stops at the first character that is no digit or comma, a space included.
@@ -385,6 +405,13 @@ def parse_npu_smi(output: str) -> list[Chip]:
             totals = re.findall(r"/\s*(\d+)", row[-1])
             chips.append(Chip(card[1], _family(card[1], has_physical_ids), max(map(int, totals), default=None)))
     return chips
+
+
+@cache
+def _causal_mask(device: "torch.device") -> "torch.Tensor":
+    import torch
+
+    return torch.ones(CAUSAL_MASK_SHAPE, dtype=torch.bool).triu(1).to(device)
 
 
 def _family(name: str, has_physical_ids: bool) -> str | None:

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok
 from htsr_npu.stack.devices.device_kind import (
     ACCELERATOR_FIELDS,
+    AttentionKernel,
     CheckedRun,
     DeviceKind,
     doubtful_driver,
@@ -18,6 +22,9 @@ from htsr_npu.stack.devices.device_kind import (
 from htsr_npu.stack.devices.host import find_in, older, output_of
 from htsr_npu.stack.devices.packages import ACCEPTED_VERSIONS, CUDA_LIBRARIES, Stack, Step
 from htsr_npu.stack.devices.smi import Chip, run_smi, up_to_first_invalid
+
+if TYPE_CHECKING:
+    import torch
 
 NVIDIA_QUERY = ("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
 
@@ -52,6 +59,9 @@ class Cuda(DeviceKind):
     name, verl_vendor = "cuda", "nvidia"
     detection_order = 20
     smi, visible_variable = "nvidia-smi", "CUDA_VISIBLE_DEVICES"
+    fused_attention_types = ("bfloat16", "float16")
+    # The first match counts.
+    peak_teraflops = MappingProxyType({"H[128]00 NVL": 835, "H[18]00 PCIe": 756, "H[128]00": 989, "A[18]00": 312})
 
     def list_chips(self, environ: Mapping[str, str]) -> list[Chip]:
         return parse_nvidia_smi(run_smi(self.smi, NVIDIA_QUERY, environ))
@@ -67,6 +77,21 @@ class Cuda(DeviceKind):
         if len(set(gpus)) < len(gpus):
             raise HtsrError("List each GPU once.")
         return gpus
+
+    def fused_attention(
+        self, query_ends: Sequence[int], key_ends: Sequence[int], device: "torch.device"
+    ) -> AttentionKernel:
+        """torch's own FlashAttention, which needs no flash-attn package."""
+        import torch
+
+        bounds = [[0, *query_ends], [0, *key_ends]]
+        longest = [max(end - start for start, end in pairwise(each)) for each in bounds]
+        on_host = torch.tensor(bounds, dtype=torch.int32, pin_memory=device.type == self.name)
+        starts = on_host.to(device, non_blocking=True).unbind()
+        # The public varlen_attn wraps this operator, but its arguments differ between versions of torch.
+        return lambda query, key, value, scale: torch.ops.aten._flash_attention_forward(
+            query, key, value, *starts, *longest, dropout_p=0.0, is_causal=True, return_debug_mask=False, scale=scale
+        )[0]
 
     def driver_version(self, environ: Mapping[str, str]) -> str:
         said = output_of(self.smi, "--query-gpu=driver_version", "--format=csv,noheader", environ=environ)

@@ -3,6 +3,7 @@
 Each computes on the host in float32 and rounds once. Like the real ones, they ignore autocast.
 """
 
+from functools import cache
 from itertools import pairwise
 
 import _emulated_npu as _C
@@ -37,12 +38,9 @@ class _OnHost(torch.autograd.Function):
     def forward(ctx, formula, *tensors):
         ctx.formula = formula
         ctx.save_for_backward(*tensors)
-        return (
-            formula(*(_C.on_host(each).float() for each in tensors))
-            .to(tensors[0].dtype)
-            .contiguous()
-            .to(tensors[0].device)
-        )
+        _C.count_operator()
+        result = formula(*(_C.on_host(each).float() for each in tensors))
+        return _C.as_computed(result.to(tensors[0].dtype), tensors[0].device)
 
     @staticmethod
     def backward(ctx, gradient):
@@ -50,7 +48,9 @@ class _OnHost(torch.autograd.Function):
         with torch.enable_grad():
             leaves = [_C.on_host(each).float().requires_grad_() for each in tensors]
             slopes = torch.autograd.grad(ctx.formula(*leaves), leaves, _C.on_host(gradient).float())
-        return None, *(slope.to(each.dtype).to(each.device) for slope, each in zip(slopes, tensors, strict=True))
+        _C.count_operator()
+        pairs = zip(slopes, tensors, strict=True)
+        return None, *(_C.as_computed(slope.to(each.dtype), each.device) for slope, each in pairs)
 
 
 def _run(name: str, formula, *tensors: torch.Tensor, detail: str = "") -> torch.Tensor:
@@ -173,6 +173,11 @@ def npu_grouped_matmul(x, weight, *, bias=None, group_list, split_item, group_ty
     return [_run("npu_grouped_matmul", multiply, x[0], weight[0])]
 
 
+@cache
+def _causal_mask(device):
+    return _C.as_computed(torch.ones(COMPRESSED_MASK, dtype=torch.bool).triu(1), device)
+
+
 def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False):
     """torch_npu takes the fused kernel only with four dimensions and a boolean mask or none."""
     _require(
@@ -187,7 +192,7 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
     _require(attn_mask is None or not is_causal, "The attn_mask should be none when is_causal is true")
     hidden = None if attn_mask is None else ~attn_mask
     if is_causal:
-        hidden = torch.ones(COMPRESSED_MASK, dtype=torch.bool, device=query.device).triu(1)
+        hidden = _causal_mask(query.device)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     options = {"atten_mask": hidden, "scale": scale, "keep_prob": 1 - dropout_p, "sparse_mode": 2 * is_causal}
     return npu_fusion_attention(query, key, value, query.shape[1], "BNSD", **options)[0]

@@ -10,7 +10,7 @@ from htsr_npu.models.families import ModelFamily, family_of, known_config
 
 @dataclass(frozen=True)
 class ModelShape:
-    """The sizes from which doctor estimates a model's memory and a prompt's length."""
+    """The sizes from which a model's memory and a prompt's length are estimated."""
 
     # The `model_type` of config.json.
     family: str

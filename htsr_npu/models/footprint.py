@@ -1,0 +1,164 @@
+"""Estimates of the memory that a run takes on a device. None was measured on an accelerator.
+
+Doctor checks a run against them, and the launcher chooses sharding, offloading and the micro-batch by them.
+"""
+
+from dataclasses import dataclass
+
+from htsr_npu.config.run_settings import ACTOR, MODEL, ROLLOUT, RunSettings
+from htsr_npu.config.switches import SHARD_FROZEN_BASE
+from htsr_npu.models.shape import ModelShape
+from htsr_npu.stack.devices import Hardware, Profile
+
+GIB = 1 << 30
+FSDP = f"{ACTOR}.fsdp_config"
+SHARD_BASE = f"{FSDP}.wrap_policy.{SHARD_FROZEN_BASE}"
+OFFLOAD_WEIGHTS, OFFLOAD_OPTIMISER = f"{FSDP}.param_offload", f"{FSDP}.optimizer_offload"
+MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
+REDUCE_ONCE = f"{FSDP}.use_no_sync_for_gradient_accumulation"
+HALF_TYPES = ("bf16", "bfloat16", "fp16", "float16")
+
+
+def device_bytes(hardware: Hardware, profile: Profile) -> int:
+    """The memory of the smallest device here or, where there is none to ask, of the profile's usual one."""
+    return min((chip.memory_mib << 20 for chip in hardware.chips if chip.memory_mib), default=profile.memory_gib * GIB)
+
+
+def bucket_bytes(run: RunSettings) -> int:
+    """The size of the buffer through which weights go to vLLM."""
+    return run.get(f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes", 2048) << 20
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a run of this model needs. `group_engine` says whether that engine is switched on."""
+
+    run: RunSettings
+    shape: ModelShape
+    group_engine: bool = True
+
+    def trained(self, model: str = MODEL) -> int:
+        """How many weights of the policy, or of another `model`, are trained."""
+        shape = self.shape
+        adapters = self.run.get(f"{model}.lora_rank", 0) * shape.layers * (11 * shape.width + 3 * shape.feed_forward)
+        return adapters or shape.parameters
+
+    @property
+    def manages_base(self) -> bool:
+        """Whether there is a frozen base, in the engine that can hold it in its compute type and whole."""
+        return self.group_engine and self.run.lora_rank > 0 and self.run.get(f"{ACTOR}.strategy") == "fsdp2"
+
+    @property
+    def base_is_whole(self) -> bool:
+        sharded = self.run.get(SHARD_BASE, self.run.world > 1) or self.run.get(f"{FSDP}.offload_policy")
+        return self.manages_base and not sharded
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of one trained weight."""
+        return 2 if self.run.get(f"{FSDP}.model_dtype") in HALF_TYPES else 4
+
+    @property
+    def computed_bytes(self) -> int:
+        """Of one number in a pass."""
+        return 2 if self.run.get(f"{FSDP}.mixed_precision.param_dtype", "bf16") in HALF_TYPES else 4
+
+    @property
+    def _shards(self) -> int:
+        size = self.run.get(f"{FSDP}.fsdp_size", -1)
+        return max(1, size if 0 < size < self.run.world else self.run.world)
+
+    @property
+    def _models(self) -> list[str]:
+        return [MODEL, "critic.model"] if self.run.has_critic else [MODEL]
+
+    @property
+    def _base_bytes(self) -> int:
+        return min(self.stored_bytes, self.computed_bytes) if self.manages_base else self.stored_bytes
+
+    @property
+    def weights(self) -> float:
+        """A rank's part of the policy's weights, and of the critic's."""
+        policy = self._base_bytes * self.shape.parameters / (1 if self.base_is_whole else self._shards)
+        adapter = self.trained() if self.run.lora_rank else 0
+        critic = self.shape.parameters if self.run.has_critic else 0
+        return policy + self.stored_bytes * (adapter + critic) / self._shards
+
+    @property
+    def moments(self) -> float:
+        """A rank's part of the optimisers' state."""
+        return 2 * self.stored_bytes * sum(map(self.trained, self._models)) / self._shards
+
+    @property
+    def state(self) -> float:
+        """A rank's weights, moments and gradients."""
+        return self.weights + 1.5 * self.moments
+
+    @property
+    def longest_row(self) -> int:
+        """The most tokens of a prompt and its answer."""
+        return self.run.get("data.max_prompt_length", 0) + self.run.get("data.max_response_length", 0)
+
+    @property
+    def activations(self) -> float:
+        """Of the largest micro-batch. They include all its logits, since a batch may have to take verl's own path."""
+        run, shape = self.run, self.shape
+        tokens = self.longest_row * run.get(MICRO_BATCH, 1)
+        if run.get(f"{ACTOR}.use_dynamic_bsz"):
+            tokens = run.get(f"{ACTOR}.ppo_max_token_len_per_gpu", tokens)
+        layer = 10 * shape.width + 4 * shape.feed_forward
+        checkpointed = run.get(f"{MODEL}.enable_gradient_checkpointing", True)
+        on_device = 1 if run.get(f"{MODEL}.enable_activation_offload") else shape.layers
+        kept = on_device * shape.width + layer if checkpointed else shape.layers * layer
+        return tokens * (self.computed_bytes * kept + 10 * shape.vocabulary)
+
+    @property
+    def vllm_weights(self) -> float:
+        parts = max(1, self.run.tensor_parallel, self.run.get(f"{ROLLOUT}.expert_parallel_size", 1))
+        return 2 * self.shape.parameters / parts
+
+    def vllm_share(self, device: int) -> float:
+        return self.run.get(f"{ROLLOUT}.gpu_memory_utilization", 0.5) * device
+
+    @property
+    def _rounding(self) -> float:
+        """The draws that round an adapter into the weights that are sent: four bytes for each of a layer's."""
+        shape, merged = self.shape, self.run.lora_rank and self.run.get(f"{MODEL}.lora.merge")
+        rows = shape.head_size * (shape.heads + shape.kv_heads) + 2 * shape.feed_forward
+        return 4 * shape.width * rows if merged else 0
+
+    @property
+    def resident(self) -> float:
+        """What the trainer leaves on the device between its passes."""
+        offloads = {
+            name: any(self.run.get(f"{ACTOR}.{engine}.{name}_offload") for engine in ("fsdp_config", "megatron"))
+            for name in ("param", "optimizer")
+        }
+        weights = 0 if offloads["param"] else self.weights + self._rounding
+        return weights + (0 if offloads["optimizer"] else self.moments)
+
+    @property
+    def training(self) -> float:
+        """The peak of an update, while vLLM sleeps."""
+        # The embedding is the largest of the parts that are gathered in turn.
+        gathered = self.trained() if self.base_is_whole else self.shape.vocabulary * self.shape.width
+        unreduced = 4 * self.trained() if self.run.get(REDUCE_ONCE) else 0
+        return self.state + self._rounding + self.computed_bytes * gathered + unreduced + self.activations
+
+    def sampling(self, device: int) -> float:
+        """The peak while vLLM samples, on a device with so many bytes."""
+        return self.vllm_share(device) + bucket_bytes(self.run) + (0 if self.run.is_separate else self.resident)
+
+    @property
+    def sync(self) -> float:
+        """The peak of a colocated weight sync. vLLM has woken its weights, and not yet its cache."""
+        # verl brings an offloaded model with an adapter back.
+        staged = self.weights + self._rounding if self.run.lora_rank else 0
+        # One weight at a time is gathered and rounded, and the embedding is the largest.
+        gathered = 0 if self.run.sends_adapter else (self._base_bytes + 2) * self.shape.vocabulary * self.shape.width
+        return self.vllm_weights + max(self.resident, staged) + gathered + bucket_bytes(self.run)
+
+    def peak(self, device: int) -> float:
+        """The most that a device of the trainer holds in any phase of a step."""
+        shares_it = self.run.uses_vllm and not self.run.is_separate
+        return max(self.training, self.sampling(device), self.sync) if shares_it else self.training

@@ -1,0 +1,102 @@
+"""Hold the frozen weights under an adapter in the type that they compute in and, if asked, whole on every rank."""
+
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+
+import torch
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor, distribute_tensor
+from verl.utils.device import get_device_id
+from verl.utils.torch_dtypes import PrecisionType
+from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
+
+from htsr_npu.config.switches import SHARD_FROZEN_BASE
+
+
+class FrozenBaseEngine(FSDPEngineWithLMHead):
+    """verl's FSDP2 engine, with a choice of how it holds a frozen base. Our other engines build on it.
+
+    verl shards the base in float32, and gathers and casts it again for every pass of every micro-batch. With a whole
+    base, FSDP manages the adapter alone, so the adapter's and the optimiser's checkpoints are the same either way.
+    """
+
+    # Without this, the base is held as verl holds it.
+    manages_frozen_base = False
+    base_is_whole = False
+
+    def _build_lora_module(self, module: torch.nn.Module) -> torch.nn.Module:
+        module = super()._build_lora_module(module)
+        if self.manages_frozen_base:
+            dtype = PrecisionType.to_dtype((self.engine_config.mixed_precision or {}).get("param_dtype", "bf16"))
+            for weight in module.parameters():
+                if not weight.requires_grad and weight.is_floating_point() and weight.itemsize > dtype.itemsize:
+                    weight.data = weight.data.to(dtype)
+        return module
+
+    def _build_fsdp_module(self, module: torch.nn.Module) -> torch.nn.Module:
+        if not self._is_lora:
+            return super()._build_fsdp_module(module)
+        settings = self.engine_config
+        sharded = settings.wrap_policy.get(SHARD_FROZEN_BASE, torch.distributed.get_world_size() > 1)
+        # That policy streams each layer from the host, which only FSDP can do.
+        self.base_is_whole = self.manages_frozen_base and not (sharded or settings.offload_policy)
+        if self.base_is_whole:
+            with _frozen_weights_set_aside(module):
+                module = super()._build_fsdp_module(module)
+        else:
+            module = super()._build_fsdp_module(module)
+        self._gathered = [unit for unit in module.modules() if self.base_is_whole and isinstance(unit, FSDPModule)]
+        module.register_load_state_dict_pre_hook(_load_from_the_other_layout)
+        return module
+
+    @contextmanager
+    def adapter_gathered_once(self) -> Iterator[None]:
+        """Beside a whole base, keep the adapter gathered from a pass's first micro-batch to its last."""
+        units = self._gathered if self.base_is_whole else []
+        for unit in units:
+            unit.set_reshard_after_forward(False, recurse=False)
+            unit.set_reshard_after_backward(False, recurse=False)
+        try:
+            yield
+        finally:
+            for unit in units:
+                unit.reshard()
+
+
+@contextmanager
+def _frozen_weights_set_aside(module: torch.nn.Module) -> Iterator[None]:
+    """Hide the frozen weights from FSDP, and afterwards give every rank those that the first rank has read."""
+    frozen = [
+        (owner, name, weight)
+        for owner in module.modules()
+        for name, weight in owner.named_parameters(recurse=False)
+        if not weight.requires_grad
+    ]
+    for owner, name, _ in frozen:
+        setattr(owner, name, None)
+    yield
+    device, placed = get_device_id(), dict[torch.Tensor, torch.nn.Parameter]()
+    for owner, name, weight in frozen:
+        # Tied weights stay tied.
+        if weight not in placed:
+            whole = torch.empty_like(weight, device=device) if weight.is_meta else weight.data.to(device)
+            torch.distributed.broadcast(whole := whole.contiguous(), 0)
+            placed[weight] = torch.nn.Parameter(whole, requires_grad=False)
+        setattr(owner, name, placed[weight])
+
+
+@torch.no_grad()
+def _load_from_the_other_layout(module: torch.nn.Module, saved: MutableMapping[str, torch.Tensor], *_: object) -> None:
+    """A checkpoint that holds the base may have it sharded where this engine has it whole, or the other way round."""
+    weights = module.state_dict()
+    mesh = next(weight.device_mesh for weight in weights.values() if isinstance(weight, DTensor))
+    for name, ours in weights.items():
+        if (theirs := saved.get(name)) is None or isinstance(theirs, DTensor) == isinstance(ours, DTensor):
+            continue
+        if isinstance(theirs, DTensor):
+            shard = theirs.to_local().to(ours.device, ours.dtype)
+            sizes = {"shape": theirs.shape, "stride": theirs.stride()}
+            ours.copy_(DTensor.from_local(shard, mesh, theirs.placements, **sizes).full_tensor())
+        else:
+            ours.copy_(distribute_tensor(theirs, mesh, ours.placements, src_data_rank=None))
+        saved[name] = ours
