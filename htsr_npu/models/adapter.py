@@ -17,6 +17,13 @@ def lora_updates(
     model: PreTrainedModel, adapter: Mapping[str, torch.Tensor], alpha: float
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Each adapted weight of `model`, and what peft's `adapter` adds to it, in float32."""
+    return ((weight, left @ right * scale) for weight, left, right, scale in lora_factors(model, adapter, alpha))
+
+
+def lora_factors(
+    model: PreTrainedModel, adapter: Mapping[str, torch.Tensor], alpha: float
+) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, float]]:
+    """Each adapted weight of `model`, with the two float32 matrices and the number whose product is added to it."""
     if strangers := [key for key in adapter if ".lora_A." not in key and ".lora_B." not in key]:
         raise HtsrError(f"The adapter holds {strangers[0]}, but only LoRA on linear layers can be folded in.")
     for key, down in adapter.items():
@@ -30,9 +37,9 @@ def lora_updates(
                     "actor_rollout_ref.model.target_modules to the attention's layers, or use RECIPE=full."
                 )
             up, down = (each.to(layer.weight.device, torch.float32) for each in (up, down))
-            update = up @ down * (alpha / len(down))
             # GPT-2 keeps its weights the other way round.
-            yield layer.weight, update.T if isinstance(layer, Conv1D) else update
+            left, right = (down.T, up.T) if isinstance(layer, Conv1D) else (up, down)
+            yield layer.weight, left, right, alpha / len(down)
 
 
 def store_rounded(weight: torch.Tensor, exact: torch.Tensor) -> None:

@@ -74,7 +74,7 @@ class Footprint:
 
     @property
     def _base_bytes(self) -> int:
-        return min(self.stored_bytes, self.computed_bytes) if self.manages_base else self.stored_bytes
+        return self.computed_bytes if self.manages_base else self.stored_bytes
 
     @property
     def weights(self) -> float:

@@ -1,5 +1,6 @@
 """verl's agent-loop worker, which makes a group's pixels once and keeps them out of its answers' rows."""
 
+import asyncio
 from typing import Any, cast
 
 import ray
@@ -21,6 +22,11 @@ class GroupWorker(_VerlWorker):
     def __init__(self, *args: object, **kwargs: object) -> None:
         """Ray would send a copy of the inherited one, whose `super()` belongs to a copy of verl's class."""
         super().__init__(*args, **kwargs)
+
+    async def finish(self) -> None:
+        """Return once every prompt that this worker was given has its answers, or has failed."""
+        if self.background_tasks:
+            await asyncio.wait(list(self.background_tasks))
 
     async def _run_prompt(self, *args: object, **kwargs: object) -> None:
         SHARED.set(GroupPrompt())
@@ -64,3 +70,7 @@ class GroupManager(AgentLoopManagerTQ):
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         self.agent_loop_workers_class = ray.remote(GroupWorker)
+
+    def wait_for_answers(self) -> None:
+        """Block until all prompts are answered. verl would poll its queue, which takes a CPU's sampler's time."""
+        ray.get([worker.finish.remote() for worker in self.agent_loop_workers])

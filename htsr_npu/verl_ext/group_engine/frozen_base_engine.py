@@ -29,7 +29,7 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
         if self.manages_frozen_base:
             dtype = PrecisionType.to_dtype((self.engine_config.mixed_precision or {}).get("param_dtype", "bf16"))
             for weight in module.parameters():
-                if not weight.requires_grad and weight.is_floating_point() and weight.itemsize > dtype.itemsize:
+                if not weight.requires_grad and weight.is_floating_point():
                     weight.data = weight.data.to(dtype)
         return module
 
@@ -48,6 +48,14 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
         self._gathered = [unit for unit in module.modules() if self.base_is_whole and isinstance(unit, FSDPModule)]
         module.register_load_state_dict_pre_hook(_load_from_the_other_layout)
         return module
+
+    def _build_optimizer(self, module: torch.nn.Module) -> torch.optim.Optimizer:
+        optimizer = super()._build_optimizer(module)
+        for group in optimizer.param_groups:
+            # An adapter is hundreds of small tensors, which torch updates one by one on some devices.
+            if self.base_is_whole and group.get("foreach", False) is None and not group.get("fused"):
+                group["foreach"] = True
+        return optimizer
 
     @contextmanager
     def adapter_gathered_once(self) -> Iterator[None]:

@@ -35,18 +35,28 @@ def scoring(
             rows.append(-(log_probs.exp() * log_probs).sum(-1))
         return torch.stack(rows)
 
+    def score_frozen(hidden: torch.Tensor, labels: torch.Tensor, temperatures: torch.Tensor) -> torch.Tensor:
+        """The same in two buffers of logits, where only the log-probabilities need a gradient, and the head none."""
+        wants_slope = torch.is_grad_enabled() and hidden.requires_grad
+        logits = project(leaf := hidden.detach().requires_grad_(wants_slope))
+        scaled = logits.detach().float().div_(temperatures[:, None])
+        log_probs = scaled.log_softmax(-1)
+        rows = [log_probs.gather(1, labels[:, None])[:, 0]]
+        probs = torch.exp(log_probs, out=scaled) if entropy or wants_slope else scaled
+        if entropy:
+            rows.append(-log_probs.mul_(probs).sum(-1))
+        if wants_slope:
+            # A log-probability depends on its own hidden state alone. Its slope is as small as that state, so taking
+            # the slope now saves computing the logits again.
+            probs.scatter_(1, labels[:, None], rows[0].expm1()[:, None])
+            (slope,) = torch.autograd.grad(logits, leaf, probs.to(logits.dtype))
+            rows[0] = rows[0] - ((hidden - hidden.detach()) * slope).sum(-1) / temperatures
+        return torch.stack(rows)
+
     def score_keeping_no_logits(hidden: torch.Tensor, *targets: torch.Tensor) -> torch.Tensor:
-        if not torch.is_grad_enabled():
-            return score(hidden, *targets)
-        if entropy_gradient or any(weight.requires_grad for weight in head.parameters()):
+        if torch.is_grad_enabled() and (entropy_gradient or any(weight.requires_grad for weight in head.parameters())):
             return checkpoint(score, hidden, *targets, use_reentrant=False)
-        # A log-probability depends on its own hidden state alone. Its slope is as small as that state, so taking
-        # the slope now saves computing the logits again.
-        leaf = hidden.detach().requires_grad_()
-        scores = score(leaf, *targets)
-        (slope,) = torch.autograd.grad(scores[0].sum(), leaf)
-        zero_with_slope = ((hidden - hidden.detach()) * slope).sum(-1)
-        return torch.stack([scores[0].detach() + zero_with_slope, *scores[1:].detach()])
+        return score_frozen(hidden, *targets)
 
     def forward(hidden: torch.Tensor) -> torch.Tensor:
         chosen = hidden.squeeze(0).index_select(0, positions)
@@ -57,4 +67,4 @@ def scoring(
     try:
         yield
     finally:
-        del head.forward
+        head.forward = project

@@ -1,4 +1,4 @@
-"""Compute a LoRA layer in three operators. peft's has five, two of which only pass over its output again."""
+"""Compute a LoRA layer without the two operators of peft's that only pass over its output again."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,23 +23,30 @@ def plain_layers(module: torch.nn.Module) -> list[Linear]:
     ]
 
 
-def _forward(layer: Linear, states: torch.Tensor) -> torch.Tensor:
+def _forward(layer: Linear, recomputed: bool, states: torch.Tensor) -> torch.Tensor:
+    base = layer.base_layer
     if layer.disable_adapters:
-        return layer.base_layer(states)
-    rows = states.flatten(0, -2)
-    output = layer.base_layer(rows)
-    down, up = layer.lora_A[ADAPTER](rows), layer.lora_B[ADAPTER].weight.to(output.dtype)
-    return output.addmm_(down, up.T, alpha=layer.scaling[ADAPTER]).unflatten(0, states.shape[:-1])
+        return base(states)
+    rows, scale = states.flatten(0, -2), layer.scaling[ADAPTER]
+    down = layer.lora_A[ADAPTER](rows)
+    up = layer.lora_B[ADAPTER].weight.to(down.dtype)
+    if recomputed and base.bias is None:
+        # A recomputation stops once it has all that the backward pass reads. In this order, that is before the block's
+        # last large product.
+        output = ((down * scale) @ up.T).addmm_(rows.to(down.dtype), base.weight.to(down.dtype).T)
+    else:
+        output = base(rows).addmm_(down, up.T, alpha=scale)
+    return output.unflatten(0, states.shape[:-1])
 
 
 @contextmanager
-def adding_in_place(layers: list[Linear]) -> Iterator[None]:
+def adding_in_place(layers: list[Linear], recomputed: bool) -> Iterator[None]:
     """Let these layers add their adapter's product straight into their output inside the block.
 
-    The block has to hold the backward pass too, in which gradient checkpointing runs the layers again.
+    If they are `recomputed` by gradient checkpointing, the block has to hold the backward pass too.
     """
     for layer in layers:
-        layer.forward = partial(_forward, layer)
+        layer.forward = partial(_forward, layer, recomputed)
     try:
         yield
     finally:

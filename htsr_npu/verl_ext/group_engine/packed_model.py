@@ -29,7 +29,8 @@ class PackedModel:
     @contextmanager
     def ready(self) -> Iterator[None]:
         """Call `scores`, and run its backward pass, inside this block."""
-        with attention.group_attention(self.model), lora.adding_in_place(self._lora_layers):
+        recomputed = self.model.training and self.model.is_gradient_checkpointing
+        with attention.group_attention(self.model), lora.adding_in_place(self._lora_layers, recomputed):
             yield
 
     def scores(

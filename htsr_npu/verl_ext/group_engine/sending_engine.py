@@ -14,7 +14,8 @@ from verl.workers.engine.fsdp.utils import unfuse_moe_params
 
 from htsr_npu.models.adapter import StochasticRounder
 from htsr_npu.verl_ext.group_engine.guarded_engine import WeightGuardEngine
-from htsr_npu.verl_ext.group_engine.lora import ADAPTER
+from htsr_npu.verl_ext.group_engine.lora import ADAPTER, plain_layers
+from htsr_npu.verl_ext.group_engine.transfer import to_host
 from htsr_npu.verl_ext.rollout import checksums
 
 Weights = Iterable[tuple[str, torch.Tensor]]
@@ -53,11 +54,17 @@ class WeightSyncEngine(WeightGuardEngine):
             weights, adapter = self._merged(layers), None
             if not self.sampler.fused_experts:
                 weights = unfuse_moe_params(weights, self.model_config.hf_config.model_type)
+        elif base_sync_done and layers and layers == plain_layers(self.module) and self._trains_only(layers):
+            weights, adapter = _factors(self.module), self.module.peft_config[ADAPTER].to_dict()
         else:
             weights, adapter = super().get_per_tensor_param(layered_summon, base_sync_done, **options)
         if self.checking and (adapter is None or base_sync_done):
             weights = self._counted(weights, layers[0].scaling[ADAPTER] if adapter else None)
         return weights, adapter
+
+    def _trains_only(self, layers: list[LoraLayer]) -> bool:
+        """Whether these layers' factors are the whole adapter, which may also hold biases or copies of modules."""
+        return len(self._trained) == 2 * len(layers) and not self._qat_enabled
 
     @torch.no_grad()
     def _merged(self, layers: list[LoraLayer]) -> Iterator[tuple[str, torch.Tensor]]:
@@ -85,6 +92,15 @@ class WeightSyncEngine(WeightGuardEngine):
                 sent.add(name, weight.to(self.sampler.dtype))
             yield name, weight
         self.sent = sent.read()
+
+
+def _factors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """The adapter on the host, under peft's names. verl waits for each factor, and brings an offloaded base back."""
+    named = {name.replace(f".{ADAPTER}.", "."): each for name, each in module.named_parameters() if ".lora_" in name}
+    named = convert_weight_keys(named, module)
+    factors = to_host([_gathered(factor, factor.dtype) for factor in named.values()])
+    # Copies, since pickle would send all of them with each.
+    return [(name, factor.clone()) for name, factor in zip(named, factors, strict=True)]
 
 
 class _Update(torch.nn.Module):

@@ -1,10 +1,12 @@
 """Decode a token a row without copying the keys and values. In transformers, those copies take most of a CPU's time."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicLayer, PreTrainedModel
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface, Cache, DynamicLayer, PreTrainedModel
 from transformers.masking_utils import sdpa_mask
 
 from htsr_npu.verl_ext.group_engine.attention import attention_named
@@ -45,6 +47,71 @@ class PreallocatedCacheLayer(DynamicLayer):
         self.keys, self.values = (room[:, :, :length] for room in self._rooms)
 
 
+class SharedPrompts:
+    """The keys and values of a batch's prompts, held and read once for all the rows that continue each.
+
+    Decoding on a CPU is bound by the speed of its memory. `cache` holds only the rows' own tokens.
+    """
+
+    def __init__(self, caches: Sequence[Cache]) -> None:
+        lengths = torch.tensor([cache.get_seq_length() for cache in caches])
+        width = int(lengths.max())
+        self._layers = [
+            [
+                torch.cat([pad(getattr(part, side), (0, 0, 0, width - part.get_seq_length())) for part in parts])
+                for side in ("keys", "values")
+            ]
+            for parts in zip(*(cache.layers for cache in caches), strict=True)
+        ]
+        self._device = self._layers[0][0].device
+        self._padding = (torch.arange(width) >= lengths[:, None])[:, None, None].to(self._device)
+        self.cache = Cache(layers=[PreallocatedCacheLayer(k[:, :, :0], v[:, :, :0]) for k, v in self._layers])
+        self._assign(list(range(len(caches))))
+
+    def reorder(self, parents: Sequence[int]) -> None:
+        """Make each new row a copy of the row that `parents` names for it."""
+        self.cache.reorder_cache(torch.tensor(parents, device=self._device))
+        self._assign([self._prompt_of[parent] for parent in parents])
+
+    def _assign(self, prompt_of: list[int]) -> None:
+        """Lay the rows out in a table with a line for each prompt. A line's spare places repeat the first row."""
+        self._prompt_of = prompt_of
+        lines = [[row for row, each in enumerate(prompt_of) if each == prompt] for prompt in range(len(self._padding))]
+        width = max(map(len, lines))
+        self._table = torch.tensor([line + [0] * (width - len(line)) for line in lines], device=self._device)
+        columns = [lines[prompt].index(row) for row, prompt in enumerate(prompt_of)]
+        self._places = torch.tensor(prompt_of, device=self._device), torch.tensor(columns, device=self._device)
+
+    def _by_prompt(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows[self._table].transpose(1, 2).flatten(2, 3)
+
+    def _by_row(self, prompts: torch.Tensor) -> torch.Tensor:
+        return prompts.unflatten(2, (self._table.shape[1], -1)).transpose(1, 2)[self._places]
+
+    def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        """Attention over a row's prompt and its own `key` and `value`. `query` is scaled, and folded by key head."""
+        # Scores that were rounded to bfloat16 would differ from the trainer's.
+        query, (keys, values) = query.float(), self._layers[layer]
+        on_prompts = (self._by_prompt(query) @ keys.float().mT).masked_fill_(self._padding, -torch.inf)
+        weights = torch.cat([self._by_row(on_prompts), query @ key.float().mT], -1).softmax(-1)
+        on_prompts, on_own = weights.split([keys.shape[2], key.shape[2]], -1)
+        output = self._by_row(self._by_prompt(on_prompts) @ values.float()) + on_own @ value.float()
+        return output.to(value.dtype)
+
+    @contextmanager
+    def attended_by(self, model: PreTrainedModel) -> Iterator[None]:
+        """Inside the block, the model decodes rows that continue these prompts. Give it `cache`, and no mask."""
+        token = _prompts.set(self)
+        try:
+            with one_token_attention(model):
+                yield
+        finally:
+            _prompts.reset(token)
+
+
+_prompts: ContextVar[SharedPrompts | None] = ContextVar("prompts", default=None)
+
+
 def _attention(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -58,7 +125,10 @@ def _attention(
     # Heads that share keys go one after another as queries.
     rows, heads, _, size = query.shape
     folded = query.reshape(rows, key.shape[1], -1, size)
-    output = scaled_dot_product_attention(folded, key, value, attn_mask=attention_mask, scale=scaling)
+    if prompts := _prompts.get():
+        output = prompts.attend(module.layer_idx, folded * (scaling or size**-0.5), key, value)
+    else:
+        output = scaled_dot_product_attention(folded, key, value, attn_mask=attention_mask, scale=scaling)
     return output.reshape(rows, 1, heads, -1), None
 
 

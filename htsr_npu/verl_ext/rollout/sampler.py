@@ -2,12 +2,12 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
-from torch.nn.functional import pad
 from transformers import Cache, PreTrainedModel, TopKLogitsWarper, TopPLogitsWarper
 
 from htsr_npu.models.families import family_of
@@ -16,7 +16,7 @@ from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.group_engine import attention
 from htsr_npu.verl_ext.group_engine.tower_cache import TowerCache
-from htsr_npu.verl_ext.rollout.decoding import PreallocatedCacheLayer, one_token_attention
+from htsr_npu.verl_ext.rollout.decoding import SharedPrompts
 
 
 @dataclass(frozen=True)
@@ -74,29 +74,32 @@ class Sampler:
         """Fill in each answer's tokens and their log-probabilities. Answers share a row until they differ."""
         prefixes = list({id(answer.prefix): answer.prefix for answer in answers}.values())
         if self._plain:
-            with one_token_attention(self.model):
-                self._decode(answers, prefixes, *_stack(prefixes))
+            prompts = SharedPrompts([prefix.cache for prefix in prefixes])
+            with prompts.attended_by(self.model):
+                self._decode(answers, prefixes, prompts.cache, prompts.reorder)
             return
-        # A window or a recurrent state cannot be padded to another prompt's length.
+        # A window or a recurrent state cannot be split into a prompt's part and an answer's.
         for prefix in prefixes:
-            mask = torch.ones(1, len(prefix), dtype=torch.long, device=self.model.device)
-            self._decode(answers, [prefix], copy.deepcopy(prefix.cache), mask)
+            self._decode(answers, [prefix], cache := copy.deepcopy(prefix.cache), partial(self._reorder, cache))
 
-    def _decode(self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Cache, mask: torch.Tensor) -> None:
+    def _reorder(self, cache: Cache, parents: Sequence[int]) -> None:
+        cache.reorder_cache(torch.tensor(parents, device=self.model.device))
+
+    def _decode(
+        self, answers: Sequence[Answer], prefixes: Sequence[Prefix], cache: Cache, reorder: Callable[[list[int]], None]
+    ) -> None:
         device = self.model.device
         draws = [(answer, torch.Generator().manual_seed(answer.seed)) for answer in answers]
         rows = [[draw for draw in draws if draw[0].prefix is prefix] for prefix in prefixes]
         logits = torch.stack([prefix.logits for prefix in prefixes])
         while branches := self._branch(rows, logits.float().cpu()):
             if (parents := [row for row, _ in branches]) != list(range(len(rows))):
-                cache.reorder_cache(torch.tensor(parents, device=device))
-                mask = mask[parents]
-            rows, mask = list(branches.values()), pad(mask, (0, 1), value=1)
+                reorder(parents)
+            rows = list(branches.values())
             leaders = [row[0][0] for row in rows]
             positions = [[answer.prefix.next_position + len(answer.tokens) - 1] for answer in leaders]
             logits = self.model(
                 input_ids=torch.tensor([answer.tokens[-1:] for answer in leaders], device=device),
-                attention_mask=mask,
                 position_ids=torch.tensor(positions, device=device),
                 past_key_values=cache,
                 use_cache=True,
@@ -133,17 +136,3 @@ class Sampler:
         answer.tokens.append(token)
         answer.log_probs.append(float(log_probs[token]))
         return token not in self.stop_tokens and len(answer.tokens) < answer.max_tokens
-
-
-def _stack(prefixes: Sequence[Prefix]) -> tuple[Cache, torch.Tensor]:
-    """One cache with a row for each prefix, padded on the left, and its attention mask."""
-    width = max(map(len, prefixes))
-    layers = []
-    for parts in zip(*(prefix.cache.layers for prefix in prefixes), strict=True):
-        keys, values = (
-            torch.cat([pad(getattr(part, side), (0, 0, width - part.get_seq_length(), 0)) for part in parts])
-            for side in ("keys", "values")
-        )
-        layers.append(PreallocatedCacheLayer(keys, values))
-    mask = [[0] * (width - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
-    return Cache(layers=layers), torch.tensor(mask, device=prefixes[0].logits.device)

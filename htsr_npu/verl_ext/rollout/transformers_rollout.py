@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 import ray
+import safetensors.torch
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
@@ -79,7 +80,9 @@ class TransformersRollout(BaseRollout):
         if peft_config is None:
             await server.load_weights.remote(state, global_steps)
         elif base_sync_done:
-            await server.load_adapter.remote(state, peft_config["lora_alpha"], global_steps)
+            # Ray would pickle hundreds of small tensors one by one.
+            adapter = safetensors.torch.save({name: factor.contiguous() for name, factor in state.items()})
+            await server.load_adapter.remote(adapter, peft_config["lora_alpha"], global_steps)
         # What is left is the frozen base of an adapter, which the server has read from the model's folder.
 
 

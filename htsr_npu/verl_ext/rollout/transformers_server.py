@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import safetensors.torch
 import torch
 import xxhash
 from cachetools import LRUCache
@@ -21,9 +22,10 @@ from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
 from htsr_npu.config.switches import tower_cache
-from htsr_npu.models.adapter import lora_updates, store_rounded
+from htsr_npu.models.adapter import lora_factors, store_rounded
 from htsr_npu.models.families.tower import Features
 from htsr_npu.models.loading import load_model
+from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
 from htsr_npu.verl_ext.cpu.platform import release_freed_memory
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
@@ -58,6 +60,9 @@ class RolloutServer:
         self._thread.submit(self._load, omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)).result()
         self.step: int | None = None
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
+        # The latest adapter and its alpha, and whether the model's weights hold it now.
+        self._adapter: tuple[dict[str, torch.Tensor], float] = {}, 0
+        self._is_folded = True
         # Taken as weights arrive: later, the question would wait for a batch to be decoded.
         self._held: list[checksums.Checksums] = []
         # For the answers of a group that arrive after the others have started.
@@ -73,6 +78,7 @@ class RolloutServer:
         self.processor = model_config.processor
         dtype, remote_code = getattr(torch, self.config.dtype), model_config.trust_remote_code
         self.model = load_model(model_config.local_path, dtype, remote_code).requires_grad_(False)
+        use_cpu_kernels(self.model)
         ends = self.model.generation_config.eos_token_id
         stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         banned = get_vision_placeholder_token_ids(self.processor)
@@ -90,26 +96,42 @@ class RolloutServer:
     abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
 
     async def sleep(self, *_: object, **__: object) -> None:
+        """Leave the memory of the adapted weights to the trainer. They are made again from the base and the adapter."""
         self._prefixes.clear()
+        async with self._sampling:
+            await self._compute(self._unfold)
         release_freed_memory()
+
+    def _unfold(self) -> None:
+        for weight in self._base_weights:
+            weight.data = weight.new_empty(0)
+        self._is_folded = False
 
     async def features(self, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
         """What the tower has made of these pictures while sampling, if it computed in this type."""
         return self.sampler.tower.held(keys) if self.sampler.tower and dtype == self.model.dtype else {}
 
-    async def load_adapter(self, adapter: dict[str, torch.Tensor], alpha: float, step: int | None) -> None:
-        """Fold this step's LoRA adapter into the base weights."""
-        await self._compute(self._fold, adapter, alpha)
+    async def load_adapter(self, adapter: dict[str, torch.Tensor] | bytes, alpha: float, step: int | None) -> None:
+        """Fold this step's LoRA adapter, which may come as safetensors' bytes, into the base weights."""
+        await self._compute(
+            self._fold, safetensors.torch.load(adapter) if isinstance(adapter, bytes) else adapter, alpha
+        )
         self._start_step(step, tower_changed=self._touches_tower())
 
     def _fold(self, adapter: dict[str, torch.Tensor], alpha: float) -> None:
         """This halves the matrix products of decoding."""
-        for weight, update in lora_updates(self.model, adapter, alpha):
+        for weight, left, right, scale in lora_factors(self.model, adapter, alpha):
             if weight not in self._base_weights:
                 # Most checkpoints are bfloat16, and then half the memory loses nothing.
                 half = weight.to(torch.bfloat16, copy=True)
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
-            store_rounded(weight, self._base_weights[weight] + update)
+            base = self._base_weights[weight]
+            if weight.dtype == torch.float32:
+                weight.data = base.to(torch.float32, copy=True).addmm_(left, right, alpha=scale)
+            else:
+                weight.data = torch.empty_like(base, dtype=weight.dtype)
+                store_rounded(weight, base + left @ right * scale)
+        self._adapter, self._is_folded = (adapter, alpha), True
         folded = checksums.Tally()
         for name, factor in adapter.items():
             scaling = alpha / factor.shape[0 if ".lora_A" in name else 1]
@@ -192,6 +214,8 @@ class RolloutServer:
                     request.done.set_result(answer)
 
     def _begin(self, request: _Request) -> Answer:
+        if self._base_weights and not self._is_folded:
+            self._fold(*self._adapter)
         if request.key not in self._prefixes:
             self._prefixes[request.key] = self.sampler.prefill(request.prompt, self._pictures(request))
         # Validation, which a resumed run does not repeat, must not shift the seeds of the next step's answers.

@@ -31,6 +31,7 @@ from htsr_npu.runs.baseline import read_baseline, write_answers
 from htsr_npu.runs.events import EventKind
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.verl_ext.group_engine import images, on_policy, sending_engine
+from htsr_npu.verl_ext.group_engine.agent_worker import GroupManager
 from htsr_npu.verl_ext.trainer import groups, online_dpo, replay
 from htsr_npu.verl_ext.trainer.checkpointing import Checkpointing
 from htsr_npu.verl_ext.trainer.flat_groups import GroupReplacer
@@ -224,24 +225,30 @@ class GroupTrainer(TrainerAdapter, PPOTrainerSync):
         super().__init__(config)
         self.row_order = groups.RowOrder(tq.kv_batch_get)
         self._recorded = read_baseline(self.options.replay).answers if self.options.replay else {}
-        self.replacer = None
-        if rounds := self.options.replace_flat_groups:
-            self.replacer = GroupReplacer(rounds, tq.kv_batch_get)
-            self.replay_buffer.sample = partial(self._sample_with_spread, self.replacer, self.replay_buffer.sample)
+        rounds = self.options.replace_flat_groups
+        self.replacer = GroupReplacer(rounds, tq.kv_batch_get) if rounds else None
+        self.replay_buffer.sample = partial(self._sample, self.replay_buffer.sample)
 
     def _fetch_one_gen_batch(self) -> TensorDict:
         fetch = super()._fetch_one_gen_batch
         return self.replacer.next_question(fetch) if self.replacer else fetch()
 
-    def _sample_with_spread(
-        self, replacer: GroupReplacer, sample: Callable[..., Any], global_steps: int, partition_id: str, batch_size: int
+    def _sample(
+        self, sample: Callable[..., Any], global_steps: int, partition_id: str, batch_size: int
     ) -> tuple[KVBatchMeta, dict[str, Any]]:
-        wait_for = partial(sample, global_steps=global_steps, partition_id=partition_id)
-        batch, metrics = wait_for(batch_size=batch_size)
-        if partition_id != "train":
+        is_filtered = OmegaConf.select(self.config, "algorithm.filter_groups.enable")
+
+        def answered(count: int) -> tuple[KVBatchMeta, dict[str, Any]]:
+            # verl's own filter asks new questions while it polls.
+            if isinstance(self.agent_loop_manager, GroupManager) and not is_filtered:
+                self.agent_loop_manager.wait_for_answers()
+            return sample(global_steps=global_steps, partition_id=partition_id, batch_size=count)
+
+        batch, metrics = answered(batch_size)
+        if self.replacer is None or partition_id != "train":
             return batch, metrics
-        batch, replaced, ours = replacer.fill(
-            batch, lambda count: wait_for(batch_size=self._add_prompts_to_generate(count))[0]
+        batch, replaced, ours = self.replacer.fill(
+            batch, lambda count: answered(self._add_prompts_to_generate(count))[0]
         )
         if replaced:
             tq.kv_clear(replaced, partition_id)

@@ -23,9 +23,10 @@ PROFILES = {
         "fork_workers": True,
         "tunable_env": {
             "OMP_NUM_THREADS": "{threads}",
-            # Without these, holes between freed tensors take a gigabyte of the trainer's heap.
+            # Without the first three, holes between freed tensors take a gigabyte of the trainer's heap. The last two
+            # keep freed memory for the next tensor, until a phase of the step ends and gives it back.
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:"
-            "glibc.malloc.mmap_threshold=2000000",
+            "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456",
             "TQ_NUM_THREADS": "1",
             "RAY_worker_niceness": "0",
             # Nothing reads them, and they take a tenth of a core.
