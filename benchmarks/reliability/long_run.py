@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -32,8 +33,17 @@ SETTINGS = [
 MEMORY_GROWTH, TIME_GROWTH, REPORT_SECONDS = 0.03, 0.1, 10
 
 
-def train(run: RunFolder, env: dict[str, str]) -> dict[int, float]:
-    """Train, and give the memory of all of the run's processes at every fifth step, as GiB of proportional set size."""
+def memory_by_process(launcher: psutil.Process) -> Counter[str]:
+    """The proportional set size of the launcher's tree in GiB, by the name of each kind of process."""
+    memory: Counter[str] = Counter()
+    for process in [launcher, *launcher.children(recursive=True)]:
+        # Ray adds the running method to a worker's name.
+        memory[process.cmdline()[0].rpartition("/")[2].partition(".")[0]] += process.memory_full_info().pss / 2**30
+    return memory
+
+
+def train(run: RunFolder, env: dict[str, str]) -> dict[int, Counter[str]]:
+    """Train, and give the memory of the run's processes at every fifth step."""
     memory, reader = {}, MetricsReader(run.metrics)
     command = [*SCRIPT, *SETTINGS, f"trainer.total_training_steps={STEPS + 1}"]
     deadline = time.monotonic() + 3600
@@ -42,10 +52,9 @@ def train(run: RunFolder, env: dict[str, str]) -> dict[int, float]:
             if time.monotonic() > deadline:
                 launcher.terminate()
             for step, _ in reader.new_entries():
-                with suppress(psutil.Error):
+                with suppress(psutil.Error, IndexError):
                     if step % 5 == 0:
-                        tree = [launcher, *launcher.children(recursive=True)]
-                        memory[step] = sum(each.memory_full_info().pss for each in tree) / 2**30
+                        memory[step] = memory_by_process(launcher)
             time.sleep(0.2)
     if launcher.returncode:
         sys.exit(launcher.returncode)
@@ -75,9 +84,13 @@ def main() -> None:
     data = write_verdict_task(out / "data", plots=2 * STEPS + 2)
     build_tiny_model(out / "model")
     run = RunFolder(out / "run")
-    memory = train(run, os.environ | {"DATA_DIR": str(data), "MODEL_PATH": str(out / "model")})
+    parts = train(run, os.environ | {"DATA_DIR": str(data), "MODEL_PATH": str(out / "model")})
     seconds = {step: values[STEP_SECONDS] for step, values in read_metrics(run.metrics) if step}
 
+    memory = {step: each.total() for step, each in parts.items()}
+    for name in parts[max(parts)]:
+        early, late = (median(parts[step][name] for step in steps if step in parts) for steps in (EARLY, LATE))
+        print(f"{name}: {1024 * (late - early) / (LATE.start - EARLY.start):+.3f} MiB a step")
     met = []
     for name, values, allowed in (("GiB", memory, MEMORY_GROWTH), ("s a step", seconds, TIME_GROWTH)):
         early, late = (median(values[step] for step in steps if step in values) for steps in (EARLY, LATE))

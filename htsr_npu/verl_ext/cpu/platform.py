@@ -9,14 +9,25 @@ import torch
 from verl.plugin.platform.platform_base import PlatformBase
 from verl.plugin.platform.platform_manager import PlatformRegistry
 
+# Getting this much back takes up to a second in a virtual machine, and a step would need it again at once.
+KEPT_BYTES = 1 << 30
+# By process, since workers are forked.
+_resident_after_release: dict[int, int] = {}
+
 
 def _nothing(*_: object, **__: object) -> None:
     """For the calls that manage a device's memory, streams or profiler."""
 
 
-def release_freed_memory() -> None:
-    """Give back the freed memory that glibc keeps, so that the process of the step's next phase can use it."""
-    ctypes.CDLL(None).malloc_trim(0)
+def release_freed_memory(keep_bytes: int = KEPT_BYTES) -> None:
+    """Give back the freed memory that glibc keeps, so that the process of the step's next phase can use it.
+
+    It does so the first time, and then only if the process has grown by more than `keep_bytes` since.
+    """
+    process = psutil.Process()
+    if process.memory_info().rss > _resident_after_release.get(process.pid, -KEPT_BYTES) + keep_bytes:
+        ctypes.CDLL(None).malloc_trim(0)
+        _resident_after_release[process.pid] = process.memory_info().rss
 
 
 class _CpuModule:

@@ -17,7 +17,6 @@ from htsr_npu.models.families.tower import Features, Pictures
 from htsr_npu.runs import events, metrics
 from htsr_npu.runs.events import EventKind
 from htsr_npu.stack.devices import DeviceKind, all_kinds, kind_named
-from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
 from htsr_npu.verl_ext.group_engine import attention, images, parity_check
 from htsr_npu.verl_ext.group_engine.batch_features import features_of_batch
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
@@ -59,8 +58,6 @@ class GroupEngine(ReshardingEngine):
         super().initialize()
         self._packed = PackedModel(self.module)
         self.model, self._device = self._packed.model, torch.empty(0, device=get_device_id()).device
-        if self.base_is_whole and not kind_named(get_device_name()).is_accelerator:
-            use_cpu_kernels(self.model)
         self.tower = TowerCache.of(self.model)
         self._tower_frozen = self.tower is not None and self.tower.frozen
         self._fetcher = images.ImageFetcher()

@@ -6,11 +6,16 @@ from contextlib import contextmanager
 import torch
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, distribute_tensor
-from verl.utils.device import get_device_id
+from transformers import PreTrainedModel
+from verl.utils.device import get_device_id, get_device_name
 from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from htsr_npu.config.switches import SHARD_FROZEN_BASE
+from htsr_npu.models.families import family_of
+from htsr_npu.stack.devices import kind_named
+from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
+from htsr_npu.verl_ext.group_engine.lora import plain_layers
 
 
 class FrozenBaseEngine(FSDPEngineWithLMHead):
@@ -26,20 +31,24 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
 
     def _build_lora_module(self, module: torch.nn.Module) -> torch.nn.Module:
         module = super()._build_lora_module(module)
-        if self.manages_frozen_base:
-            dtype = PrecisionType.to_dtype((self.engine_config.mixed_precision or {}).get("param_dtype", "bf16"))
-            for weight in module.parameters():
-                if not weight.requires_grad and weight.is_floating_point():
-                    weight.data = weight.data.to(dtype)
+        if not self.manages_frozen_base:
+            return module
+        settings = self.engine_config
+        dtype = PrecisionType.to_dtype((settings.mixed_precision or {}).get("param_dtype", "bf16"))
+        for weight in module.parameters():
+            if not weight.requires_grad and weight.is_floating_point():
+                weight.data = weight.data.to(dtype)
+        ranks = torch.distributed.get_world_size()
+        # That policy streams each layer from the host, which only FSDP can do.
+        self.base_is_whole = not (settings.wrap_policy.get(SHARD_FROZEN_BASE, ranks > 1) or settings.offload_policy)
+        if self.base_is_whole and not kind_named(get_device_name()).is_accelerator:
+            # Only the first rank is sure to have the values, which decide what can be narrowed.
+            use_cpu_kernels(module, narrowed=_given_many_rows(module.get_base_model()) if ranks == 1 else ())
         return module
 
     def _build_fsdp_module(self, module: torch.nn.Module) -> torch.nn.Module:
         if not self._is_lora:
             return super()._build_fsdp_module(module)
-        settings = self.engine_config
-        sharded = settings.wrap_policy.get(SHARD_FROZEN_BASE, torch.distributed.get_world_size() > 1)
-        # That policy streams each layer from the host, which only FSDP can do.
-        self.base_is_whole = self.manages_frozen_base and not (sharded or settings.offload_policy)
         if self.base_is_whole:
             with _frozen_weights_set_aside(module):
                 module = super()._build_fsdp_module(module)
@@ -69,6 +78,12 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
         finally:
             for unit in units:
                 unit.reshard()
+
+
+def _given_many_rows(model: PreTrainedModel) -> list[torch.nn.Module]:
+    """The adapted layers and the tower. Other linear layers may have their weights read by the module around them."""
+    tower = family_of(model.config.model_type).tower
+    return [*plain_layers(model.get_decoder()), *(tower(model).modules if tower else ())]
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 # 300 MB of float32 logits for Qwen's vocabulary.
 CHUNK_TOKENS = 512
+# 25 MB for SmolVLM's. glibc gets any block of over 32 MB afresh from the system.
+HOST_CHUNK_TOKENS = 128
 
 
 @contextmanager
@@ -60,7 +62,8 @@ def scoring(
 
     def forward(hidden: torch.Tensor) -> torch.Tensor:
         chosen = hidden.squeeze(0).index_select(0, positions)
-        chunks = zip(*(each.split(CHUNK_TOKENS) for each in (chosen, labels, temperatures)), strict=True)
+        size = min(CHUNK_TOKENS, HOST_CHUNK_TOKENS) if hidden.is_cpu else CHUNK_TOKENS
+        chunks = zip(*(each.split(size) for each in (chosen, labels, temperatures)), strict=True)
         return torch.cat([score_keeping_no_logits(*chunk) for chunk in chunks], dim=1)
 
     head.forward = forward

@@ -60,9 +60,6 @@ class RolloutServer:
         self._thread.submit(self._load, omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)).result()
         self.step: int | None = None
         self._base_weights: dict[torch.Tensor, torch.Tensor] = {}
-        # The latest adapter and its alpha, and whether the model's weights hold it now.
-        self._adapter: tuple[dict[str, torch.Tensor], float] = {}, 0
-        self._is_folded = True
         # Taken as weights arrive: later, the question would wait for a batch to be decoded.
         self._held: list[checksums.Checksums] = []
         # For the answers of a group that arrive after the others have started.
@@ -96,16 +93,8 @@ class RolloutServer:
     abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
 
     async def sleep(self, *_: object, **__: object) -> None:
-        """Leave the memory of the adapted weights to the trainer. They are made again from the base and the adapter."""
         self._prefixes.clear()
-        async with self._sampling:
-            await self._compute(self._unfold)
         release_freed_memory()
-
-    def _unfold(self) -> None:
-        for weight in self._base_weights:
-            weight.data = weight.new_empty(0)
-        self._is_folded = False
 
     async def features(self, keys: list[str], dtype: torch.dtype) -> dict[str, Features]:
         """What the tower has made of these pictures while sampling, if it computed in this type."""
@@ -120,6 +109,7 @@ class RolloutServer:
 
     def _fold(self, adapter: dict[str, torch.Tensor], alpha: float) -> None:
         """This halves the matrix products of decoding."""
+        is_first = not self._base_weights
         for weight, left, right, scale in lora_factors(self.model, adapter, alpha):
             if weight not in self._base_weights:
                 # Most checkpoints are bfloat16, and then half the memory loses nothing.
@@ -127,11 +117,13 @@ class RolloutServer:
                 self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
             base = self._base_weights[weight]
             if weight.dtype == torch.float32:
-                weight.data = base.to(torch.float32, copy=True).addmm_(left, right, alpha=scale)
+                weight.copy_(base).addmm_(left, right, alpha=scale)
             else:
-                weight.data = torch.empty_like(base, dtype=weight.dtype)
                 store_rounded(weight, base + left @ right * scale)
-        self._adapter, self._is_folded = (adapter, alpha), True
+        if is_first and self.sampler.tower and not self._touches_tower():
+            # Only now is it known that the tower's weights will never be replaced.
+            use_cpu_kernels(self.model, narrowed=self.sampler.tower.tower.modules)
+            release_freed_memory(keep_bytes=0)
         folded = checksums.Tally()
         for name, factor in adapter.items():
             scaling = alpha / factor.shape[0 if ".lora_A" in name else 1]
@@ -214,8 +206,6 @@ class RolloutServer:
                     request.done.set_result(answer)
 
     def _begin(self, request: _Request) -> Answer:
-        if self._base_weights and not self._is_folded:
-            self._fold(*self._adapter)
         if request.key not in self._prefixes:
             self._prefixes[request.key] = self.sampler.prefill(request.prompt, self._pictures(request))
         # Validation, which a resumed run does not repeat, must not shift the seeds of the next step's answers.

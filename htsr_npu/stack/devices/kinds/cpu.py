@@ -23,10 +23,10 @@ PROFILES = {
         "fork_workers": True,
         "tunable_env": {
             "OMP_NUM_THREADS": "{threads}",
-            # Without the first three, holes between freed tensors take a gigabyte of the trainer's heap. The last two
-            # keep freed memory for the next tensor, until a phase of the step ends and gives it back.
+            # Without the first three, holes between freed tensors take a gigabyte of the trainer's heap. The others
+            # keep freed memory for the next tensor, which glibc does only in its main arena.
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:"
-            "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456",
+            "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=2000000000",
             "TQ_NUM_THREADS": "1",
             "RAY_worker_niceness": "0",
             # Nothing reads them, and they take a tenth of a core.
