@@ -23,7 +23,8 @@ from htsr_npu.series.simulator import simulate
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.catalogue import load_machine
 
-TARGET_SPEED_UP = 4
+# Against TRL, in float32.
+TARGET_SPEED_UP, TARGET_GIB = 6, 5
 STACKS = ("htsr-npu", "verl", "trl")
 PHASES = ("gen", "old_log_prob", "ref", "adv", "update_actor", "update_weights")
 # verl cannot sample on a CPU, so it keeps our rollout, with its one prefill a group.
@@ -33,8 +34,8 @@ VERL_AT_ITS_BEST = [
     "algorithm.rollout_correction.bypass_mode=True",
     "actor_rollout_ref.actor.fsdp_config.reshard_after_forward=False",
 ]
-# Huge pages, and a heap that is kept. It trades memory for speed, and only we have a memory target.
-MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 4 << 30}
+# Huge pages, and a heap that is kept, as in our CPU profile.
+MALLOC = {"hugetlb": 1, "arena_max": 1, "mmap_threshold": 32 << 20, "trim_threshold": 4 << 30}
 PEERS_ENV = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in MALLOC.items())}
 
 
@@ -131,8 +132,11 @@ def main() -> None:
     expected = task.PLOTS * task.ANSWERS * (task.PROMPT_TOKENS + task.ANSWER_TOKENS)
     if any(each["tokens"] != expected for each in results.values()):
         sys.exit(f"The standard step has {expected} tokens, and one of these did not.")
-    if min(speed_ups.values(), default=TARGET_SPEED_UP) < TARGET_SPEED_UP:
-        sys.exit(f"Below the target of {TARGET_SPEED_UP} times as fast.")
+    if arguments.dtype == "float32" and ours:
+        if speed_ups.get("trl", TARGET_SPEED_UP) < TARGET_SPEED_UP:
+            sys.exit(f"Below the target of {TARGET_SPEED_UP} times as fast as TRL.")
+        if ours["peak_gib"] > TARGET_GIB:
+            sys.exit(f"Above the target of {TARGET_GIB} GiB.")
 
 
 if __name__ == "__main__":

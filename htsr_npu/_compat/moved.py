@@ -319,6 +319,8 @@ MOVED = {
     "verl_ext.seeded_engine": "verl_ext.group_engine.resharding_engine",
     "verl_ext.seeded_engine:SeededEngine": "verl_ext.group_engine.resharding_engine:ReshardingEngine",
     "verl_ext.self_check": "verl_ext.group_engine.parity_check",
+    "verl_ext.self_check:FLOAT32_TOLERANCE": "verl_ext.group_engine.tolerances:FLOAT32_TOLERANCE",
+    "verl_ext.self_check:HALF_TOLERANCE": "verl_ext.group_engine.tolerances:HALF_TOLERANCE",
     "verl_ext.self_check:Result": "verl_ext.group_engine.parity_check:ParityResult",
     "verl_ext.tool_loop": "verl_ext.task.tool_loop",
     "verl_ext.tool_loop:FINAL_ANSWER": "verl_ext.task.reward_manager:FINAL_ANSWER",

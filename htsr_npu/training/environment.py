@@ -12,6 +12,8 @@ from htsr_npu.stack.devices.environment import QUIET
 PLUGIN = "htsr_npu.verl_ext.plugin"
 # Ray would start an idle worker for each of its CPUs, and none has the environment that verl's workers need.
 _NO_IDLE_WORKERS = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
+# Ray's head would keep a record of every call for a dashboard, which grows by 0.2 MB a step or more.
+_NO_TASK_HISTORY = {"RAY_task_events_report_interval_ms": "0"}
 # What is true of one node only, or may be a secret.
 _NOT_FORWARDED = re.compile("IFNAME|IF_IP|_HCA$|KEY|TOKEN|SECRET|PASSWORD")
 
@@ -27,7 +29,7 @@ def run_variables(
     """The variables that the launcher sets. None of them is a secret."""
     modules = [PLUGIN, *filter(None, environ.get("VERL_USE_EXTERNAL_MODULES", "").split(","))]
     return {
-        **{name: environ.get(name, value) for name, value in (QUIET | _NO_IDLE_WORKERS).items()},
+        **{name: environ.get(name, value) for name, value in (QUIET | _NO_IDLE_WORKERS | _NO_TASK_HISTORY).items()},
         **profile.variables(environ, ranks, renumbered),
         # Despite its name, this makes Ray use loopback on Linux too, and not look for a route to the outside.
         **({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if nodes == 1 else _cluster_variables(profile, environ)),

@@ -76,7 +76,7 @@ def test_a_split_group_repeats_its_prompt_and_flat_rows_are_left_out(compared):
 
 @pytest.mark.parametrize("case", HALF)
 def test_bfloat16_is_well_within_the_start_up_tolerance(compared, case):
-    from htsr_npu.verl_ext.group_engine.parity_check import HALF_TOLERANCE
+    from htsr_npu.verl_ext.group_engine.tolerances import HALF_TOLERANCE
 
     for results in compared[0]:
         print(results[case]["check"])

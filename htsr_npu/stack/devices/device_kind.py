@@ -1,7 +1,6 @@
 """What the rest of the package may ask of a kind of device. The kinds themselves are in `kinds/`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from htsr_npu._base.finding import Finding, ok, warning
@@ -86,8 +85,6 @@ class DeviceKind:
     has_own_flash_attention = False
     # The number types in which `fused_attention` works.
     fused_attention_types: tuple[str, ...] = ()
-    # A device's dense bfloat16 peak in TFLOPS, as its maker states it, by a regular expression for its name.
-    peak_teraflops: Mapping[str, float] = MappingProxyType({})
     # The ids of the findings that say only that the device is absent. The installer's --no-host-check waives them.
     host_findings: tuple[str, ...] = ("hardware", "driver")
 

@@ -26,10 +26,12 @@ PRELOADED = (
     "htsr_npu.rewards",
     "htsr_npu.verl_ext.group_engine.engine",
     "htsr_npu.verl_ext.group_engine.agent_worker",
+    "htsr_npu.verl_ext.task.dataset",
     "htsr_npu.verl_ext.task.reward_manager",
     "htsr_npu.verl_ext.trainer.adapter",
     "htsr_npu.verl_ext.rollout.transformers_server",
     "transformers.models.auto.processing_auto",
+    "pydantic.v1",
 )
 STREAMS = (0, 1, 2)
 # `ray.init` passes its runtime environment through the function that the first of these variables names.

@@ -1,4 +1,4 @@
-"""Quicker and smaller forms of two layers for a CPU in float32. They differ from torch's only in rounding."""
+"""Quicker and smaller forms of a few layers for a CPU in float32. They differ from torch's only in rounding."""
 
 import math
 import platform
@@ -8,7 +8,10 @@ from types import MethodType
 import torch
 from torch.autograd.function import FunctionCtx, once_differentiable
 from torch.nn.functional import linear
+from transformers import PreTrainedModel
 from transformers.activations import GELUTanh
+
+from htsr_npu.models.families import family_of
 
 
 def _product(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -50,19 +53,42 @@ def _is_frozen_linear(layer: torch.nn.Module) -> bool:
     return is_linear and not any(weight.requires_grad for weight in layer.parameters())
 
 
-def use_cpu_kernels(model: torch.nn.Module, narrowed: Iterable[torch.nn.Module] = ()) -> None:
-    """Give these kernels to the frozen linear layers and the GELUs of a model that is on the CPU, if that is an x86.
+def _looked_up(layer: torch.nn.Embedding, ids: torch.Tensor) -> torch.Tensor:
+    return torch.nn.Embedding.forward(layer, ids).float()
 
-    Inside the `narrowed` modules, a float32 matrix that bfloat16 holds exactly, as it does those of most checkpoints,
-    is stored so and widened for each product. That suits layers that get many rows at once.
-    """
-    if platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
-        return
-    for layer in model.modules():
+
+def _has_onednn() -> bool:
+    return platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+
+
+def use_cpu_kernels(model: torch.nn.Module) -> None:
+    """Give these kernels to the frozen linear layers and the GELUs of a model that is on the CPU, if that is an x86."""
+    for layer in model.modules() if _has_onednn() else ():
         if type(layer) is GELUTanh:
             layer.forward = MethodType(_gelu, layer)
         elif _is_frozen_linear(layer):
             layer.forward = MethodType(_frozen_linear, layer)
-    for weight in (layer.weight for module in narrowed for layer in module.modules() if _is_frozen_linear(layer)):
-        if weight.dtype == torch.float32 and (half := weight.bfloat16()).float().equal(weight):
-            weight.data = half
+
+
+def store_narrow(model: PreTrainedModel, adapted: Iterable[torch.nn.Module] = ()) -> None:
+    """Halve the memory of frozen float32 matrices that bfloat16 holds exactly, as it does those of most checkpoints.
+
+    They are widened as they are used, so no result changes. That costs little in a tower, in the `adapted` layers,
+    which get many rows at once, and in the embedding. Call `use_cpu_kernels` first, and load no other weights afterwards.
+    """
+    if not _has_onednn():
+        return
+    tower, embedding = family_of(model.config.model_type).tower, model.get_input_embeddings()
+    modules = [*adapted, *(tower(model).modules if tower else ())]
+    for layer in (layer for module in modules for layer in module.modules() if _is_frozen_linear(layer)):
+        _narrow(layer.weight)
+    # transformers takes a model's type from its first weight, which in a model without a tower is the embedding.
+    is_plain = type(embedding) is torch.nn.Embedding and embedding.weight is not model.get_output_embeddings().weight
+    if tower and is_plain and not embedding.weight.requires_grad and _narrow(embedding.weight):
+        embedding.forward = MethodType(_looked_up, embedding)
+
+
+def _narrow(weight: torch.Tensor) -> bool:
+    if is_exact := weight.dtype == torch.float32 and (half := weight.bfloat16()).float().equal(weight):
+        weight.data = half
+    return is_exact

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 import torch
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, distribute_tensor
-from transformers import PreTrainedModel
 from verl.utils.device import get_device_id, get_device_name
 from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 
 from htsr_npu.config.switches import SHARD_FROZEN_BASE
-from htsr_npu.models.families import family_of
 from htsr_npu.stack.devices import kind_named
-from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
+from htsr_npu.verl_ext.cpu.kernels import store_narrow, use_cpu_kernels
 from htsr_npu.verl_ext.group_engine.lora import plain_layers
 
 
@@ -42,8 +40,10 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
         # That policy streams each layer from the host, which only FSDP can do.
         self.base_is_whole = not (settings.wrap_policy.get(SHARD_FROZEN_BASE, ranks > 1) or settings.offload_policy)
         if self.base_is_whole and not kind_named(get_device_name()).is_accelerator:
+            use_cpu_kernels(model := module.get_base_model())
             # Only the first rank is sure to have the values, which decide what can be narrowed.
-            use_cpu_kernels(module, narrowed=_given_many_rows(module.get_base_model()) if ranks == 1 else ())
+            if ranks == 1:
+                store_narrow(model, plain_layers(model.get_decoder()))
         return module
 
     def _build_fsdp_module(self, module: torch.nn.Module) -> torch.nn.Module:
@@ -78,12 +78,6 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
         finally:
             for unit in units:
                 unit.reshard()
-
-
-def _given_many_rows(model: PreTrainedModel) -> list[torch.nn.Module]:
-    """The adapted layers and the tower. Other linear layers may have their weights read by the module around them."""
-    tower = family_of(model.config.model_type).tower
-    return [*plain_layers(model.get_decoder()), *(tower(model).modules if tower else ())]
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from verl.workers.utils.padding import response_from_nested
 
 from htsr_npu.models.families import family_of
 from htsr_npu.runs.metrics import CHECK_GRADIENT, CHECK_LOG_PROBS
+from htsr_npu.verl_ext.group_engine.tolerances import tolerance_for
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.verl_types import LossResult
 
@@ -25,10 +26,6 @@ logger = logging.getLogger(__name__)
 QUESTION = "What does the plot show?"
 # If the second could see the first, it would find its own words there, and be far more sure of them.
 ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of pump seven leaks.")
-# For the mean difference in log-probability, and for the gradient's relative to its norm.
-# Rounding grows with depth: in bfloat16, sound gradients differ by under 1% in a tiny model and by 4% to 7% in
-# SmolVLM's 30 layers. The limit is three times that. A backward pass that misses the prompt is off by 70% or more.
-FLOAT32_TOLERANCE, HALF_TOLERANCE = (1e-3, 1e-2), (0.1, 0.2)
 # Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
 SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16
@@ -62,7 +59,7 @@ def compare(engine: "GroupEngine") -> ParityResult:
     torch.distributed.all_reduce(sums)
     torch.distributed.all_reduce(log_probs, op=torch.distributed.ReduceOp.MAX)
     errors = float(log_probs), float((sums[0] / sums[1].clamp(min=1e-30)).sqrt())
-    limits = FLOAT32_TOLERANCE if engine._autocast_dtype == torch.float32 else HALF_TOLERANCE
+    limits = tolerance_for(engine._autocast_dtype)
     failure = (
         f"at start-up the two ways differed by {errors[0]:.2g} in log-probability and {errors[1]:.2g} in gradient, "
         f"where {limits[0]} and {limits[1]} are allowed"

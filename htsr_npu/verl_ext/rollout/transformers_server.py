@@ -25,7 +25,7 @@ from htsr_npu.config.switches import tower_cache
 from htsr_npu.models.adapter import lora_factors, store_rounded
 from htsr_npu.models.families.tower import Features
 from htsr_npu.models.loading import load_model
-from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
+from htsr_npu.verl_ext.cpu.kernels import store_narrow, use_cpu_kernels
 from htsr_npu.verl_ext.cpu.platform import release_freed_memory
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
@@ -120,9 +120,9 @@ class RolloutServer:
                 weight.copy_(base).addmm_(left, right, alpha=scale)
             else:
                 store_rounded(weight, base + left @ right * scale)
-        if is_first and self.sampler.tower and not self._touches_tower():
-            # Only now is it known that the tower's weights will never be replaced.
-            use_cpu_kernels(self.model, narrowed=self.sampler.tower.tower.modules)
+        if is_first and not self._touches_tower():
+            # Only now is it known that the other weights will never be replaced.
+            store_narrow(self.model)
             release_freed_memory(keep_bytes=0)
         folded = checksums.Tally()
         for name, factor in adapter.items():
