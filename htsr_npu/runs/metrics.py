@@ -82,6 +82,11 @@ def read_metrics(path: Path) -> list[Entry]:
     return MetricsReader(path).new_entries()
 
 
+def training_reward(data: Mapping[str, Any]) -> float:
+    """A step's mean reward over all that it sampled. Groups that were kept for their spread are no fair sample."""
+    return data.get(SAMPLED_REWARD, data[REWARD])
+
+
 def validation_reward(data: Mapping[str, Any]) -> float | None:
     """A step's validation reward, as the mean over data sources. None if the step was not validated."""
     rewards = [

@@ -111,7 +111,9 @@ def _read(path: Path, name: str, colour: str) -> _Run:
     for step, data in metrics.read_metrics(folder.metrics):
         by_step[step] |= data
     for step, data in sorted(by_step.items()):
-        spread: Any = data.get(metrics.SPREAD)
+        if metrics.REWARD in data:
+            data[metrics.REWARD] = metrics.training_reward(data)
+        spread: Any = data.get(metrics.SAMPLED_SPREAD, data.get(metrics.SPREAD))
         data |= {VALIDATION: metrics.validation_reward(data), FLAT: 1 - spread if metrics.is_finite(spread) else None}
         for metric, value in data.items():
             if metrics.is_finite(value):

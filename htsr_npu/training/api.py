@@ -114,7 +114,7 @@ def train_request(request: LaunchRequest, dry_run: bool = False) -> TrainingRun:
     return TrainingRun(
         path=run.path,
         config=config,
-        rewards={step: values[metrics.REWARD] for step, values in entries if metrics.REWARD in values},
+        rewards={step: metrics.training_reward(values) for step, values in entries if metrics.REWARD in values},
         validation_rewards=metrics.validation_rewards(entries),
         checkpoints=tuple(run.saved_steps()),
         metrics=by_step,

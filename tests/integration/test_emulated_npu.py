@@ -59,3 +59,25 @@ def test_the_group_engine_matches_verls_on_two_dies():
         2 * LAUNCH_SECONDS,
     )
     assert "skipped" not in result.stdout
+
+
+def test_the_waits_of_a_step_do_not_grow_with_its_batch():
+    ledger = [sys.executable, "-m", "benchmarks.speed.ledger", "--layers", 2, "--no-verl"]
+    ours = json.loads(run(ledger, cwd=ROOT).stdout)["htsr-npu"]
+    assert {each["micro_batches"] for each in ours["by_batch"].values()} == {1, 2}
+    assert len({each["waits"] for each in ours["by_batch"].values()}) == 1
+    assert ours["step"]["waits"] < 60
+    # The two layers and the embeddings are over 3 GiB, and none of it moves.
+    assert ours["step"]["to_device_gib"] + ours["step"]["to_host_gib"] + ours["step"]["collectives_gib"] < 0.5
+
+
+def test_the_device_benchmark_needs_only_torch_transformers_and_peft():
+    absent = ["verl", "ray", "vllm", "pydantic", "omegaconf", "hydra", "tensordict", "xxhash", "cachetools", "pandas"]
+    program = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    program += "runpy.run_module('benchmarks.speed.device_passes', run_name='__main__')"
+    sizes = "--widths scale --layers 2 --plots 2 --answers 3 --prompt-tokens 260 --answer-tokens 8 --repeats 1"
+    found = json.loads(run([*EMULATED, sys.executable, "-c", program, *sizes.split()], cwd=ROOT).stdout)
+    assert found["device"].endswith("-emulated")
+    for way in ("portable attention", "fused attention"):
+        assert 0 < found[way]["gradient_error"] < 0.05
+        assert found[way]["peak_gib"] < found["a pass for each answer"]["peak_gib"]

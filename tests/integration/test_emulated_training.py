@@ -27,12 +27,14 @@ from htsr_npu.config.overrides import text
 from htsr_npu.models.tiny import build_tiny_model
 from htsr_npu.runs import metrics
 from htsr_npu.runs.folder import RunFolder
+from htsr_npu.training.memory_plan import LAYOUTS, overrides_of
 from services import command
 from toys import text_data, word_model
 
 pytestmark = pytest.mark.launch
 GRPO_A3 = [*EMULATED, *script("grpo_a3")]
 TWO_STEPS = ["trainer.total_training_steps=2", *UNVALIDATED]
+FRUGAL = overrides_of(LAYOUTS[-1])
 DIE = "Ascend910_9382-emulated"
 
 
@@ -55,8 +57,11 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
         "trainer.val_before_train=False",
     ]
     paths = {"DATA_DIR": data, "MODEL_PATH": warm, "RUN_DIR": folder.path}
-    kill_at(Moment("shard", 2, 0.5), list(map(str, launch)), environment(**variables, **paths), folder)
-    assert "resuming after step 1" in run(launch, seconds, **variables, **paths).stderr
+    # It starts sharded and offloaded, as a large model would, and goes on with the launcher's own choice.
+    kill_at(Moment("shard", 2, 0.5), list(map(str, launch + FRUGAL)), environment(**variables, **paths), folder)
+    said = run(launch, seconds, **variables, **paths).stderr
+    assert "resuming after step 1" in said
+    assert "The frozen base is whole on each device" in said
 
     on_dies("report", folder.path, "--out", out / "report.html")
     assert DIE in (out / "report.html").read_text()
@@ -73,8 +78,8 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
     steps = steps_of(folder.path)
     assert len(steps) == 3
     assert any(step[metrics.SPREAD] > 0 and step[metrics.GRADIENT_NORM] > 0 for step in steps)
-    assert all(step[metrics.SHARED] == 1 for step in steps)
-    assert all(step[metrics.WEIGHTS_INTACT] > 0 and step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
+    assert all(step[metrics.SHARED] == step[metrics.FUSED] == step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
+    assert all(step[metrics.WEIGHTS_INTACT] > 0 for step in steps[:2])
     record = folder.record()
     assert (record.device.kind, record.device.name, record.device.ranks_per_node) == ("npu", DIE, 2)
     assert "param_dtype: bf16" in (folder.path / "config.yaml").read_text()
@@ -180,7 +185,7 @@ def test_the_tools_recipe_trains(tmp_path):
 @pytest.mark.slow
 def test_grpo_on_three_dies(variables, tmp_path):
     """The shards are uneven, and the last die holds no row of an adapter of rank 4."""
-    settings = [*LEARNING, "data.train_batch_size=6", "actor_rollout_ref.model.lora_rank=4"]
+    settings = [*LEARNING, *FRUGAL, "data.train_batch_size=6", "actor_rollout_ref.model.lora_rank=4"]
     steps = trained_steps("", *settings, EMU_NPU_DIES=3, **variables)
     assert steps[0][metrics.WEIGHTS_INTACT] > 0
     assert_trained(variables["RUN_DIR"], variables["MODEL_PATH"], tmp_path / "merged")

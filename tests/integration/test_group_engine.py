@@ -13,14 +13,22 @@ pytestmark = pytest.mark.timeout(LAUNCH_SECONDS)
 HARDWARE = detect()
 PICTURED = ("qwen3_vl", "qwen3_vl_moe", "qwen2_5_vl", "smolvlm")
 SERVED = (*PICTURED, "qwen3", "llama")
+WHOLE, SHARDED = ({"wrap_policy": {"shard_frozen_base": sharded}} for sharded in (False, True))
 EXACT = {
     **{f"{family} lora": {"family": family, "checkpointing": family != "llama"} for family in SERVED},
     **{f"{family} full": {"family": family, "lora": False, "checkpointing": family == "qwen3_vl"} for family in SERVED},
     "entropy loss": {"family": "qwen3_vl", "entropy": True},
     "split groups": {"family": "qwen3_vl", "budget": 100},
     "flat rows": {"family": "qwen3_vl", "skip_flat_rows": True, "budget": 100},
+    "whole base": {"family": "qwen3_vl", "budget": 100, "checkpointing": True, **WHOLE},
+    "whole tied base": {"family": "qwen3", "loss_mode": "gspo", **WHOLE},
+    "sharded base": {"family": "smolvlm", "budget": 100, "loss_mode": "cispo", **SHARDED},
+    "broken kernel": {"family": "qwen3", "broken_kernel": True},
 }
-HALF = {f"{family} bf16": {"family": family, "dtype": "bf16"} for family in PICTURED}
+HALF = {
+    f"{family} bf16": {"family": family, "dtype": "bf16", **layout}
+    for family, layout in zip(PICTURED, (WHOLE, SHARDED) * 2, strict=True)
+}
 WRONG = {"wrong gradient": {"family": "qwen3", "dtype": "bf16", "gradient_error": 0.25}}
 UNSERVED = {
     "sliding-window attention": {"family": "sliding"},
@@ -85,6 +93,21 @@ def test_bfloat16_is_well_within_the_start_up_tolerance(compared, case):
             error < limit / 3 for error, limit in zip(results[case]["check"].values(), HALF_TOLERANCE, strict=True)
         )
         assert results[case]["errors"]["log_probs"] < 0.01
+
+
+def test_only_the_adapter_is_in_float32_and_only_what_is_asked_for_is_sharded(compared):
+    for results in compared[0]:
+        adapter = {"trained": ["DTensor torch.float32"]}
+        assert results["qwen3_vl bf16"]["held"] == adapter | {"frozen": ["Parameter torch.bfloat16"]}
+        assert results["smolvlm bf16"]["held"] == adapter | {"frozen": ["DTensor torch.bfloat16"]}
+
+
+def test_a_devices_attention_is_used_unless_it_is_wrong(compared):
+    ranks, log = compared
+    assert log.count("The run uses the portable attention") == 1
+    for results in ranks:
+        assert not results["broken kernel"]["fused"]
+        assert results["qwen3_vl bf16"]["fused"] == (HARDWARE.kind != "cpu")
 
 
 def test_the_start_up_check_refuses_a_bfloat16_gradient_that_is_a_quarter_too_large(compared):

@@ -46,6 +46,10 @@ def test_an_adapter_with_empty_shards_is_sent_whole(ranks):
     assert [results["unmerged"] for results in ranks] == [[True] * 2 * 2 * 7] * len(ranks)
 
 
+def test_a_checkpoint_goes_on_exactly_with_the_base_held_the_other_way(ranks):
+    assert [results["across layouts"] for results in ranks] == [[0, 0]] * len(ranks)
+
+
 def test_an_adapter_on_fused_experts_reaches_vllm_an_expert_at_a_time(ranks):
     moved = ranks[0]["experts"]
     for projection in ("gate", "up", "down"):

@@ -40,11 +40,9 @@ class GrpoProgress:
             spread, speed = data.get(metrics.SPREAD), data.get(metrics.THROUGHPUT)
             self._seconds.append(data[metrics.STEP_SECONDS] + data.get(metrics.VALIDATION_SECONDS, 0))
             left = (self.total_steps - step) * fmean(self._seconds)
-            # The groups that were kept are no fair sample of the model's answers.
-            reward = data.get(metrics.SAMPLED_REWARD, data[metrics.REWARD])
             replaced = data.get(metrics.GROUPS_REPLACED)
             line = (
-                f"step {step}/{self.total_steps}  reward {number(reward)}  "
+                f"step {step}/{self.total_steps}  reward {number(metrics.training_reward(data))}  "
                 + ("" if spread is None else f"groups with spread {spread:.0%}  ")
                 + ("" if replaced is None else f"{replaced:.0f} replaced  ")
                 + f"gradient norm {number(data.get(metrics.GRADIENT_NORM), '.3g')}  {data[metrics.STEP_SECONDS]:.1f} s"

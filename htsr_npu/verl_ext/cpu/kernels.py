@@ -29,14 +29,16 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: FunctionCtx, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return _product(gradient, ctx.saved_tensors[0].float().T), None, None  # type: ignore[attr-defined]
+        return _product(gradient, ctx.saved_tensors[0].float().T), None, None
 
 
 def _frozen_linear(layer: torch.nn.Linear, states: torch.Tensor) -> torch.Tensor:
     """torch's product first copies the whole weight into another order, which for a few rows takes most of the time."""
     if not states.numel() or states.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return linear(states, layer.weight.to(states.dtype), layer.bias)
-    return _FrozenProduct.apply(states, layer.weight, layer.bias)
+    if states.requires_grad:
+        return _FrozenProduct.apply(states, layer.weight, layer.bias)
+    return _product(states, layer.weight.float(), layer.bias)
 
 
 def _gelu(layer: GELUTanh, states: torch.Tensor) -> torch.Tensor:
@@ -74,7 +76,7 @@ def store_narrow(model: PreTrainedModel, adapted: Iterable[torch.nn.Module] = ()
     """Halve the memory of frozen float32 matrices that bfloat16 holds exactly, as it does those of most checkpoints.
 
     They are widened as they are used, so no result changes. That costs little in a tower, in the `adapted` layers,
-    which get many rows at once, and in the embedding. Call `use_cpu_kernels` first, and load no other weights afterwards.
+    which get many rows at once, and in the embedding. Call `use_cpu_kernels` first, and load no weights afterwards.
     """
     if not _has_onednn():
         return

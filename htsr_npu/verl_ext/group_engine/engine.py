@@ -164,6 +164,8 @@ class GroupEngine(ReshardingEngine):
                     if not forward_only:
                         (loss if self.scaler is None else self.scaler.scale(loss)).backward()
                 results.add(pack, scores, loss, reported)
+                # The spent graph's many small nodes would split up a CPU's heap for the next micro-batch.
+                del scores, loss
         return postprocess_batch_func(output_lst=results.read(), indices=indices, data=data)
 
     def _autocast(self) -> AbstractContextManager[object]:

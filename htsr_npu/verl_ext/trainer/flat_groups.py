@@ -5,6 +5,7 @@ keeps depends on which finish first, so a resumed run would differ.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -58,10 +59,17 @@ class GroupReplacer:
         self._sat_out = 0
 
     def next_question(self, fetch: Callable[[], TensorDict]) -> TensorDict:
-        """The next question that `fetch` gives, one at a time, and that is not sitting out."""
+        """The next question that `fetch` gives, one at a time, and that is neither sitting out nor under way.
+
+        The answers to two copies of a question would be shared out by their timing. So a second copy is asked only
+        where the data has no other question.
+        """
+        turns: Counter[str] = Counter()
         while True:
             fetched = fetch()
-            if not self.history.sits_out(question := _digest(fetched)):
+            turns[question := _digest(fetched)] += 1
+            must_wait = question in self._asked.values() and turns[question] <= 2**LONGEST_STREAK
+            if not (must_wait or self.history.sits_out(question)):
                 self._asked[tu.get(fetched, "uid")[0]] = question
                 return fetched
             self._sat_out += 1
@@ -96,7 +104,6 @@ class GroupReplacer:
             names.QUESTIONS_SKIPPED: self._sat_out,
         }
         self._sat_out = 0
-        self._asked.clear()
         return (
             KVBatchMeta(partition_id=batch.partition_id, keys=list(kept), tags=list(kept.values())),
             replaced,
@@ -106,10 +113,10 @@ class GroupReplacer:
     def _note(self, batch: KVBatchMeta, rewards: Sequence[float]) -> set[str]:
         """Remember how each question did, and give the uids of the flat ones."""
         is_flat = {uid_of(batch.keys[rows[0]]): len({rewards[row] for row in rows}) == 1 for rows in all_groups(batch)}
-        # Not in the order of arrival: a small dataset may have one question twice in a round.
         for uid, question in self._asked.items():
             if uid in is_flat:
                 self.history.note(question, is_flat[uid])
+        self._asked.clear()
         return {uid for uid, flat in is_flat.items() if flat}
 
     def save(self, checkpoint: Path) -> None:

@@ -82,3 +82,26 @@ def test_jagged_tensors():
     rows = torch.nested.as_nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged).to("npu")
     assert [len(row) for row in rows.unbind()] == [2, 3]
     assert rows.to_padded_tensor(0.0).sum().item() == 5
+
+
+WAITS = {
+    "a product": (lambda x: x @ x, 0),
+    "a scalar": (lambda x: x.sum().item(), 1),
+    "a copy to the host": (lambda x: x.cpu(), 1),
+    "a mask": (lambda x: x[x > 0], 1),
+    "a plain copy to the die": (lambda x: torch.ones(4).to(x.device), 1),
+    "a copy from pageable memory": (lambda x: torch.ones(4).to(x.device, non_blocking=True), 1),
+    "a queued copy": (lambda x: torch.ones(4).pin_memory().to(x.device, non_blocking=True), 0),
+}
+
+
+@pytest.mark.parametrize("call", WAITS)
+def test_waits_and_bytes_are_counted(call):
+    from _emulated_npu import counts
+
+    x, (work, waits) = torch.ones(4, device="npu"), WAITS[call]
+    before = counts()
+    work(x)
+    found = {name: total - before[name] for name, total in counts().items()}
+    assert found["waits"] == waits
+    assert found["to_device_bytes"] + found["to_host_bytes"] == 16 * ("copy" in call)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -13,13 +14,15 @@ from PIL import Image
 from tensordict import TensorDict
 from verl.trainer.config import CheckpointConfig
 from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_name
 from verl.utils.distributed import initialize_global_process_group
-from verl.workers.config import ActorConfig, FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
+from verl.workers.config import ActorConfig, FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig, PolicyLossConfig
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.utils.losses import ppo_loss
 from verl.workers.utils.padding import response_from_nested
 
 from htsr_npu.models.families import tower_pattern
+from htsr_npu.stack.devices import kind_named
 from htsr_npu.verl_ext.group_engine import head
 from htsr_npu.verl_ext.group_engine.engine import GroupEngine
 from htsr_npu.verl_ext.group_engine.packing import Pack
@@ -36,6 +39,9 @@ DEFAULTS = {
     "skip_flat_rows": False,
     "image_in_answer": False,
     "gradient_error": 0,
+    "loss_mode": "vanilla",
+    "wrap_policy": {},
+    "broken_kernel": False,
 }
 
 
@@ -50,7 +56,11 @@ def make_engine(engine_class, folder, case):
         override_config={"attn_implementation": "sdpa"},
     )
     settings = FSDPEngineConfig(
-        strategy="fsdp2", use_torch_compile=False, mixed_precision={"param_dtype": case["dtype"]}, model_dtype="fp32"
+        strategy="fsdp2",
+        use_torch_compile=False,
+        mixed_precision={"param_dtype": case["dtype"]},
+        model_dtype="fp32",
+        wrap_policy=case["wrap_policy"],
     )
     engine = engine_class(model, settings, FSDPOptimizerConfig(total_training_steps=1), CheckpointConfig())
     engine.initialize()
@@ -126,12 +136,16 @@ def passes(engine, batch, case, **settings):
         use_kl_loss=not case["skip_flat_rows"],
         kl_loss_coef=0.1,
         entropy_coeff=0.1 * case["entropy"],
+        policy_loss=PolicyLossConfig(loss_mode=case["loss_mode"]),
     )
     tu.assign_non_tensor(batch, calculate_entropy=case["entropy"], skip_flat_rows=case["skip_flat_rows"])
     tokens = []
     hook = engine.module.get_input_embeddings().register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
     with engine.train_mode():
-        found["loss"] = torch.tensor(sum(engine.forward_backward_batch(batch, partial(ppo_loss, actor))["loss"]))
+        output = engine.forward_backward_batch(batch, partial(ppo_loss, actor))
+        found["loss"] = torch.tensor(sum(output["loss"]))
+        summed = output["metrics"].keys() & {"actor/pg_loss", "actor/entropy_loss", "kl_loss"}
+        found |= {name: torch.tensor(output["metrics"][name].aggregate()) for name in summed}
         weights = engine.module.named_parameters()
         found |= {name: weight.grad.full_tensor().cpu() for name, weight in weights if weight.grad is not None}
     hook.remove()
@@ -142,9 +156,20 @@ def compare(folder, case):
     def spread_with_a_wrong_backward_pass(pack, scores, spread=Pack.spread):
         return spread(pack, scores + case["gradient_error"] * (scores - scores.detach()))
 
-    with patch.object(Pack, "spread", spread_with_a_wrong_backward_pass):
+    with patch.object(Pack, "spread", spread_with_a_wrong_backward_pass), ExitStack() as faults:
+        if case["broken_kernel"]:
+            # It attends to nothing.
+            kind = type(kind_named(get_device_name()))
+            faults.enter_context(patch.object(kind, "fused_attention_types", ("float32",)))
+            faults.enter_context(patch.object(kind, "fused_attention", lambda *_: lambda query, *_: query))
         ours = make_engine(GroupEngine, folder, case)
-    result = {"shares": ours.shares, "check": ours._check and ours._check.metrics}
+    result = {"shares": ours.shares, "check": ours._check and ours._check.metrics, "fused": bool(ours.fused_on)}
+    result["held"] = {
+        role: sorted(
+            {f"{type(each).__name__} {each.dtype}" for each in ours.module.parameters() if each.requires_grad == on}
+        )
+        for role, on in (("frozen", False), ("trained", True))
+    }
     batch = make_batch(ours.model_config, case)
     # A row at a time, since verl cannot join SmolVLM rows with different numbers of pictures.
     theirs = make_engine(FSDPEngineWithLMHead, folder, case)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import families
@@ -120,7 +121,22 @@ def unmerged(folder):
     engine = make_engine(ReshardingEngine, folder, rank=1, merge=False)
     update(engine)
     sent, saved = sync(engine), saved_adapter(engine, folder.parent / "unmerged")
+    assert list(sent) == [name for name, _ in FSDPEngine.get_per_tensor_param(engine, base_sync_done=True)[0]]
     return [bool(factor.any()) and factor.equal(sent[name.replace(".default", "")]) for name, factor in saved.items()]
+
+
+def across_layouts(folder):
+    """A checkpoint with its base and its optimiser goes from a sharded base to a whole one, and back."""
+    layouts = ({"shard_frozen_base": sharded} for sharded in (True, False, True))
+    engines = [make_engine(GroupEngine, folder, merge=False, wrap_policy=layout) for layout in layouts]
+    update(engines[0])
+    for number, (before, after) in enumerate(pairwise(engines)):
+        before.save_checkpoint(path := str(folder.parent / f"layout {number}"))
+        after.load_checkpoint(path)
+    for engine in engines:
+        update(engine)
+    first, *others = map(sync, engines)
+    return [max(float((each[name] - factor).abs().max()) for name, factor in first.items()) for each in others]
 
 
 def nudge(part):
@@ -162,6 +178,7 @@ def main(folder):
         "group engine": one_step(GroupEngine, tiny),
         "empty shards": one_step(ReshardingEngine, tiny, rank=1),
         "unmerged": unmerged(tiny),
+        "across layouts": across_layouts(tiny),
         "tied weights": one_step(ReshardingEngine, folder / "qwen3"),
         "experts": moved_experts(folder / "qwen3_next"),
     }

@@ -45,3 +45,22 @@ def test_the_larger_limit_wins_so_that_no_wanted_checkpoint_is_removed():
     assert "++htsr.checkpoints_to_keep=1" in added("+trainer.remove_previous_ckpt_in_save=True")
     with pytest.raises(UsageError, match="whole number"):
         added("trainer.max_actor_ckpt_to_keep=two")
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("trainer.v1.trainer_mode=htsr_separate", "cannot replace"),
+        ("trainer.v1.trainer_mode=sync", "cannot replace"),
+        ("actor_rollout_ref.rollout.n=1", "one answer"),
+        ("algorithm.adv_estimator=gae", "critic"),
+        ("++algorithm.filter_groups.enable=True", "filter_groups"),
+        ("reward.reward_model.enable=True", "reward model"),
+        ("htsr.record_answers=True", "baseline"),
+    ],
+)
+def test_replacing_flat_groups_is_refused_where_it_would_do_nothing_or_harm(setting, reason):
+    replacing = ["htsr.replace_flat_groups=2", "actor_rollout_ref.rollout.n=4"]
+    assert "++data.gen_batch_size=1" in added(*replacing)
+    with pytest.raises(UsageError, match=reason):
+        added(*replacing, setting)

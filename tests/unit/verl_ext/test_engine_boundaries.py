@@ -16,7 +16,7 @@ from htsr_npu.config.compose import compose_config
 from htsr_npu.runs.events import METRICS_VARIABLE, EventKind, EventReader
 
 WITHOUT_VERL = [
-    *(f"group_engine.{name}" for name in ("attention", "head", "micro_batches", "tower_cache", "tower_store")),
+    *(f"group_engine.{name}" for name in ("packed_model", "micro_batches", "tower_cache", "tower_store")),
     "rollout.sampler",
     "rollout.decoding",
 ]
