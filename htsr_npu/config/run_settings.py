@@ -69,7 +69,11 @@ class TrialSettings(RunSettings):
 
     config: DictConfig
     changes: Mapping[str, Any] = field(default_factory=dict)
+    # OmegaConf takes a tenth of a millisecond to look a key up. `dataclasses.replace` shares this with the new trial.
+    selected: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def get(self, key: str, default: Any = None) -> Any:
-        value = self.changes.get(key, OmegaConf.select(self.config, key, throw_on_resolution_failure=False))
+        if key not in self.selected:
+            self.selected[key] = OmegaConf.select(self.config, key, throw_on_resolution_failure=False)
+        value = self.changes.get(key, self.selected[key])
         return default if value is None else value

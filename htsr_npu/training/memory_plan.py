@@ -1,7 +1,7 @@
 """Choose sharding, offloading and the micro-batch from the model's size and the device's memory."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from omegaconf import DictConfig
 
@@ -60,10 +60,10 @@ def plan_memory(
     if shape is None:
         sizes = [size for size in _micro_batches(run, given) if size.get(MICRO_BATCH, 0) <= SMALLEST_GOOD_MICRO_BATCH]
         cautious = _free({OFFLOAD_WEIGHTS: True, OFFLOAD_OPTIMISER: True}, given, run) | sizes[0]
-        return MemoryPlan(cautious, f"The model's size is not known, so {_describe(TrialSettings(config, cautious))}.")
+        return MemoryPlan(cautious, f"The model's size is not known, so {_describe(replace(run, changes=cautious))}.")
 
     def needs(choices: Choices) -> Footprint:
-        return Footprint(TrialSettings(config, choices), shape, group_engine)
+        return Footprint(replace(run, changes=choices), shape, group_engine)
 
     sizes = _micro_batches(run, given, needs({}).longest_row)
     trials = [layout | size for layout in _layouts(needs({}), given) for size in sizes]

@@ -76,7 +76,7 @@ def test_the_device_benchmark_needs_only_torch_transformers_and_peft():
     program = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
     program += "runpy.run_module('benchmarks.speed.device_passes', run_name='__main__')"
     sizes = "--widths scale --layers 2 --plots 2 --answers 3 --prompt-tokens 260 --answer-tokens 8 --repeats 1"
-    found = json.loads(run([*EMULATED, sys.executable, "-c", program, *sizes.split()], cwd=ROOT).stdout)
+    found = json.loads(run([*EMULATED, sys.executable, "-c", program, *sizes.split()], cwd=ROOT, **ON_ASCEND).stdout)
     assert found["device"].endswith("-emulated")
     for way in ("portable attention", "fused attention"):
         assert 0 < found[way]["gradient_error"] < 0.05

@@ -23,7 +23,8 @@ EXACT = {
     "whole base": {"family": "qwen3_vl", "budget": 100, "checkpointing": True, **WHOLE},
     "whole tied base": {"family": "qwen3", "loss_mode": "gspo", **WHOLE},
     "sharded base": {"family": "smolvlm", "budget": 100, "loss_mode": "cispo", **SHARDED},
-    "broken kernel": {"family": "qwen3", "broken_kernel": True},
+    "wrong kernel": {"family": "qwen3", "broken_kernel": "wrong"},
+    "failing kernel": {"family": "qwen3_vl", "broken_kernel": "failing", "checkpointing": True},
 }
 HALF = {
     f"{family} bf16": {"family": family, "dtype": "bf16", **layout}
@@ -104,9 +105,9 @@ def test_only_the_adapter_is_in_float32_and_only_what_is_asked_for_is_sharded(co
 
 def test_a_devices_attention_is_used_unless_it_is_wrong(compared):
     ranks, log = compared
-    assert log.count("The run uses the portable attention") == 1
+    assert log.count("The run uses the portable attention") == 2
     for results in ranks:
-        assert not results["broken kernel"]["fused"]
+        assert not (results["wrong kernel"]["fused"] or results["failing kernel"]["fused"])
         assert results["qwen3_vl bf16"]["fused"] == (HARDWARE.kind != "cpu")
 
 

@@ -80,12 +80,15 @@ def _run(
         answers = [values[end - length - 1 : end - 1] for end, length in zip(ends, lengths, strict=True)]
         return -torch.cat(answers).mean(), {}
 
-    weights = [weight for weight in engine.module.parameters() if weight.requires_grad]
     try:
         output = engine.run_batch(batch, loss, forward_only, share)
         log_probs = response_from_nested(output["model_output"]["log_probs"].cpu(), batch["responses"]).values()
-        samples = [w.grad.to_local().flatten()[:GRADIENT_ELEMENTS_A_WEIGHT] for w in weights if w.grad is not None]
-        return log_probs.float(), torch.cat([torch.zeros(1), *(sample.float().cpu() for sample in samples)])
+        # Only now: an earlier pass that ended in an error has left some gathered.
+        weights = [weight for weight in engine.module.parameters() if weight.requires_grad and not forward_only]
+        # A wrong kernel may leave a weight without any gradient.
+        gradients = (torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights)
+        samples = [gradient.to_local().flatten()[:GRADIENT_ELEMENTS_A_WEIGHT].cpu() for gradient in gradients]
+        return log_probs.float(), torch.cat([torch.zeros(1), *(sample.float() for sample in samples)])
     finally:
         engine.module.zero_grad()
 

@@ -60,7 +60,8 @@ class _ReadingLater(TorchFunctionMode):
         if function is not torch.Tensor.item or not args[0].is_floating_point():
             return function(*args, **kwargs or {})
         number = _Unread("nan")
-        number.tensor = args[0].detach()
+        # A copy, since verl goes on to add its other terms to the same tensor.
+        number.tensor = args[0].detach().clone()
         return number
 
 

@@ -41,8 +41,9 @@ DEFAULTS = {
     "gradient_error": 0,
     "loss_mode": "vanilla",
     "wrap_policy": {},
-    "broken_kernel": False,
+    "broken_kernel": None,
 }
+BROKEN_KERNELS = {"wrong": lambda query, *_: query, "failing": lambda query, *_: query.view(-1, 997)}
 
 
 def make_engine(engine_class, folder, case):
@@ -158,10 +159,11 @@ def compare(folder, case):
 
     with patch.object(Pack, "spread", spread_with_a_wrong_backward_pass), ExitStack() as faults:
         if case["broken_kernel"]:
-            # It attends to nothing.
             kind = type(kind_named(get_device_name()))
             faults.enter_context(patch.object(kind, "fused_attention_types", ("float32",)))
-            faults.enter_context(patch.object(kind, "fused_attention", lambda *_: lambda query, *_: query))
+            faults.enter_context(
+                patch.object(kind, "fused_attention", lambda *_: BROKEN_KERNELS[case["broken_kernel"]])
+            )
         ours = make_engine(GroupEngine, folder, case)
     result = {"shares": ours.shares, "check": ours._check and ours._check.metrics, "fused": bool(ours.fused_on)}
     result["held"] = {

@@ -60,7 +60,7 @@ def test_the_larger_limit_wins_so_that_no_wanted_checkpoint_is_removed():
     ],
 )
 def test_replacing_flat_groups_is_refused_where_it_would_do_nothing_or_harm(setting, reason):
-    replacing = ["htsr.replace_flat_groups=2", "actor_rollout_ref.rollout.n=4"]
+    replacing = ["htsr.replace_flat_groups=2", "actor_rollout_ref.rollout.n=4", "algorithm.adv_estimator=grpo"]
     assert "++data.gen_batch_size=1" in added(*replacing)
     with pytest.raises(UsageError, match=reason):
         added(*replacing, setting)

@@ -214,7 +214,7 @@ def test_a_die_that_is_too_small_for_vllms_weights(ascend_host, tmp_path, monkey
     assert not {"memory-vllm", "memory-sync"} & findings("grpo_a2", f"{ROLLOUT}.tensor_model_parallel_size=2").keys()
 
 
-@pytest.mark.parametrize(("dies", "gib"), [(16, 26), (1, 56)])
+@pytest.mark.parametrize(("dies", "gib"), [(16, 24), (1, 39)])
 def test_the_weight_syncs_peak(dies, gib):
     launch = read_script("grpo_a3", [f"trainer.n_gpus_per_node={dies}"])
     found = {each.id: each for each in capacity.device_memory(CheckContext(launch.profile, launch.overrides({})))}

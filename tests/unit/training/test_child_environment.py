@@ -230,10 +230,11 @@ def test_no_command_imports_the_training_stack_in_its_own_process():
     import grimp
 
     graph = grimp.build_graph("htsr_npu", include_external_packages=True, cache_dir=None)
-    # A family's file imports torch only in the hooks that a worker calls. Its own test checks that.
-    for family in graph.find_descendants("htsr_npu.models.families"):
+    # A family's or a device's file imports torch only in the hooks that a worker calls. Other tests check that.
+    hooks = graph.find_descendants("htsr_npu.models.families") | graph.find_descendants("htsr_npu.stack.devices.kinds")
+    for module in (*hooks, "htsr_npu.stack.devices.device_kind"):
         for library in ("torch", "transformers"):
-            graph.remove_import(importer=family, imported=library)
+            graph.remove_import(importer=module, imported=library)
     reached = graph.find_upstream_modules("htsr_npu.cli", as_package=True)
     assert "htsr_npu.inference.serving" in reached
     assert not reached & {"torch", "transformers", "peft", "verl", "vllm", "ray"}

@@ -53,7 +53,7 @@ def test_the_dry_run_says_what_was_chosen_and_a_cpu_has_no_plan():
     [
         (16, 64, 0.5, (False, False, False, 8)),
         (16, 64, 0.7, (True, False, False, 8)),
-        (16, 32, 0.6, (True, False, False, 4)),
+        (16, 28, 0.6, (True, False, False, 4)),
         (2, 32, 0.6, (True, True, True, 1)),
         (2, 48, 0.7, (True, True, True, 8)),
     ],
