@@ -37,15 +37,16 @@ class Ledger:
         self._own: Counter[str] = Counter()
         module.register_forward_pre_hook(lambda *_: self.note_held_shards(), prepend=True)
         module.get_input_embeddings().register_forward_hook(lambda *_: self._own.update(["micro_batches"]))
-        move = DTensor.to
+        DTensor.to, DTensor.cpu = map(self._counting_shards, (DTensor.to, DTensor.cpu))
 
+    def _counting_shards(self, move: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         def counted_move(shard: DTensor, *args: Any, **kwargs: Any) -> torch.Tensor:
             before, moved = counts(), move(shard, *args, **kwargs)
             for way in ("to_device", "to_host"):
                 self._own[f"{way}_shard_bytes"] += counts()[f"{way}_bytes"] - before[f"{way}_bytes"]
             return moved
 
-        DTensor.to = counted_move
+        return counted_move
 
     def shard_bytes_on_device(self) -> int:
         return sum(shard._local_tensor.nbytes for shard in self._shards if not shard.is_cpu)
@@ -101,7 +102,7 @@ def make_batch(config: Any, model: Any, scale: int, questions: int, answers: int
     return batch
 
 
-def step(worker: ActorRolloutRefWorker, ledger: Ledger, batch: TensorDict) -> dict[str, dict[str, int]]:
+def step(worker: ActorRolloutRefWorker, ledger: Ledger, batch: TensorDict, is_first: bool) -> dict[str, dict[str, int]]:
     """The calls that the trainer makes of a worker. No stack runs a pass for the old log-probabilities."""
     reference, update, rows = batch.copy(), batch.copy(), len(batch) * torch.distributed.get_world_size()
     tu.assign_non_tensor(reference, compute_loss=False, no_lora_adapter=True)
@@ -112,6 +113,9 @@ def step(worker: ActorRolloutRefWorker, ledger: Ledger, batch: TensorDict) -> di
         assert all(map(math.isfinite, reported["grad_norm"])), "the optimiser skipped its step"
         assert all(reported.get("prompts_shared", [])), "the group engine took verl's path"
 
+    if is_first:
+        # FSDP takes the gradients' type from its first pass, in which verl alone would have the adapter switched off.
+        worker.compute_log_prob(tu.assign_non_tensor(batch.copy(), compute_loss=False))
     return {
         "reference": ledger.phase(lambda: worker.compute_log_prob(reference)),
         "update": ledger.phase(train),
@@ -148,9 +152,8 @@ def main(job: dict[str, Any]) -> None:
     sizes = [(1, job["batches"][0][1]), *job["batches"]]
     # The queue is on the host, and needs Ray.
     with patch("transfer_queue.kv_batch_put"):
-        steps = [
-            step(worker, ledger, make_batch(config, engine.model_config.hf_config, scale, *size)) for size in sizes
-        ]
+        batches = (make_batch(config, engine.model_config.hf_config, scale, *size) for size in sizes)
+        steps = [step(worker, ledger, batch, is_first=not place) for place, batch in enumerate(batches)]
     gc.collect()
     tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor)
     masks = sum(each.nbytes for each in tensors if each.shape == FIXED_MASK and each.is_npu)

@@ -50,6 +50,10 @@ def test_a_checkpoint_goes_on_exactly_with_the_base_held_the_other_way(ranks):
     assert [results["across layouts"] for results in ranks] == [[0, 0]] * len(ranks)
 
 
+def test_an_update_in_bfloat16_works_after_a_first_pass_without_the_adapter(ranks):
+    assert all(results["reference first"] > 0 for results in ranks)
+
+
 def test_an_adapter_on_fused_experts_reaches_vllm_an_expert_at_a_time(ranks):
     moved = ranks[0]["experts"]
     for projection in ("gate", "up", "down"):

@@ -1,7 +1,7 @@
 """Hold the frozen weights under an adapter in the type that they compute in and, if asked, whole on every rank."""
 
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch.distributed.fsdp import FSDPModule
@@ -65,6 +65,11 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
             if self.base_is_whole and group.get("foreach", False) is None and not group.get("fused"):
                 group["foreach"] = True
         return optimizer
+
+    def disable_adapter(self) -> AbstractContextManager[None]:
+        # FSDP takes the gradients' type from the weights that are trained in its first pass, which may be this one.
+        self.module._get_fsdp_state()._lazy_init()
+        return super().disable_adapter()
 
     @contextmanager
     def adapter_gathered_once(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ from htsr_npu.verl_ext.trainer.critic import CriticEngine
 UNEVEN_RANK, ALPHA = 5, 32
 
 
-def make_engine(engine_class, folder, rank=UNEVEN_RANK, merge=True, offload=True, **settings):
+def make_engine(engine_class, folder, rank=UNEVEN_RANK, merge=True, offload=True, dtype="fp32", **settings):
     model = HFModelConfig(
         path=str(folder),
         model_type="value_model" if engine_class is CriticEngine else "language_model",
@@ -45,7 +45,7 @@ def make_engine(engine_class, folder, rank=UNEVEN_RANK, merge=True, offload=True
     settings = FSDPEngineConfig(
         strategy="fsdp2",
         use_torch_compile=False,
-        mixed_precision={"param_dtype": "fp32"},
+        mixed_precision={"param_dtype": dtype},
         param_offload=offload,
         **settings,
     )
@@ -54,7 +54,7 @@ def make_engine(engine_class, folder, rank=UNEVEN_RANK, merge=True, offload=True
     return engine
 
 
-def update(engine):
+def update(engine, reference_first=False):
     def loss(model_output, **_):
         return -next(iter(model_output.values())).values().mean(), {}
 
@@ -69,6 +69,9 @@ def update(engine):
     if engine.engine_config.forward_only:
         with engine.eval_mode():
             return engine.infer_batch(batch)
+    if reference_first:
+        with engine.eval_mode(), engine.disable_adapter():
+            engine.infer_batch(batch)
     with engine.train_mode():
         return engine.train_batch(batch, loss)
 
@@ -182,6 +185,8 @@ def main(folder):
         "tied weights": one_step(ReshardingEngine, folder / "qwen3"),
         "experts": moved_experts(folder / "qwen3_next"),
     }
+    in_bfloat16 = make_engine(ReshardingEngine, tiny, dtype="bf16")
+    results["reference first"] = update(in_bfloat16, reference_first=True)["metrics"]["grad_norm"]
     head = nudge("lm_head")
     results |= {
         "sound": complaint(make_engine(ReshardingEngine, tiny, rank=0), lambda _: None, after_updates=2),
