@@ -15,15 +15,18 @@ from transformers import Qwen3VLForConditionalGeneration
 
 from benchmarks.speed.shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
 from htsr_npu.config.defaults import LORA_RANK
-from htsr_npu.verl_ext.group_engine.attention import GroupLayout, group_attention
+from htsr_npu.verl_ext.group_engine.attention import GroupLayout
 from htsr_npu.verl_ext.group_engine.head import scoring
+from htsr_npu.verl_ext.group_engine.packed_model import PackedModel
 
 PROMPT, ANSWERS, ANSWER_TOKENS = 1000, 8, 256
 META = torch.device("meta")
+# The counter does not know the product that the engine's LoRA adds in place.
+IN_PLACE = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
 
 
 def teraflops(work: Callable[[], Any]) -> float:
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False, custom_mapping=IN_PLACE) as counter:
         work()
     return counter.get_total_flops() / 1e12
 
@@ -68,7 +71,7 @@ def main() -> None:
     with torch.no_grad():
         tower = teraflops(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID]), **layout))
     verl = passes(as_verl) | {"tower": 2 * ANSWERS * tower}
-    with group_attention(model):
+    with PackedModel(policy).ready():
         ours = passes(shared) | {"tower": tower}
     ratio = sum(verl.values()) / sum(ours.values())
     rounded = {
