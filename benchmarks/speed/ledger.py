@@ -27,7 +27,7 @@ from htsr_npu.training.environment import PLUGIN
 
 GIB = 1 << 30
 DIES, EMULATED_DIES, DIE_BYTES, SPARE = 16, 2, 64 * GIB, 0.1
-# The questions and the answers to each, on one die. The first is the script's own batch.
+# The questions and the answers to each, on one die. The first is the script's own batch. Only ours runs the last.
 BATCHES = ((4, 8), (4, 4), (2, 8))
 PHASES = ("reference", "update", "sync")
 OURS, VERL = "htsr-npu", "verl"
@@ -64,7 +64,11 @@ def count(checkout: Path, model: Path, stock: bool) -> dict[str, Any]:
     overrides = subprocess.run(script, env=env | {"DRY_RUN": "1"}, capture_output=True, **run).stdout.splitlines()
     job, result = model.parent / "job.json", model.parent / "counts.json"
     settings = {"overrides": overrides, "model": str(model), "result": str(result), "stock": stock}
-    job.write_text(json.dumps(settings | {"batches": BATCHES, "scale": shapes.SCALE}))
+    job.write_text(
+        json.dumps(
+            settings | {"batches": BATCHES if checkout == ROOT and not stock else BATCHES[:2], "scale": shapes.SCALE}
+        )
+    )
     env |= {"VERL_PLATFORM": "huawei", "VERL_USE_EXTERNAL_MODULES": "" if stock else PLUGIN}
     env |= {"EMU_NPU_DIES": str(EMULATED_DIES), "GLOO_SOCKET_IFNAME": "lo"}
     ranks = [*torchrun(EMULATED_DIES), Path(__file__).with_name("ledger_rank.py"), job]
@@ -106,7 +110,7 @@ def at_full_size(counted: dict[str, Any], parameters: int) -> dict[str, Any]:
             "micro_batches": each["update"]["micro_batches"],
             "waits": sum(each[phase]["waits"] for phase in PHASES),
         }
-        for (questions, answers), each in zip(BATCHES, counted["steps"], strict=True)
+        for (questions, answers), each in zip(BATCHES, counted["steps"], strict=False)
     }
     return {**phases, "step": whole, "beside_vllm_gib": beside_vllm, "by_batch": by_batch}
 

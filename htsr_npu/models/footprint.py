@@ -29,6 +29,17 @@ def bucket_bytes(run: RunSettings) -> int:
     return run.get(f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes", 2048) << 20
 
 
+def manages_base(run: RunSettings, group_engine: bool) -> bool:
+    """Whether there is a frozen base, in the engine that can hold it in its compute type and whole."""
+    return group_engine and run.lora_rank > 0 and run.get(f"{ACTOR}.strategy") == "fsdp2"
+
+
+def base_is_whole(run: RunSettings, group_engine: bool) -> bool:
+    """Whether each rank holds all of a frozen base."""
+    sharded = run.get(SHARD_BASE, run.world > 1) or run.get(f"{FSDP}.offload_policy")
+    return manages_base(run, group_engine) and not sharded
+
+
 @dataclass(frozen=True)
 class Footprint:
     """The bytes that a run of this model needs. `group_engine` says whether that engine is switched on."""
@@ -45,13 +56,11 @@ class Footprint:
 
     @property
     def manages_base(self) -> bool:
-        """Whether there is a frozen base, in the engine that can hold it in its compute type and whole."""
-        return self.group_engine and self.run.lora_rank > 0 and self.run.get(f"{ACTOR}.strategy") == "fsdp2"
+        return manages_base(self.run, self.group_engine)
 
     @property
     def base_is_whole(self) -> bool:
-        sharded = self.run.get(SHARD_BASE, self.run.world > 1) or self.run.get(f"{FSDP}.offload_policy")
-        return self.manages_base and not sharded
+        return base_is_whole(self.run, self.group_engine)
 
     @property
     def stored_bytes(self) -> int:

@@ -3,8 +3,10 @@
 import re
 
 from htsr_npu._base.finding import Findings, error, ok, warning
+from htsr_npu.config.switches import GROUP_ENGINE
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 from htsr_npu.models.families import tower_pattern
+from htsr_npu.models.footprint import SHARD_BASE, base_is_whole
 
 # Sections that verl 0.9 still accepts, and no longer copies to where it reads them.
 MOVED = {
@@ -48,6 +50,14 @@ def ignored(run: CheckContext) -> Findings:
         )
     if run.get(f"{ACTOR}.use_prefix_grouper"):
         yield warning("prefix-grouper", "verl accepts use_prefix_grouper, and nothing calls that code.", "Remove it.")
+    if (shard_base := run.get(SHARD_BASE)) is not None and not isinstance(shard_base, bool):
+        yield error("frozen-base", f"{SHARD_BASE} is {shard_base!r}.", "Give True or False.")
+    elif shard_base is False and not base_is_whole(run, run.variable(GROUP_ENGINE) != "0"):
+        yield warning(
+            "frozen-base",
+            "shard_frozen_base=False changes nothing here.",
+            "It needs an adapter and the group engine, and offload_policy has to be off.",
+        )
     clip, low, high = (run.get(f"{ACTOR}.clip_ratio{end}", 0.2) for end in ("", "_low", "_high"))
     if clip != 0.2 and low == high == 0.2:
         yield warning(

@@ -101,7 +101,9 @@ def _frozen_weights_set_aside(module: torch.nn.Module) -> Iterator[None]:
     for owner, name, weight in frozen:
         # Tied weights stay tied.
         if weight not in placed:
-            whole = torch.empty_like(weight, device=device) if weight.is_meta else weight.data.to(device)
+            whole = torch.empty_like(weight, device=device) if weight.is_meta else weight.data.to(device, copy=True)
+            # The original may be a mapping of the model's file, and holds on to the host's memory.
+            weight.data = weight.data.new_empty(0)
             torch.distributed.broadcast(whole := whole.contiguous(), 0)
             placed[weight] = torch.nn.Parameter(whole, requires_grad=False)
         setattr(owner, name, placed[weight])

@@ -11,6 +11,7 @@ from htsr_npu._base.finding import MissingPatch
 from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.doctor import CheckContext, run_checks
 from htsr_npu.doctor.checks import capacity
+from htsr_npu.models.footprint import SHARD_BASE
 from htsr_npu.stack.devices import limits
 from htsr_npu.stack.patching import Site, apply_patches
 from htsr_npu.training.environment import run_variables
@@ -67,6 +68,8 @@ def test_our_scripts_give_no_finding_about_settings(name):
     [
         ("grpo_cpu", [f"{ACTOR}.freeze_vision_tower=True"], "freeze-vision-tower", "warning"),
         ("grpo_cpu", [f"{ACTOR}.use_prefix_grouper=True"], "prefix-grouper", "warning"),
+        ("grpo_cpu", [f"++{SHARD_BASE}=no"], "frozen-base", "error"),
+        ("grpo_h100", [f"++{SHARD_BASE}=False", f"{ACTOR}.fsdp_config.offload_policy=True"], "frozen-base", "warning"),
         ("grpo_cpu", [f"{ACTOR}.clip_ratio=0.1"], "clip-ratio", "warning"),
         ("grpo_cpu", [f"{ACTOR}.strategy=fsdp"], "strategy", "error"),
         ("grpo_cpu", [f"{ROLLOUT}.multi_turn.enable=True"], "multi-turn", "warning"),
