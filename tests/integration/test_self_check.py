@@ -37,7 +37,7 @@ async def update_weights(self, weights, global_steps, **options):
 def to(self, device, **options):
     move(self, device, **options)
     if fault == "offload" and self.optimizer.state:
-        self.module.get_input_embeddings().weight.data.to_local()[-1] = 0
+        self.module.get_input_embeddings().weight.data[-1] = 0
 
 async def wrong_kernel(self, *args, **kwargs):
     output = await generate(self, *args, **kwargs)
