@@ -36,6 +36,8 @@ SMALL_UPDATES = [
     *UNVALIDATED,
     "actor_rollout_ref.actor.optim.lr=1e-5",
     "actor_rollout_ref.rollout.dtype=bfloat16",
+    # verl's own merge, which one test compares with, needs shards.
+    "++actor_rollout_ref.actor.fsdp_config.wrap_policy.shard_frozen_base=True",
 ]
 PACKED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 

@@ -46,8 +46,9 @@ def test_an_adapter_with_empty_shards_is_sent_whole(ranks):
     assert [results["unmerged"] for results in ranks] == [[True] * 2 * 2 * 7] * len(ranks)
 
 
-def test_a_checkpoint_goes_on_exactly_with_the_base_held_the_other_way(ranks):
-    assert [results["across layouts"] for results in ranks] == [[0, 0]] * len(ranks)
+def test_a_checkpoint_goes_on_with_the_base_held_the_other_way(ranks):
+    """An update is 1e-5. A CPU has other kernels for a whole base, which round differently."""
+    assert all(difference < 1e-7 for results in ranks for difference in results["across layouts"])
 
 
 def test_an_update_in_bfloat16_works_after_a_first_pass_without_the_adapter(ranks):

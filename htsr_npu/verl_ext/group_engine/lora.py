@@ -5,9 +5,15 @@ from contextlib import contextmanager
 from functools import partial
 
 import torch
-from peft.tuners.lora.layer import Linear
+from peft.tuners.lora.layer import Linear, LoraLayer
 
 ADAPTER = "default"
+
+
+def has_variants(module: torch.nn.Module) -> bool:
+    """Whether the adapter is more than a sum, as DoRA and its kin are. Only an adapter from elsewhere can be."""
+    layers = (layer for layer in module.modules() if isinstance(layer, LoraLayer))
+    return any(layer.lora_variant or any(layer.lora_bias.values()) for layer in layers)
 
 
 def plain_layers(module: torch.nn.Module) -> list[Linear]:

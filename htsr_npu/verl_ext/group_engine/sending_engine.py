@@ -14,7 +14,7 @@ from verl.workers.engine.fsdp.utils import unfuse_moe_params
 
 from htsr_npu.models.adapter import StochasticRounder
 from htsr_npu.verl_ext.group_engine.guarded_engine import WeightGuardEngine
-from htsr_npu.verl_ext.group_engine.lora import ADAPTER, plain_layers
+from htsr_npu.verl_ext.group_engine.lora import ADAPTER, has_variants, plain_layers
 from htsr_npu.verl_ext.group_engine.transfer import to_host
 from htsr_npu.verl_ext.rollout import checksums
 
@@ -48,9 +48,7 @@ class WeightSyncEngine(WeightGuardEngine):
             self.check_weights()
             self._has_synced = True
         layers = [layer for layer in self.module.modules() if isinstance(layer, LoraLayer)]
-        # DoRA and its kin, which only an adapter from elsewhere can be, are more than a sum.
-        plain = not any(layer.lora_variant or any(layer.lora_bias.values()) for layer in layers)
-        if layers and plain and self.model_config.lora.get("merge"):
+        if layers and self.model_config.lora.get("merge") and not has_variants(self.module):
             weights, adapter = self._merged(layers), None
             if not self.sampler.fused_experts:
                 weights = unfuse_moe_params(weights, self.model_config.hf_config.model_type)

@@ -87,16 +87,19 @@ def saved_adapter(engine, folder):
 
 def one_step(engine_class, folder, rank=UNEVEN_RANK):
     """What a sampler in bfloat16 gets of one update at a rate of 1e-5."""
-    engine = make_engine(engine_class, folder, rank)
+    engine = make_engine(engine_class, folder, rank, wrap_policy={"shard_frozen_base": False})
     sync(engine)
     update(engine)
     with CommDebugMode() as collectives:
         sent = sync(engine)
-    adapter = saved_adapter(engine, folder.parent / f"{engine_class.__name__} {folder.name} {rank}")
+    adapter = saved_adapter(engine, checkpoint := folder.parent / f"{engine_class.__name__} {folder.name} {rank}")
     result = {"collectives": list(map(str, collectives.get_comm_counts()))}
     result["checksums"] = checksums.of_weights(sent.items())
     merged = load_model(folder, torch.bfloat16).requires_grad_(False)
     names = {weight: name for name, weight in merged.named_parameters()}
+    if engine.base_is_whole:
+        # verl's merge needs shards.
+        (engine := make_engine(ReshardingEngine, folder, rank)).load_checkpoint(str(checkpoint))
     by_verl = {name: weight.cpu() for name, weight in FSDPEngine.get_per_tensor_param(engine)[0]}
     along, total = {"kept": 0, "kept by verl": 0}, 0
     for weight, change in lora_updates(merged, adapter, ALPHA):
