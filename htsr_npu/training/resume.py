@@ -30,6 +30,8 @@ FIXED = (
 NOT_THE_USERS_CHOICE = (
     *("ray_kwargs.", "hydra.", "trainer.resume_", "trainer.val_before_train", MANAGER_KEY, *VERL_KEEP_KEYS),
     *("actor_rollout_ref.actor.checkpoint.load_contents", "critic.checkpoint.load_contents"),
+    # It changes only the order of a sum, and the first release did not set it.
+    "actor_rollout_ref.actor.fsdp_config.use_no_sync_for_gradient_accumulation",
 )
 ANOTHER_FOLDER = "Set another RUN_DIR. To build on this run, `htsr-npu merge` it and give that as MODEL_PATH."
 
