@@ -50,6 +50,9 @@ def compare(engine: "GroupEngine") -> ParityResult:
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             # An operation that this device or model lacks fails on every rank alike.
             logger.info("The start-up check failed", exc_info=True)
+            # Until a forward pass has ended, FSDP takes the broken one to be under way, and moves no inputs.
+            with torch.no_grad(), engine.adapter_gathered_once():
+                engine._packed.inside(lambda: None)
             return ParityResult({}, f"the start-up check ended in {type(error).__name__}: {str(error).splitlines()[0]}")
         finally:
             if engine.tower:
