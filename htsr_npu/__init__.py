@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from htsr_npu.models.api import ModelFolder, merge
     from htsr_npu.rewards import compute_score
     from htsr_npu.series.reader import Export
-    from htsr_npu.training.api import TrainingRun, train, warm_start
+    from htsr_npu.training.api import TrainingRun, fit_detector, train, warm_start
 
     __version__: str
 
@@ -38,6 +38,7 @@ __all__ = [
     "analyze",
     "compute_score",
     "evaluate",
+    "fit_detector",
     "import_data",
     "merge",
     "read_export",
@@ -55,7 +56,7 @@ _NAMES_BY_MODULE = {
     "models.api": ("ModelFolder", "merge"),
     "rewards": ("compute_score",),
     "series.reader": ("Export",),
-    "training.api": ("TrainingRun", "train", "warm_start"),
+    "training.api": ("TrainingRun", "fit_detector", "train", "warm_start"),
 }
 
 

@@ -18,6 +18,8 @@ from htsr_npu.task.card import Card, Equipment
 from htsr_npu.task.catalogue import MAX_SENSORS
 
 STEP_TOLERANCE = 1.5
+# In widths of the range that training saw.
+FARTHEST_LEVEL = 2
 
 
 @dataclass(frozen=True)
@@ -80,18 +82,19 @@ def align(export: Export, card: Card, options: AlignOptions) -> AlignedSeries:
         shown = {name: name for name in series.channels}
 
     units: dict[str, str] = {}
-    bands = {}
+    bands, variation = {}, {}
     for name, given in shown.items():
         unit, trained = series.units.get(given), equipment.units.get(name)
         if unit and trained and names.unit_key(unit) != names.unit_key(trained):
             warnings.append(f"{given} is in {unit}, and the model learned it in {trained}. Its band is not drawn.")
-        elif name in equipment.bands:
-            bands[name] = equipment.bands[name]
+        else:
+            bands |= {name: equipment.bands[name]} if name in equipment.bands else {}
+            variation |= {name: equipment.variation[name]} if name in equipment.variation else {}
         units |= {name: either} if (either := unit or trained) else {}
     columns = [series.channels.index(given) for given in shown.values()]
     values = series.values[:, columns]
     series, steps = _on_the_models_grid(
-        Series(list(shown), values, units, bands, series.times), equipment, options, warnings
+        Series(list(shown), values, units, bands, series.times, variation), equipment, options, warnings
     )
     if options.normal_period:
         first, last = export.clock.rows_between(options.normal_period) if export.clock else (0, 0)
@@ -104,6 +107,10 @@ def align(export: Export, card: Card, options: AlignOptions) -> AlignedSeries:
         warnings.append(
             f"Most readings of {some(astray)} lie outside the normal band. If that is normal, pass --normal-period."
         )
+    warnings += _far_from_training(series, equipment)
+    if equipment.variation and len(missing) < len(equipment.channels):
+        # Such a model saw a dead sensor as an empty lane.
+        series = replace(series.with_lanes(equipment.channels), units=equipment.units | units)
     if len(stops := pauses(series)) and series.times is not None:
         stood = np.sum(series.times[stops] - series.times[stops - 1]) / np.ptp(series.times)
         warnings.append(f"The recording pauses for {stood:.1%} of its time. The verdict says nothing about that time.")
@@ -115,6 +122,19 @@ def align(export: Export, card: Card, options: AlignOptions) -> AlignedSeries:
     }
     waived = _waived(options.without, [*shown, *missing])
     return AlignedSeries(series, steps, machine, equipment, missing, unused, warnings, waived, good_shares)
+
+
+def _far_from_training(series: Series, equipment: Equipment) -> list[str]:
+    """A lane is drawn around its own level, so a level that is wrong throughout would not show in any plot."""
+    warnings = []
+    for name in (name for name in series.channels if name in series.variation and name in equipment.ranges):
+        (low, high), level = equipment.ranges[name], float(np.nanmedian(series.channel(name)))
+        if max(low - level, level - high) > FARTHEST_LEVEL * max(high - low, series.variation[name].spread):
+            warnings.append(
+                f"{name} lies around {level:.4g}, and ran between {low:.4g} and {high:.4g} in training. The model "
+                "judges only changes, so check the sensor and its unit."
+            )
+    return warnings
 
 
 def _waived(wanted: Sequence[str], channels: Sequence[str]) -> list[str]:

@@ -62,6 +62,7 @@ def diagnose(
     if aligned.waived:
         warnings.append(f"The verdict does not cover {some(aligned.waived, 20)}, as --without asked.")
     urgencies = [claim.urgency for claim in claims if claim.urgency and claim.verdict == verdict]
+    shown = [name for name in aligned.series.channels if name not in aligned.missing]
     return {
         "format_version": FORMAT_VERSION,
         "file": file and str(file),
@@ -76,7 +77,7 @@ def diagnose(
         "coverage": {name: {"readings": _readings(aligned, name), "seen": share} for name, share in shares.items()},
         "min_coverage": coverage.least,
         "not_judged": _not_judged(export, aligned, windows, unseen),
-        "channels": {"shown": aligned.series.channels, "missing": aligned.missing, "unused": aligned.unused},
+        "channels": {"shown": shown, "missing": aligned.missing, "unused": aligned.unused},
         "warnings": list(dict.fromkeys(warnings)),
         "notes": [note for note in export.notes if not note.startswith(WARNING)],
         "windows": [

@@ -14,7 +14,7 @@ from htsr_npu.analysis.coverage import Coverage
 from htsr_npu.analysis.diagnosis import PLOTTED_WINDOWS, diagnose, write_report
 from htsr_npu.analysis.options import WindowOptions
 from htsr_npu.analysis.types import Analysis, AnalysisInterrupted, IncompleteAnalysis
-from htsr_npu.analysis.windows import Window, query_windows, window_spans
+from htsr_npu.analysis.windows import Window, detect_windows, query_windows, window_spans
 from htsr_npu.inference.model import Model
 from htsr_npu.inference.replies import printable
 from htsr_npu.series.reader import Export
@@ -61,6 +61,9 @@ class AnalysisJob:
         self, aligned: AlignedSeries, spans: list[tuple[int, int]], so_far: dict[tuple[int, int], Window]
     ) -> list[Window]:
         model, options = self.model, self.window_options
+        if model.detector:
+            with counting("Asking") as advance:
+                return detect_windows(model.detector, aligned, spans, advance)
         with _server_log(keep=lambda: not so_far) as log, model.opened(log) as connect:
             service = connect()
             with counting("Asking") as advance:

@@ -13,6 +13,7 @@ from htsr_npu.data.explain import wordings
 from htsr_npu.inference.chat import ChatSettings
 from htsr_npu.inference.request_options import with_extra_body
 from htsr_npu.inference.service import CallFailed, Reply, Service, concurrently, with_pictures
+from htsr_npu.series.learned.detector import Detector
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.card import Card, PlotSettings
 from htsr_npu.task.claim import Claim, Level, parse_claim
@@ -24,6 +25,7 @@ MAX_WINDOWS = 5000
 USUAL_WINDOW = 2000
 # An edge that is read off a plot may be out by this share of the window.
 EDGE_SLACK = 0.02
+NO_READINGS = "there are no readings"
 NOT_ASKED = "the command was stopped before it was answered"
 
 _Job = tuple[tuple[int, int], list[dict[str, object]], ToolContext]
@@ -46,7 +48,7 @@ class Window:
 def window_spans(aligned: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
     """The steps of each window: as many as the longest series in training, overlapping the next by half or more."""
     length, (shortest, longest) = len(aligned.series), aligned.equipment.lengths or (0, USUAL_WINDOW)
-    size = min(length, size or longest)
+    size = min(length, size or max((each for each in aligned.equipment.windows if each <= length), default=longest))
     if size < shortest:
         aligned.warnings.append(f"A window has {size} steps, and the model never saw fewer than {shortest}.")
     count = 1 + math.ceil(2 * (length - size) / size)
@@ -102,12 +104,26 @@ def query_windows(
         except CallFailed as failure:
             windows[span] = Window(*span, problem=f"the call failed: {failure}")
 
-    windows |= {span: Window(*span, problem="there are no readings") for span in spans} | {
+    windows |= {span: Window(*span, problem=NO_READINGS) for span in spans} | {
         span: Window(*span, problem=NOT_ASKED) for span in recorded
     }
     for _ in concurrently(call, map(request, recorded), workers):
         advance(len(recorded))
     return list(windows.values())
+
+
+def detect_windows(
+    detector: Detector, aligned: AlignedSeries, spans: list[tuple[int, int]], advance: Callable[[int], None]
+) -> list[Window]:
+    """Have the learned detector judge each span."""
+    windows = []
+    for span in spans:
+        if np.isnan((series := aligned.series.window(*span)).values).all():
+            windows.append(Window(*span, problem=NO_READINGS))
+        else:
+            windows.append(_read(span, Reply(detector.detect(series, aligned.machine).answer()), "L2"))
+        advance(len(spans))
+    return windows
 
 
 def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:

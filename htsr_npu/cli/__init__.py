@@ -13,6 +13,7 @@ from htsr_npu.cli import (
     baseline,
     bundle,
     data,
+    detector,
     doctor,
     evaluate,
     launch,
@@ -29,6 +30,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(data.app, name="data")
 app.command("warm-start")(warm_start.warm_start)
 app.command("launch")(launch.launch)
+app.add_typer(detector.app, name="detector")
 app.command("report")(report.report)
 app.add_typer(baseline.app, name="baseline")
 app.command("merge")(merge.merge)

@@ -17,7 +17,7 @@ class ServerKind(str, Enum):
 # A model that is served from here.
 Step = Annotated[str, typer.Option(help="For a run: a saved step's number, last, or best by validation.")]
 Server = Annotated[
-    ServerKind | None, typer.Option(help="By default, vllm on an accelerator and transformers on a CPU.")
+    ServerKind | None, typer.Option(help="By default, vllm on an accelerator. On a CPU, only `serve` starts one.")
 ]
 TensorParallel = Annotated[int | None, typer.Option(min=1, help="The devices that vLLM spreads the model over.")]
 MaxLength = Annotated[int | None, typer.Option(min=64, help="vLLM's limit on prompt and answer. By default, 8192.")]

@@ -8,6 +8,9 @@ from htsr_npu.evaluation.exact import METRICS
 from htsr_npu.evaluation.storage import BLANK
 from htsr_npu.evaluation.types import Estimate, Evaluation, HesScores, Metrics, ModelResult, Scores
 
+# With fewer, all of them lean the same way by chance more often than one time in twenty.
+FEWEST_GROUPS_TO_TELL = 6
+
 
 def print_scoreboard(evaluation: Evaluation) -> None:
     """Print the exact metrics, HES, the paired differences and the notes, as far as there are any."""
@@ -19,6 +22,8 @@ def print_scoreboard(evaluation: Evaluation) -> None:
     leads = [(name, other, lead.overall) for name, each in results.items() for other, lead in each.lead.items()]
     if pairs := [*leads, *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
         _print_differences(pairs)
+    for caveat in dict.fromkeys(caveat for each in results.values() for caveat in each.caveats):
+        print(f"note: {caveat}")
     for name, each in results.items():
         for note in each.notes:
             print(f"note: {name}: {note}")
@@ -39,7 +44,9 @@ def _baselines(results: list[ModelResult]) -> dict[str, Scores]:
 def _print_exact(rows: Mapping[str, Scores]) -> None:
     first = next(iter(rows.values()))
     metrics = [name for name in METRICS[1:] if any(getattr(each.overall, name) for each in rows.values())]
-    print(f"{first.overall.questions} questions about {first.overall.series} series")
+    whole = first.overall
+    groups = f", from {whole.groups} recordings or machines" if whole.groups != whole.series else ""
+    print(f"{whole.questions} questions about {whole.series} series{groups}")
     print_table(
         ["", "reward [95%]", *metrics],
         (
@@ -71,12 +78,29 @@ def _print_hes(rows: Mapping[str, HesScores]) -> None:
 
 
 def _print_differences(pairs: list[tuple[str, str, Metrics]]) -> None:
-    metrics = [name for name in ("reward", "iou", "hes") if any(getattr(pair[2], name) for pair in pairs)]
+    shown = ("reward", "balanced_accuracy", "iou", "hes")
+    metrics = [name for name in shown if any(getattr(pair[2], name) for pair in pairs)]
     print("\nDifferences on the same questions [95%]")
     print_table(
         ["", *metrics],
-        ([f"{a} - {b}", *(_interval(getattr(each, name), "+") for name in metrics)] for a, b, each in pairs),
+        (
+            [f"{a} - {b}", *(_difference(getattr(each, name), each.groups or each.series) for name in metrics)]
+            for a, b, each in pairs
+        ),
     )
+
+
+def _difference(figure: Estimate | None, groups: int) -> str:
+    """With words for whether it is more than noise. Higher is better for every metric that is compared."""
+    if figure is None:
+        return ""
+    if figure.low is None or groups < FEWEST_GROUPS_TO_TELL:
+        words = "too few recordings to tell"
+    elif figure.excludes_zero:
+        words = f"{'better' if figure.value > 0 else 'worse'}, more than noise"
+    else:
+        words = "within noise"
+    return f"{_interval(figure, '+')} {words}"
 
 
 def _value(figure: Estimate | None) -> str:

@@ -40,6 +40,12 @@ class RecipeOptions(BaseModel):
         default=None, description="From 0 to 3: an instruction on how much to reason, and a budget for its length."
     )
     task_weight: Weight = Field(default=1.0, description="The weight of the task's own reward.")
+    false_alarm_cost: float = Field(
+        default=1.0,
+        ge=0.01,
+        le=100,
+        description="What a wrong answer about a normal series costs in training, where a missed fault costs 1.",
+    )
     rewards: dict[str, UserReward] = {}
     reward_model_weight: Weight = Field(default=1.0, description="The weight of a reward model's score.")
     tools: Annotated[list[BuiltInTool], _one_or_more] = Field(

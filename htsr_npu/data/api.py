@@ -18,6 +18,7 @@ from htsr_npu.data import keywords
 from htsr_npu.data.examples import TEXT_SOURCES
 from htsr_npu.data.inspection import inspect_export
 from htsr_npu.data.results import Audit, Dataset, Inspection, Preview
+from htsr_npu.data.sources.presets import load_preset
 from htsr_npu.series import reader
 from htsr_npu.series.reader import Export, read_options
 from htsr_npu.series.reader.keywords import Numbers
@@ -203,9 +204,17 @@ def import_data(
     header_line: int | None = None,
     resample: str | None = None,
     normal_period: Sequence[object] | None = None,
-    window: int | None = None,
+    window: int | Sequence[int] | None = None,
     windows_per_file: int | None = None,
+    windows_per_fault: int | None = None,
     whole: bool = False,
+    faulty: Texts = None,
+    rough: Texts = None,
+    inject: bool = False,
+    injected: int | None = None,
+    group: str | None = None,
+    val: Texts = None,
+    test: Texts = None,
     image_dir: PathLike | None = None,
     reward: str | None = None,
     seed: int = 0,
@@ -236,7 +245,10 @@ def import_data(
         elif reward:
             raise UsageError("--reward is for questions in text, from JSONL.")
         else:
-            cropping = keywords.crop_options(window, windows_per_file, whole)
+            usual = load_preset(preset)
+            cropping = keywords.crop_options(
+                window, windows_per_file, windows_per_fault, whole, inject, injected, usual
+            )
             labelling = keywords.label_options(
                 label_column=label_column,
                 labels=labels,
@@ -249,9 +261,11 @@ def import_data(
                 log_date_order=log_date_order,
                 log_encoding=log_encoding,
                 log_overrides=log_overrides,
+                faulty=faulty,
+                rough=rough,
             )
             options = read_options(
-                channel=channel,
+                channel=channel or usual.channels,
                 date_order=date_order,
                 decimal=decimal,
                 sheet=sheet,
@@ -269,6 +283,7 @@ def import_data(
                     labelling,
                     preparing=keywords.prepare_options(options, resample, normal_period),
                     cropping=cropping,
+                    splitting=keywords.split_options(group, val, test, usual),
                     image_folder=None if image_dir is None else path_of("--image-dir", image_dir),
                     seed=seed,
                     question_options=keywords.question_options(level, language, brief),

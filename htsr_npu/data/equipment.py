@@ -18,11 +18,17 @@ BAND_PERCENTILES = (0.5, 99.5)
 Bands = Mapping[str, tuple[float, float]]
 
 
-def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Recording]]:
-    """Group recordings by kind of machine. Files with the same channels, in the same units, are of one kind."""
+def group_by_equipment(recordings: Sequence[Recording], chosen: bool = False) -> dict[str, list[Recording]]:
+    """Group recordings by kind of machine. Files with the same channels, in the same units, are of one kind.
+
+    A file that lacks a dead sensor's column stays with its kind. If the user has `chosen` the channels, all are one.
+    """
+    own = [frozenset(map(canonical, each.whole.series.channels)) for each in recordings]
+    sets = {channels for each, channels in zip(recordings, own, strict=True) if not each.equipment}
+    kinds = {channels: frozenset().union(*sets) if chosen else _fullest(channels, sets) for channels in sets}
     groups: dict[str | frozenset[str], list[Recording]] = defaultdict(list)
-    for each in recordings:
-        groups[each.equipment or frozenset(map(canonical, each.whole.series.channels))].append(each)
+    for each, channels in zip(recordings, own, strict=True):
+        groups[each.equipment or kinds[channels]].append(each)
     named: dict[str, list[Recording]] = {}
     for kind, alike in groups.items():
         for members in [alike] if isinstance(kind, str) else _by_units(alike):
@@ -30,6 +36,13 @@ def group_by_equipment(recordings: Sequence[Recording]) -> dict[str, list[Record
             name = kind if isinstance(kind, str) else name
             named[f"{name}_{len(named)}" if name in named else name] = members
     return named
+
+
+def _fullest(channels: frozenset[str], sets: Collection[frozenset[str]]) -> frozenset[str]:
+    """The one kind that has all these channels and at most as many again, or else a kind of their own."""
+    wider = [each for each in sets if channels < each and len(each) <= 2 * len(channels)]
+    widest = [each for each in wider if not any(each < other for other in wider)]
+    return _fullest(widest[0], sets) if len(widest) == 1 else channels
 
 
 def mixed_units(recordings: Sequence[Recording]) -> dict[str, dict[str, str]]:
@@ -47,12 +60,15 @@ def band_name(channel: str, unit: str | None, mixed: Collection[str]) -> str:
 
 
 def with_bands(members: list[Recording], given: Bands, mixed: Collection[str] = ()) -> list[Recording]:
-    """Give the recordings of one kind the same channel order, spelling and normal bands.
+    """Give the recordings of one kind the same lanes, spelling and normal bands.
 
     A band is the one that is `given`, or else is measured in the normal period.
     """
     if members[0].equipment is None:
-        aligned = [_aligned(each.whole.series, members[0].whole.series) for each in members]
+        lanes: dict[str, str] = {}
+        for each in sorted(members, key=lambda each: -len(each.whole.series.channels)):
+            lanes |= {canonical(name): name for name in each.whole.series.channels if canonical(name) not in lanes}
+        aligned = [_aligned(each.whole.series, lanes) for each in members]
         units = {name: unit for series in reversed(aligned) for name, unit in series.units.items()}
         members = [_with_series(each, replace(own, units=units)) for each, own in zip(members, aligned, strict=True)]
     channels, units = members[0].whole.series.channels, members[0].whole.series.units
@@ -96,6 +112,15 @@ def equipment_of(members: Sequence[Recording]) -> Equipment:
     )
 
 
+def ranges_of(normal: Sequence[Series]) -> dict[str, tuple[float, float]]:
+    """Each channel's lowest and highest reading in some windows of normal running."""
+    ranges = {}
+    for name in normal[0].channels if normal else []:
+        if not np.isnan(values := np.concatenate([each.channel(name) for each in normal])).all():
+            ranges[name] = (float(f"{np.nanmin(values):.6g}"), float(f"{np.nanmax(values):.6g}"))
+    return ranges
+
+
 def _is_in_unit(written: str, channel: str, unit: str) -> bool:
     name, _, rest = written.removesuffix(")").rpartition(" (")
     return canonical(name) == canonical(channel) and names.unit_key(rest) == names.unit_key(unit)
@@ -114,14 +139,13 @@ def _with_series(recording: Recording, series: Series) -> Recording:
     return replace(recording, whole=replace(recording.whole, series=series))
 
 
-def _aligned(series: Series, first: Series) -> Series:
-    if series.channels == first.channels:
+def _aligned(series: Series, lanes: Mapping[str, str]) -> Series:
+    """`lanes` gives the spelling of each channel, in order, by its canonical name."""
+    if series.channels == list(lanes.values()):
         return series
-    keys = list(map(canonical, series.channels))
-    order = [keys.index(canonical(name)) for name in first.channels]
-    pairs = zip(first.channels, (series.channels[index] for index in order), strict=True)
-    units = {name: series.units[own] for name, own in pairs if own in series.units}
-    return replace(series, channels=first.channels, values=series.values[:, order], units=units)
+    units = {lanes[canonical(name)]: unit for name, unit in series.units.items()}
+    spelled = replace(series, channels=[lanes[canonical(name)] for name in series.channels], units=units)
+    return spelled.with_lanes(list(lanes.values()))
 
 
 def _known_good(recording: Recording) -> np.ndarray:

@@ -34,6 +34,15 @@ class Example:
         return str(self.about.get("series_id") or f"{self.split}-{self.row}")
 
     @property
+    def group(self) -> str:
+        """The machine or the recording that the series is from. Questions of one group are not independent."""
+        return str(self.about.get("group") or self.about.get("source") or self.series_id)
+
+    @property
+    def is_injected(self) -> bool:
+        return bool(self.about.get("injected"))
+
+    @property
     def text(self) -> str:
         return "\n".join(str(message.get("content", "")) for message in self.messages)
 

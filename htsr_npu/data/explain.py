@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from htsr_npu.data.evidence import changed_channels
 from htsr_npu.series.plot import rounded
 from htsr_npu.series.series import LabelledSeries, Series, Span
 from htsr_npu.task.claim import Level, Trend
@@ -33,7 +34,7 @@ def explain(labelled: LabelledSeries, level: Level, language: Language, chinese:
     explainer = _Explainer(labelled, language, words, chinese if language == "zh" else {})
     if not labelled.spans:
         sentences = [words["normal"]]
-    elif brief:
+    elif brief or labelled.is_rough:
         sentences = [words["abnormal"]]
     else:
         sentences = [each for span in labelled.spans[:EXPLAINED_SPANS] for each in explainer.about(span, level)]
@@ -82,23 +83,10 @@ class _Explainer:
 
 
 def _trends(labelled: LabelledSeries, span: Span) -> dict[str, Trend]:
-    """The labelled channels or, without any, the one that differs most from the rest of the series."""
-    series = labelled.series
-    inside = series.values[span.start : span.end]
-    seen = [name for name, values in zip(series.channels, inside.T, strict=True) if not np.isnan(values).all()]
+    """The labelled trends or, without any, those of the channels that changed most."""
     if labelled.trends:
         return {name: labelled.trends[name] for name in span.channels or []}
-    is_normal = np.ones(len(series), dtype=bool)
-    for each in labelled.spans:
-        is_normal[each.start : each.end] = False
-    shifts = {}
-    for name in (name for name in span.channels or seen if name in seen):
-        values = series.channel(name)
-        normal = values[is_normal & ~np.isnan(values)]
-        shift = np.nanmean(values[span.start : span.end]) - normal.mean() if len(normal) else 0
-        shifts[name] = shift / (np.nanstd(values) or 1)
-    ranked = sorted(shifts, key=lambda name: -abs(shifts[name]))[: EXPLAINED_SPANS if span.channels else 1]
-    return {name: "steady" if abs(shifts[name]) < 1 else "rising" if shifts[name] > 0 else "falling" for name in ranked}
+    return dict(list(changed_channels(labelled, span).items())[:EXPLAINED_SPANS])
 
 
 def _reading(series: Series, channel: str, value: float) -> str:

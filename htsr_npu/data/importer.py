@@ -11,7 +11,8 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import require_unused
 from htsr_npu.data.cropping import CropOptions, Pieces, split_families, split_files
-from htsr_npu.data.equipment import band_name, equipment_of, group_by_equipment, mixed_units, with_bands
+from htsr_npu.data.equipment import band_name, equipment_of, group_by_equipment, mixed_units, ranges_of, with_bands
+from htsr_npu.data.groups import SplitOptions, with_splits
 from htsr_npu.data.questions import QuestionOptions, make_questions, supports
 from htsr_npu.data.sources.accounts import summary
 from htsr_npu.data.sources.causes import CATALOGUE_FILE, Catalogue
@@ -29,10 +30,10 @@ from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.series.reader.source import Source
 from htsr_npu.series.series import LabelledSeries, Series
 from htsr_npu.task.card import Equipment
-from htsr_npu.task.claim import MAX_EVENTS
+from htsr_npu.task.claim import MAX_EVENTS, Level
 
 EASYR1 = "easyr1"
-MANY_CAUSES = 30
+MANY_CAUSES, MANY_LENGTHS = 30, 10
 
 
 @dataclass
@@ -58,6 +59,7 @@ def write_imported_dataset(
     seed: int = 0,
     question_options: QuestionOptions | None = None,
     output: WriteOptions | None = None,
+    splitting: SplitOptions | None = None,
 ) -> dict[str, Any]:
     """Write the dataset and return its manifest, whose `origin.notes` says what was left out or assumed.
 
@@ -85,17 +87,25 @@ def write_imported_dataset(
         plan.notes.append(
             f"{WARNING}{channel} is in {listed}. Files in different units are kept as different machines."
         )
-    for name, members in group_by_equipment(recordings).items():
+    exports: list[Recording] = []
+    for name, members in group_by_equipment(recordings, bool(preparing.options.channels)).items():
         members = [replace(each, equipment=name) for each in with_bands(members, given, mixed)]
         plan.equipment[name] = equipment = equipment_of(members)
         if members[0].family:
             benchmark += members
             continue
+        exports += members
         catalogue.bands |= {
             band_name(each, equipment.units.get(each), mixed): band for each, band in equipment.bands.items()
         }
         _note_size(members[0].whole.source, equipment, lanes_in(output.plot), plan.notes)
-        _add_pieces(plan, split_files(members, cropping, plan.rng, plan.notes))
+    splitting = splitting or SplitOptions()
+    if not exports and (cropping.injected or splitting.group or any(splitting.named.values())):
+        problem = "--inject, --group, --val and --test are for exports of readings, and none has labels."
+        raise HtsrError("\n".join([problem, *_for_a_refusal(plan.notes)]))
+    exports = with_splits(exports, splitting, plan.rng, plan.notes)
+    for name in dict.fromkeys(str(each.equipment) for each in exports):
+        _add_equipment(plan, name, [each for each in exports if each.equipment == name], cropping)
     _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))
     _add_image_questions(plan, read_easyr1(sources.easyr1, image_folder, plan.notes))
     if unknown := [word for word, urgency in catalogue.urgencies.items() if urgency is None]:
@@ -148,20 +158,38 @@ def _note_size(source: str, equipment: Equipment, lanes: int, notes: list[str]) 
         notes.append(f"{source}: prompts list {len(equipment.causes)} causes; merge some in {CATALOGUE_FILE}")
 
 
+def _add_equipment(plan: _Plan, name: str, members: list[Recording], cropping: CropOptions) -> None:
+    """Add the windows of one kind of machine, and record for the card how its normal running looks."""
+    pieces = split_files(members, cropping, plan.rng, plan.notes)
+    _add_pieces(plan, pieces)
+    equipment, train = plan.equipment[name], [each.whole for each in pieces[SPLITS[0]]]
+    equipment.variation = train[0].series.variation if train else {}
+    lengths = {len(each.series) for each in train if not each.is_rough}
+    equipment.windows = sorted(lengths) if len(lengths) <= MANY_LENGTHS else []
+    equipment.ranges = ranges_of([each.series for each in train if not each.spans])
+    if dead := [each.whole.source for each in members if np.isnan(each.whole.series.values).all(axis=0).any()]:
+        plan.notes.append(f"{some(dead, 3)}: a channel has no readings, and its lane is empty")
+    if not any(each.whole.spans for found in pieces.values() for each in found):
+        plan.notes.append(f"{WARNING}{name}: no window has a fault. --inject makes some up.")
+    for split in SPLITS[1:]:
+        if any(each.injected for each in pieces[split]):
+            plan.notes.append(
+                f"{WARNING}{name}: {split} has no real fault, and gets injected ones. "
+                "Its scores do not say whether real faults are found."
+            )
+
+
 def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
     every = [each for members in pieces.values() for each in members]
     for name in dict.fromkeys(str(each.equipment) for each in every):
         faulty = [each.whole for each in every if each.equipment == name and each.whole.spans]
-        # A normal series is asked about as often as a faulty one can be, or the level would give the verdict away.
-        shares = {
-            level: np.mean([supports(each, level) for each in faulty] or [level < "L3"])
-            for level in plan.question_options.levels
-        }
-        if lacking := [level for level, share in shares.items() if not share]:
+        if lacking := [level for level, share in _shares(faulty, plan.question_options).items() if not share]:
             needed = "a cause" if "L3" in lacking else "an urgency"
             plan.notes.append(f"{name}: {' and '.join(lacking)} not asked, for no fault has {needed}")
         for split, members in pieces.items():
-            for each in (each for each in members if each.equipment == name):
+            own = [each for each in members if each.equipment == name]
+            shares = _shares([each.whole for each in own if each.whole.spans] or faulty, plan.question_options)
+            for each in own:
                 if len(each.whole.spans) > MAX_EVENTS:
                     raise HtsrError(
                         f"{each.whole.source} has over {MAX_EVENTS} faults, so it must be cut into windows."
@@ -183,10 +211,22 @@ def _add_pieces(plan: _Plan, pieces: Pieces) -> None:
                     plan.files[split][each.whole.source] = None
 
 
+def _shares(faulty: Sequence[LabelledSeries], question_options: QuestionOptions) -> dict[Level, float]:
+    """The share of faulty series that can be asked about at each level.
+
+    A normal series is asked about as often, or the level would give the verdict away.
+    """
+    return {
+        level: float(np.mean([supports(each, level) for each in faulty] or [level < "L3"]))
+        for level in question_options.levels
+    }
+
+
 def _subject(piece: Recording, causes: list[str], question_options: QuestionOptions, seed: int) -> SeriesWithQuestions:
     questions = make_questions(piece.whole, question_options, np.random.default_rng(seed))
+    pictures = [piece.picture] if piece.picture else []
     return SeriesWithQuestions(
-        piece.whole, str(piece.equipment), causes, questions, [piece.picture] if piece.picture else []
+        piece.whole, str(piece.equipment), causes, questions, pictures, piece.group, piece.injected
     )
 
 

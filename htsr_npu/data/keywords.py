@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +22,13 @@ from htsr_npu._base.keywords import (
     whole_number,
 )
 from htsr_npu.config.defaults import MAX_PIXELS
-from htsr_npu.data.cropping import CropOptions
+from htsr_npu.data.cropping import USUAL_INJECTED, CropOptions
+from htsr_npu.data.groups import SplitOptions
 from htsr_npu.data.sources.labels import LabelOptions
 from htsr_npu.data.sources.logs import LogOptions
+from htsr_npu.data.sources.presets import Preset
 from htsr_npu.data.sources.recordings import PrepareOptions
+from htsr_npu.data.windows import WINDOWS_PER_FAULT
 from htsr_npu.series.reader import ReadOptions, read_options
 from htsr_npu.series.reader.source import NamedFrame, Source, as_source
 from htsr_npu.series.resample import parse_step
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
     from htsr_npu.data.writer import WriteOptions
 
 SMALLEST_PLOT, LARGEST_PLOT = 128, 4096
+MOST_WINDOWS = 100_000
 
 
 def sources_of(given: object) -> list[Source]:
@@ -72,6 +77,8 @@ def label_options(
     log_date_order: str | None,
     log_encoding: str | None,
     log_overrides: bool,
+    faulty: Texts = None,
+    rough: Texts = None,
 ) -> LabelOptions:
     """Where the labels are: in a column, in logs, or in the files' names."""
     pairs = [entry.rpartition("=") for entry in pairs_of(cause)]
@@ -96,6 +103,8 @@ def label_options(
         catalogue=None if catalogue is None else existing_file("--catalogue", catalogue),
         log_options=LogOptions(texts_of(log_column), texts_of(log_sheet), read.date_order, read.encoding),
         log_overrides=log_overrides,
+        faulty=texts_of(faulty),
+        rough=texts_of(rough),
     )
     return labelling.with_preset(str(preset)) if preset else labelling
 
@@ -109,15 +118,38 @@ def prepare_options(options: ReadOptions, resample: object, normal_period: Seque
     return PrepareOptions(options, step, (period[0], period[1]) if period else None)
 
 
-def crop_options(window: int | None, windows_per_file: int | None, whole: bool) -> CropOptions:
+def crop_options(
+    window: int | Sequence[int] | None,
+    windows_per_file: int | None,
+    windows_per_fault: int | None,
+    whole: bool,
+    inject: bool,
+    injected: int | None,
+    preset: Preset,
+) -> CropOptions:
     """How recordings are cut into windows."""
-    if whole and (window or windows_per_file):
-        raise UsageError("--whole cuts no windows, so it takes no --window or --windows-per-file.")
+    if whole and (window or windows_per_file or windows_per_fault or inject or injected):
+        raise UsageError("--whole cuts no windows, so it takes no --window, --windows-per-... or --inject.")
+    if windows_per_file and windows_per_fault:
+        raise UsageError("Give --windows-per-file or --windows-per-fault, and not both.")
+    per_fault = WINDOWS_PER_FAULT if windows_per_fault is None else windows_per_fault
     return CropOptions(
-        None if window is None else whole_number("--window", window, 20),
-        None if windows_per_file is None else whole_number("--windows-per-file", windows_per_file, 1, 100_000),
+        [whole_number("--window", each, 20) for each in listed(window)] or preset.windows,
+        None if windows_per_file is None else whole_number("--windows-per-file", windows_per_file, 1, MOST_WINDOWS),
         whole,
+        whole_number("--windows-per-fault", per_fault, 1, MOST_WINDOWS),
+        USUAL_INJECTED * bool(inject) if injected is None else whole_number("--injected", injected, 10, MOST_WINDOWS),
     )
+
+
+def split_options(group: str | None, val: Texts, test: Texts, preset: Preset) -> SplitOptions:
+    """Which files stay together, and which are held out."""
+    rule = preset.group if group is None else str(group)
+    try:
+        re.compile(rule or "")
+    except re.error as error:
+        raise UsageError(f"--group takes `folder` or a regular expression, such as 'pump\\d+': {error}.") from None
+    return SplitOptions(rule, {"val": texts_of(val), "test": texts_of(test)}, preset.splits)
 
 
 def scenario_options(

@@ -58,6 +58,8 @@ def truth_of(labelled: LabelledSeries, level: Level) -> dict[str, Any]:
 
 def supports(labelled: LabelledSeries, level: Level) -> bool:
     """Whether the labels give what this level adds to those below it."""
+    if labelled.is_rough:
+        return level <= "L2"
     if level == "L3":
         return all(span.cause for span in labelled.spans)
     return level != "L4" or labelled.urgency is not None
@@ -68,7 +70,7 @@ def _claim(labelled: LabelledSeries, level: Level) -> dict[str, Any]:
     return _known(
         verdict="fault" if labelled.spans else "normal",
         trends=labelled.trends if level == "L1" else None,
-        events=None if level == "L1" else [_event(span, level) for span in labelled.spans],
+        events=None if level == "L1" or labelled.is_rough else [_event(span, level) for span in labelled.spans],
         urgency=labelled.urgency if level == "L4" else None,
     )
 

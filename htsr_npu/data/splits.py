@@ -1,7 +1,7 @@
 """Divide data into train, val and test: by whole recordings where there are enough, and otherwise by time."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
 from itertools import product, zip_longest
 
 import numpy as np
@@ -33,6 +33,49 @@ def split_groups(kinds: Sequence[Hashable | None], rng: np.random.Generator) -> 
     queue = normal[: 2 * normal_pairs] + spares + normal[2 * normal_pairs :] + [group[0] for group in by_kind.values()]
     held_out = dict(zip(queue, SPLITS[1:] * pairs, strict=False))
     return [held_out.get(index, SPLITS[0]) for index in range(len(kinds))]
+
+
+def assign_splits(
+    kinds: Mapping[str, Set[Hashable]], pinned: Mapping[str, str], normal: Hashable, rng: np.random.Generator
+) -> dict[str, str]:
+    """Choose a split for each group of recordings, given the causes that it has, or `normal` running.
+
+    Each split gets each cause where it can, and train comes first. A split that has `pinned` groups gets no others.
+    """
+    train, names = SPLITS[0], list(kinds)
+    splits = dict.fromkeys(names, train) | dict(pinned)
+    free = [names[index] for index in rng.permutation(len(names)) if names[index] not in pinned]
+    # Test first, since its score is the one that is reported.
+    held: dict[str, list[str]] = {split: [] for split in SPLITS[:0:-1] if split not in pinned.values()}
+    trained = Counter(kind for name in names if splits[name] == train for kind in kinds[name])
+
+    def move(name: str | None, split: str) -> None:
+        if name is not None:
+            splits[name] = split
+            held[split].append(name)
+            free.remove(name)
+            trained.subtract(kinds[name])
+
+    def spare(kind: Hashable) -> str | None:
+        """A group of this kind that train can do without."""
+        return next((name for name in free if kind in kinds[name] and all(trained[k] > 1 for k in kinds[name])), None)
+
+    # In the order of the names and not of a set, so that a seed always gives the same.
+    rarest_first = sorted(trained, key=lambda kind: (kind == normal, trained[kind], str(kind)))
+    for kind in rarest_first:
+        for split in sorted(held, key=lambda split: len(held[split])):
+            if not any(kind in kinds[name] for name in held[split]):
+                move(spare(kind), split)
+    for split, members in held.items():
+        while len(members) < max(1, round(len(names) * HELD_OUT_SHARE)):
+            counts = Counter(kind for name in members for kind in kinds[name])
+            scarcest = sorted(rarest_first, key=lambda kind: counts[kind] / max(1, trained[kind]))
+            if (name := next(filter(None, map(spare, scarcest)), None)) is None:
+                break
+            move(name, split)
+        if not members and list(splits.values()).count(train) > 1:
+            move(min(free, key=lambda name: kinds[name] != {normal}, default=None), split)
+    return splits
 
 
 def split_by_time(whole: LabelledSeries, window: int) -> dict[str, tuple[int, int]] | None:

@@ -19,14 +19,14 @@ from htsr_npu.series.store import series_path, write_series
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.prompt import Prompt
 
-_ABOUT = ("split", "series_id", "source", "equipment", "severity", "level", "language", "question", "answer")
+_ABOUT = ("split", "series_id", "source", "group", "equipment", "severity", "level", "language", "question", "answer")
 SCHEMA = pa.schema(
     {
         "data_source": pa.string(),
         "prompt": pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
         "images": pa.list_(pa.struct({"bytes": pa.binary()})),
         "reward_model": pa.struct({"style": pa.string(), "ground_truth": pa.string()}),
-        "extra_info": pa.struct({"index": pa.int64()} | dict.fromkeys(_ABOUT, pa.string())),
+        "extra_info": pa.struct({"index": pa.int64(), "injected": pa.bool_()} | dict.fromkeys(_ABOUT, pa.string())),
     }
 )
 
@@ -36,6 +36,7 @@ class SeriesWithQuestions:
     """A series with the questions about it, ready to be drawn.
 
     `pictures` were drawn elsewhere, and stand in for the readings. `causes` are those that the prompt offers.
+    `group` is the machine or recording that the series is not independent of.
     """
 
     labelled: LabelledSeries
@@ -43,6 +44,8 @@ class SeriesWithQuestions:
     causes: Sequence[str]
     questions: Sequence[Question]
     pictures: Sequence[bytes | Path] = field(default=())
+    group: str | None = None
+    injected: bool = False
 
 
 # Called in a worker, so that readings and pictures are made or loaded only when their turn comes.
@@ -84,6 +87,8 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
             "extra_info": {
                 "series_id": labelled.id,
                 "source": labelled.source,
+                "group": subject.group or labelled.source,
+                "injected": subject.injected,
                 "equipment": subject.equipment,
                 "severity": labelled.severity,
                 "level": question.level,

@@ -23,7 +23,7 @@ from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLOT_BYTES_PER_ROW_GROUP = 4 << 20
 PREVIEWS_PER_SPLIT = 2
 

@@ -40,6 +40,7 @@ RUN_CHECKS = (
     extensions.options,
     recipes.model,
     recipes.online_dpo,
+    recipes.false_alarm_cost,
     recipes.separate,
     recipes.megatron,
     rollout.engine,

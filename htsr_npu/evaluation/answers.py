@@ -14,6 +14,7 @@ from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_a
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, StoredResults
 from htsr_npu.inference.replies import CallFailed, EmptyReply, Reply
+from htsr_npu.series.learned.detector import Detector
 
 # The type of `counting`.
 Counting = Callable[[str], AbstractContextManager[Callable[[int], None]]]
@@ -104,6 +105,26 @@ def ask_model(
             file=log,
         )
         log.writelines(f"  {count} failed: {message}\n" for message, count in answers.failures.items())
+    return answers
+
+
+def detector_answers(model: str, detector: Detector, question_set: QuestionSet, folder: ResultsFolder) -> ModelAnswers:
+    """The learned detector's answers. It needs each series' readings, and takes no time worth caching."""
+    if lacking := sum(case.readings is None for case in question_set.cases):
+        raise HtsrError(f"{model} is a detector, and {lacking} questions of {question_set.source} have no readings.")
+    folder.path.mkdir(parents=True, exist_ok=True)
+    answers, given = ModelAnswers(model, folder, question_set, asked=True), dict[str, str]()
+    with counting("Asking") as advance:
+        for case, content in zip(question_set.cases, question_set.contents, strict=True):
+            row = case.row
+            if case.readings and row["id"] not in given:
+                given[row["id"]] = detector.detect(case.readings(), row["domain"]).answer()
+            answers.rows.append(
+                {**row, "prediction": given[row["id"]], "model": model, "cut_off": False, "content": content}
+            )
+            advance(len(question_set.cases))
+    if any(case.example.truth.level == "L1" and case.example.truth.trends for case in question_set.cases):
+        answers.notes.append("The detector names no trends, which L1 scores.")
     return answers
 
 

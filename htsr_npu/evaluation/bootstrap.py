@@ -1,22 +1,31 @@
-"""95% intervals by resampling series, since the questions about one series are not independent."""
+"""95% intervals by resampling recordings or machines, since the windows of one are not independent."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from htsr_npu.evaluation.exact import Tally
+from htsr_npu.evaluation.exact import RIGHT_BY_VERDICT, Tally
 
 RESAMPLES = 2000
 BATCH = 100
 
 
-def estimate(tallies: Sequence[Tally], series: Sequence[str], minus: Sequence[Tally] | None = None) -> dict[str, Any]:
-    """Each metric's value and interval. With `minus`, those of the difference on the same questions."""
+def estimate(
+    tallies: Sequence[Tally],
+    series: Sequence[str],
+    minus: Sequence[Tally] | None = None,
+    groups: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """Each metric's value and interval. With `minus`, those of the difference on the same questions.
+
+    Each question's group is resampled or, without `groups`, its series.
+    """
     sides = [tallies] if minus is None else [tallies, minus]
     scored = list(map(_names, sides))
     metrics = [name for name in scored[0] if name in scored[-1]]
-    _, which = np.unique(series, return_inverse=True)
+    halves = [metrics.index(name) for name in RIGHT_BY_VERDICT.values() if name in metrics]
+    _, which = np.unique(groups or series, return_inverse=True)
     sums = np.zeros((which.max() + 1, len(sides), len(metrics), 2))
     np.add.at(
         sums,
@@ -26,14 +35,20 @@ def estimate(tallies: Sequence[Tally], series: Sequence[str], minus: Sequence[Ta
 
     def values(totals: np.ndarray) -> np.ndarray:
         ratios = totals[..., 0] / np.where(totals[..., 1], totals[..., 1], np.nan)
+        if len(halves) == 2:
+            ratios = np.concatenate([ratios, ratios[..., halves].mean(axis=-1, keepdims=True)], axis=-1)
         return ratios[..., 0, :] - (0 if minus is None else ratios[..., 1, :])
 
     whole = values(sums.sum(axis=0))
     resampled = np.concatenate([values(np.tensordot(counts, sums, 1)) for counts in _resamples(len(sums))])
-    result: dict[str, Any] = {"n": len(tallies), "series": len(sums)}
-    for name, value, spread in zip(metrics, whole, resampled.T, strict=True):
-        low, high = np.nanpercentile(spread, [2.5, 97.5]).tolist() if len(sums) > 1 else (None, None)
-        result[name] = {"value": float(value), "low": low, "high": high}
+    result: dict[str, Any] = {"n": len(tallies), "series": len(set(series)), "groups": len(sums)}
+    # A metric that only one group has would get an interval of no width.
+    counts = np.count_nonzero(sums[..., 1], axis=0).min(axis=0).tolist()
+    counts += [min(counts[index] for index in halves)] if len(halves) == 2 else []
+    for name, value, spread, count in zip([*metrics, "balanced_accuracy"], whole, resampled.T, counts, strict=False):
+        if name not in RIGHT_BY_VERDICT.values():
+            low, high = np.nanpercentile(spread, [2.5, 97.5]).tolist() if count > 1 else (None, None)
+            result[name] = {"value": float(value), "low": low, "high": high}
     return result
 
 

@@ -4,7 +4,12 @@ from htsr_npu.rewards.events import match_events
 from htsr_npu.rewards.htsr import score_answer
 from htsr_npu.task.claim import Claim, Truth, parse_claim
 
-METRICS = ("reward", "valid", "verdict", "false_alarms", "iou", "event_f1", "cause", "urgency")
+METRICS = (
+    *("reward", "valid", "verdict", "balanced_accuracy", "false_alarms"),
+    *("iou", "start_error", "event_f1", "cause", "urgency"),
+)
+# The shares of faulty and of normal series with the right verdict. Their mean is the balanced accuracy.
+RIGHT_BY_VERDICT = {"fault": "right_if_fault", "normal": "right_if_normal"}
 FOUND_IOU = 0.5
 
 Tally = dict[str, tuple[float, float]]
@@ -18,6 +23,7 @@ def tally(answer: str, truth: Truth) -> Tally:
         "valid": (claim is not None, 1),
         "verdict": (claim is not None and claim.verdict == truth.verdict, 1),
     }
+    parts[RIGHT_BY_VERDICT[truth.verdict]] = parts["verdict"]
     if truth.verdict == "normal":
         parts["false_alarms"] = (claim is not None and claim.verdict == "fault", 1)
     if truth.urgency is not None and truth.level == "L4":
@@ -31,6 +37,9 @@ def _events(claim: Claim | None, truth: Truth) -> Tally:
     parts: Tally = {"event_f1": (2 * sum(match.iou >= FOUND_IOU for match in matches), len(claimed) + len(true))}
     if true:
         parts["iou"] = (sum(match.iou for match in matches) / max(len(claimed), len(true)), 1)
+    if matches:
+        errors = [min(1.0, abs(match.claimed.start - match.true.start) / truth.length) for match in matches]
+        parts["start_error"] = (sum(errors), len(errors))
     if truth.level != "L2" and (named := sum(event.cause is not None for event in true)):
         right = sum(match.iou > 0 and match.claimed.cause == match.true.cause is not None for match in matches)
         # Listing every cause must not pay.

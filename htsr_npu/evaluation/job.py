@@ -8,7 +8,7 @@ from pathlib import Path
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.progress import inform, warn
 from htsr_npu.evaluation import scoring
-from htsr_npu.evaluation.answers import ModelAnswers, ask_model, stored_answers
+from htsr_npu.evaluation.answers import ModelAnswers, ask_model, detector_answers, stored_answers
 from htsr_npu.evaluation.cache import key_of
 from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, weights_in
 from htsr_npu.evaluation.hes import HesScorer
@@ -105,6 +105,8 @@ class EvaluationJob:
         question_set, options = _load_questions(self.questions, model.card), self.answer_options
         if self.scorer and not all(case.row["answer_gt"] for case in question_set.cases):
             raise HtsrError(scoring.NO_REFERENCE)
+        if model.detector:
+            return detector_answers(model.name, model.detector, question_set, self.folders[model.name])
         folder, sampling = self.folders[model.name], _sampling(model, question_set, options)
         blank = not question_set.is_benchmark if options.blank is None else options.blank
         with model.opened(folder.path / "server.log") as connect:

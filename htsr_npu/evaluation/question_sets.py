@@ -65,6 +65,7 @@ class QuestionSet:
     """The questions that an evaluation asks.
 
     `training` is what blind policies may be fitted on. `pictures` gives those of each case, in order.
+    `injected_left_out` counts the questions about injected faults that would have counted beside real ones.
     """
 
     cases: list[Case]
@@ -74,6 +75,7 @@ class QuestionSet:
     source: Path
     plot: PlotSettings | None = None
     sampled_from: list[Case] = field(default_factory=list, repr=False)
+    injected_left_out: int = 0
     _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def readings_digest(self, case: Case) -> str | None:
@@ -128,8 +130,20 @@ def dataset_questions(folder: Path, split: str) -> QuestionSet:
 
     has_training = split != "train" and (folder / "train.parquet").is_file()
     training = list(read_examples(folder, "train", pictures=False)) if has_training else []
-    cases = [case(example) for example in read_examples(folder, split, pictures=False)]
-    return QuestionSet(cases, training, pictures, False, folder / f"{split}.parquet", Card.read(folder).plot)
+    every = list(read_examples(folder, split, pictures=False))
+    asked = _real_if_any(every)
+    if not any(each.is_injected for each in asked):
+        training = _real_if_any(training)
+    source, plot = folder / f"{split}.parquet", Card.read(folder).plot
+    return QuestionSet(
+        list(map(case, asked)), training, pictures, False, source, plot, injected_left_out=len(every) - len(asked)
+    )
+
+
+def _real_if_any(examples: list[Example]) -> list[Example]:
+    """Without the injected faults, if there is a real one."""
+    real = [each for each in examples if not each.is_injected]
+    return real if any(each.truth.verdict == "fault" for each in real) else examples
 
 
 def benchmark_questions(index: Path, data: Path, prompt: Prompt | None) -> QuestionSet:

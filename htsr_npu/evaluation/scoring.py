@@ -16,7 +16,8 @@ from htsr_npu.evaluation.answers import Counting, ModelAnswers, ask_model, store
 from htsr_npu.evaluation.baselines import BLIND, baseline_tallies
 from htsr_npu.evaluation.bootstrap import estimate
 from htsr_npu.evaluation.cache import Cache
-from htsr_npu.evaluation.exact import Tally, tally
+from htsr_npu.evaluation.caveats import caveats
+from htsr_npu.evaluation.exact import METRICS, Tally, tally
 from htsr_npu.evaluation.hes import HesScorer
 from htsr_npu.evaluation.predictions import Row, identity, write_json
 from htsr_npu.evaluation.question_sets import QuestionSet
@@ -26,7 +27,7 @@ from htsr_npu.inference.service import CallFailed
 
 __all__ = ["BLANK", "BLANK_FILE", "ModelAnswers", "ask_model", "compare", "conclude", "stored_answers"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NO_REFERENCE = "HES needs a reference answer for each question, in extra_info.answer. Or unset JUDGE_*."
 
 
@@ -60,9 +61,10 @@ def results_of(answers: ModelAnswers, scorer: HesScorer | None, progress: Counti
     else:
         results |= hes_summary(rows)
         if scorer:
-            results["hes_interval"] = estimate(hes_tallies(rows), [row["id"] for row in rows])["hes"]
+            ids = [row["id"] for row in rows]
+            results["hes_interval"] = estimate(hes_tallies(rows), ids, groups=_groups(answers, ids))["hes"]
         if question_set:
-            results |= _exact(answers, question_set)
+            results |= _exact(answers, question_set) | {"caveats": caveats(question_set)}
     return results
 
 
@@ -123,7 +125,14 @@ def _tallies(answers: ModelAnswers, rows: Sequence[Row]) -> list[Tally]:
 
 
 def _ratios(parts: Tally) -> dict[str, float]:
-    return {name: earned / count for name, (earned, count) in parts.items() if count}
+    return {name: earned / count for name, (earned, count) in parts.items() if count and name in METRICS}
+
+
+def _groups(answers: ModelAnswers, ids: Sequence[str]) -> list[str]:
+    """The recording or machine of each series, where the questions say."""
+    cases = answers.question_set.cases if answers.question_set else []
+    known = {case.example.series_id.strip(): case.example.group for case in cases}
+    return [known.get(name.strip(), name) for name in ids]
 
 
 def _exact(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
@@ -162,8 +171,9 @@ def differences_of(evaluated: Sequence[ModelAnswers]) -> list[dict[str, Any]]:
     for first, second in combinations([each for each in evaluated if not each.failures], 2):
         before, after = (_by_question(each) for each in (first, second))
         if shared := [key for key in after if key in before]:
+            ids = [key[0] for key in shared]
             difference = estimate(
-                [after[key] for key in shared], [key[0] for key in shared], [before[key] for key in shared]
+                [after[key] for key in shared], ids, [before[key] for key in shared], _groups(second, ids)
             )
             comparisons.append({"model": second.model, "minus": first.model, **difference})
     return comparisons

@@ -40,8 +40,8 @@ def exact_summary(
     """The exact metrics, overall and by group. With `minus`, their paired differences."""
 
     def of(rows: Sequence[int]) -> dict[str, Any]:
-        series = [cases[row].example.series_id for row in rows]
-        return estimate([tallies[row] for row in rows], series, minus and [minus[row] for row in rows])
+        series, machines = ([getattr(cases[row].example, name) for row in rows] for name in ("series_id", "group"))
+        return estimate([tallies[row] for row in rows], series, minus and [minus[row] for row in rows], machines)
 
     groups = {name: _groups(list(map(GROUPINGS[name], cases))) for name in groupings}
     return {"overall": of(range(len(cases)))} | {

@@ -13,18 +13,24 @@ Document = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure with its 95% interval, from resampling the series. With a single series there is no interval."""
+    """A figure with its 95% interval, from resampling the recordings or machines. With one, there is no interval."""
 
     value: float
     low: float | None
     high: float | None
+
+    @property
+    def excludes_zero(self) -> bool:
+        """For a difference: whether it is more than noise."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
 
 @dataclass(frozen=True)
 class Metrics:
     """The metrics over some questions, or their paired differences. One that these questions do not have is None.
 
-    `hes` is only in a difference between two models. A model's own is in `ModelResult.hes`.
+    `hes` is only in a difference between two models. A model's own is in `ModelResult.hes`. `start_error` is a share
+    of the series' length. `groups` counts the recordings or machines that the series are from.
     """
 
     questions: int
@@ -38,11 +44,14 @@ class Metrics:
     cause: Estimate | None = None
     urgency: Estimate | None = None
     hes: Estimate | None = None
+    balanced_accuracy: Estimate | None = None
+    start_error: Estimate | None = None
+    groups: int | None = None
 
     @classmethod
     def of(cls, stored: Document) -> "Metrics":
         figures = {name: Estimate(**each) for name, each in stored.items() if isinstance(each, Mapping)}
-        return cls(stored["n"], stored["series"], **figures)
+        return cls(stored["n"], stored["series"], groups=stored.get("groups"), **figures)
 
 
 @dataclass(frozen=True)
@@ -120,7 +129,7 @@ class ModelResult:
 
     `exact` needs the `questions`, and `hes` a judge. `baselines` has the scores of the blind policies, the detector
     and the model with blank images, and `lead` the model's paired difference from those that matter. `cut_off` counts
-    the answers that reached the token limit.
+    the answers that reached the token limit. `caveats` say what the questions cannot show.
     """
 
     model: str
@@ -134,6 +143,7 @@ class ModelResult:
     lead: Mapping[str, Scores] = field(repr=False)
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    caveats: tuple[str, ...] = ()
 
     @property
     def complete(self) -> bool:
@@ -154,6 +164,7 @@ class ModelResult:
             lead={name: Scores.of(each) for name, each in stored.get("lead", {}).items()},
             notes=tuple(stored["notes"]),
             warnings=tuple(stored["warnings"]),
+            caveats=tuple(stored.get("caveats", ())),
         )
 
 

@@ -7,12 +7,15 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
+from htsr_npu._base.staging import typed_path
 from htsr_npu.inference.chat import ChatSettings
 from htsr_npu.inference.endpoints import model_endpoint
+from htsr_npu.inference.local import SAMPLER, LocalService
 from htsr_npu.inference.options import ModelOptions
 from htsr_npu.inference.service import NO_KEY, Endpoint, Service
 from htsr_npu.inference.serving import served, server_kind
 from htsr_npu.models.merge_run import weights_of
+from htsr_npu.series.learned.detector import Detector
 from htsr_npu.task.card import CARD_FILE, Card
 
 # transformers answers one request at a time, and prepares the next meanwhile.
@@ -21,18 +24,27 @@ TRANSFORMERS_WORKERS = 2
 
 @dataclass(frozen=True)
 class Model:
-    """A model that has been found and checked. Its `location` is a remote endpoint, or a folder to serve from here."""
+    """A model that has been found and checked. Its `location` is a remote endpoint, or a folder to serve from here.
+
+    A folder that holds a `detector` is not served: that judges the readings itself.
+    """
 
     name: str
     location: Endpoint | Path
     card: Card
     chat_settings: ChatSettings
     options: ModelOptions
+    detector: Detector | None = None
 
     @cached_property
     def server_kind(self) -> str | None:
-        """The server that is started for it, or None for a model at an endpoint."""
-        return server_kind(self.options.server) if isinstance(self.location, Path) else None
+        """The server that is started for it, `sampler` if it needs none, or None for a model at an endpoint."""
+        if not isinstance(self.location, Path):
+            return None
+        serving, kind = self.options.server, server_kind(self.options.server)
+        # The sampler has none of a server's own settings.
+        needs_a_server = serving.server or serving.max_length or serving.tensor_parallel or self.options.extra_body
+        return SAMPLER if kind == "transformers" and not needs_a_server else kind
 
     @property
     def workers(self) -> int:
@@ -51,6 +63,8 @@ class Model:
             @cache
             def connect() -> Service:
                 endpoint = self.location
+                if isinstance(endpoint, Path) and self.server_kind == SAMPLER:
+                    return stack.enter_context(closing(LocalService(endpoint, self.options.server)))
                 if isinstance(endpoint, Path):
                     server = stack.enter_context(served(endpoint, self.options.server, log))
                     endpoint = Endpoint(server.url, server.name, _local_key(self.options.variables))
@@ -61,6 +75,8 @@ class Model:
 
 def find_model(name: str, options: ModelOptions) -> Model:
     """Look `name` up at the endpoint if there is one, and otherwise here. A run is merged and a hub's model fetched."""
+    if detector := Detector.read(folder := typed_path(name)):
+        return Model(name, folder, Card.read(folder), ChatSettings(), options, detector)
     location = model_endpoint(name, options.rpm, options.variables) or weights_of(name, options.step)
     card = card_of(location if isinstance(location, Path) else name, options)
     return Model(name, location, card, options.chat.settings_for(card), options)

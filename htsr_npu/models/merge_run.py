@@ -118,7 +118,7 @@ def _receipt(merged: Path, run: RunFolder, shards: Path) -> dict[str, Any]:
         "format_version": 1,
         "base": run.record().model_fingerprint,
         "checkpoint": weights_digest(shards),
-        "card": Card.read(run.path).model_dump(mode="json", exclude_defaults=True),
+        "card": Card.read(run.path).model_dump(mode="json", exclude={"format_version"}, exclude_defaults=True),
         "weights": model_fingerprint(merged),
         "files": {path.name: fingerprint(path) for path in others if path.name != RECEIPT},
     }

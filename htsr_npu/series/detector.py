@@ -1,7 +1,8 @@
-"""A classical detector of readings that stay outside the normal band. It is the baseline that a model must beat."""
+"""A classical detector of readings that stay outside the normal band. It needs no training."""
 
 import numpy as np
 
+from htsr_npu.series.scale import normal_band
 from htsr_npu.series.series import Readings, Series, Span
 
 # In halves of the band, from its middle.
@@ -21,7 +22,7 @@ def departures(series: Series) -> Readings:
             continue
         middle = np.nanmedian(values)
         half = SPREADS_IN_A_HALF_BAND * (1.4826 * np.nanmedian(np.abs(values - middle)) or np.nanstd(values))
-        low, high = series.bands.get(name, (middle - half, middle + half))
+        low, high = normal_band(series, name) or (middle - half, middle + half)
         result[:, index] = np.nan_to_num((2 * values - low - high) / ((high - low) or 1))
     return result
 

@@ -24,6 +24,7 @@ from PIL import Image
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import warn
 from htsr_npu.series.plot_style import own_style
+from htsr_npu.series.scale import lane_limits, normal_band
 from htsr_npu.series.series import Readings, Series
 from htsr_npu.series.trace import pauses, trace
 from htsr_npu.task.card import PlotSettings
@@ -180,14 +181,11 @@ def _write_name(axes: Axes, channel: str, unit: str | None, top: float) -> None:
 
 
 def _draw_lane(axes: Axes, series: Series, channel: str, bottom: float, top: float, colour: str) -> None:
-    across, values, band = axes.get_yaxis_transform(), series.channel(channel), series.bands.get(channel)
+    across, values, band = axes.get_yaxis_transform(), series.channel(channel), normal_band(series, channel)
     axes.axhline(bottom, color="black", linewidth=0.8)
     if np.isnan(values).all():
         return
-    low, high = (
-        float(np.nanmin([*(band or ()), np.nanmin(values)])),
-        float(np.nanmax([*(band or ()), np.nanmax(values)])),
-    )
+    low, high = lane_limits(series, channel, band)
     floor, ceiling = bottom + 3, top - NAME_HEIGHT - 1
 
     def place(readings: Readings) -> Readings:
@@ -204,7 +202,7 @@ def _draw_lane(axes: Axes, series: Series, channel: str, bottom: float, top: flo
         axes.text(
             -3 / axes.bbox.width,
             y,
-            label := _tick(value, high - low),
+            label := (_short_tick if channel in series.variation else _tick)(value, high - low),
             transform=across,
             ha="right",
             va="center",
@@ -216,3 +214,11 @@ def _tick(value: float, spread: float) -> str:
     """Enough digits to tell a lane's two ends apart, in the room that the margin has."""
     text = rounded(value, spread)
     return text if len(text) <= 8 else f"{value:.3g}".replace("e+0", "e").replace("e-0", "e-")
+
+
+def _short_tick(value: float, spread: float) -> str:
+    """As `_tick`, with a prefix such as M for a number that would not fit. Older models know the long form."""
+    for prefix, size in (("G", 1e9), ("M", 1e6)):
+        if size <= abs(value) < 1000 * size and len(text := rounded(value / size, spread / size) + prefix) <= 8:
+            return text
+    return _tick(value, spread)

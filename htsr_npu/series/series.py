@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from htsr_npu.task.card import Variation
 from htsr_npu.task.catalogue import worst
 from htsr_npu.task.claim import URGENCIES, Trend, Urgency
 from htsr_npu.task.entries import Language
@@ -18,7 +19,8 @@ Times = NDArray[np.datetime64]
 class Series:
     """The readings of some channels over the same steps.
 
-    `values` is steps by channels, with NaN for a missing reading. `bands` are the ranges of normal running.
+    `values` is steps by channels, with NaN for a missing reading. `bands` are the ranges of normal running, and
+    `variation` is how much each channel usually moves, at whatever level.
     """
 
     channels: list[str]
@@ -26,6 +28,7 @@ class Series:
     units: dict[str, str] = field(default_factory=dict)
     bands: dict[str, tuple[float, float]] = field(default_factory=dict)
     times: Times | None = None
+    variation: dict[str, Variation] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -33,6 +36,12 @@ class Series:
     def window(self, start: int, end: int) -> "Series":
         """The steps from `start` up to `end`."""
         return replace(self, values=self.values[start:end], times=None if self.times is None else self.times[start:end])
+
+    def with_lanes(self, channels: list[str]) -> "Series":
+        """These channels in this order. One that the series lacks has no readings."""
+        nothing = np.full(len(self), np.nan)
+        columns = [self.channel(name) if name in self.channels else nothing for name in channels]
+        return replace(self, channels=channels, values=np.column_stack(columns))
 
     def channel(self, name: str) -> Readings:
         """One channel's readings."""
@@ -49,7 +58,10 @@ class Series:
 
 @dataclass(frozen=True)
 class Span:
-    """A fault over the steps [start, end). None means not labelled. `channels` go in the order that it reaches them."""
+    """A fault over the steps [start, end). None means not labelled. `channels` go in the order that it reaches them.
+
+    A `rough` one is known only to lie somewhere in or near those steps.
+    """
 
     start: int
     end: int
@@ -58,6 +70,7 @@ class Span:
     urgency: Urgency | None = None
     severity: str | None = None
     action: dict[Language, str] | None = None
+    rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +96,11 @@ class LabelledSeries:
     spans: list[Span]
     trends: dict[str, Trend] | None = None
     routines: list[BenignEvent] = field(default_factory=list)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether it is known to hold a fault, but not exactly when."""
+        return any(span.rough for span in self.spans)
 
     @property
     def urgency(self) -> Urgency | None:

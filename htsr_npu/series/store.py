@@ -1,4 +1,4 @@
-"""Store a series as a parquet file: a column for each channel, with its unit and band as that column's metadata."""
+"""Store a series as a parquet file: a column for each channel, with what is known of it as that column's metadata."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.series.series import Series
+from htsr_npu.task.card import Variation
 
 TIME_COLUMN = "__time__"
+VARIATION_KEY = b"htsr_variation"
 
 
 def series_path(dataset: Path, series_id: str) -> Path:
@@ -23,14 +25,16 @@ def series_path(dataset: Path, series_id: str) -> Path:
 
 def write_series(series: Series, path: Path) -> None:
     """Write a series, with its times if it has any."""
-    fields = [
-        pa.field(name, pa.float64(), metadata={"htsr": json.dumps([series.units.get(name), series.bands.get(name)])})
-        for name in series.channels
-    ]
+    fields = [pa.field(name, pa.float64(), metadata=_metadata(series, name)) for name in series.channels]
     table = pa.table(list(series.values.T), pa.schema(fields))
     if series.times is not None:
         table = table.append_column(TIME_COLUMN, pa.array(series.times))
     pq.write_table(table, path, compression="zstd")
+
+
+def _metadata(series: Series, channel: str) -> dict[bytes, str]:
+    usual = {VARIATION_KEY: json.dumps(series.variation[channel])} if channel in series.variation else {}
+    return {b"htsr": json.dumps([series.units.get(channel), series.bands.get(channel)])} | usual
 
 
 def read_series(path: Path) -> Series:
@@ -55,4 +59,9 @@ def _series_of(table: pa.Table) -> Series:
         {name: unit for name, (unit, _) in about.items() if unit},
         {name: (band[0], band[1]) for name, (_, band) in about.items() if band},
         table[TIME_COLUMN].to_numpy() if TIME_COLUMN in table.column_names else None,
+        {
+            field.name: Variation(*json.loads(usual))
+            for field in table.schema
+            if (usual := (field.metadata or {}).get(VARIATION_KEY))
+        },
     )

@@ -1,6 +1,7 @@
 """The card, htsr.json, which records how a model is asked. It goes from the dataset to the run and the model folder."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -23,8 +24,22 @@ class PlotSettings(BaseModel):
     patch: int = 32
 
 
+class Variation(NamedTuple):
+    """How much a channel usually moves within a window of normal running, in its own unit.
+
+    `spread` is how far its level strays from where the window starts, and `drift` how much its two halves differ.
+    """
+
+    spread: float
+    drift: float
+
+
 class Equipment(BaseModel):
-    """One kind of machine as the model was shown it. `lengths` are those of its shortest and longest series."""
+    """One kind of machine as the model was shown it. `lengths` are those of its shortest and longest series.
+
+    A channel's `variation` scales its lane. `ranges` hold the levels at which the channels were seen to run normally.
+    `windows` are the lengths that recordings were cut to.
+    """
 
     channels: list[str] = []
     causes: list[str] = []
@@ -33,6 +48,9 @@ class Equipment(BaseModel):
     levels: list[Level] = []
     lengths: tuple[int, int] | None = None
     step_seconds: float | None = None
+    variation: dict[str, Variation] = {}
+    ranges: dict[str, tuple[float, float]] = {}
+    windows: list[int] = []
 
 
 class Card(BaseModel):
@@ -41,7 +59,7 @@ class Card(BaseModel):
     `causes` and `channels` are those of all the equipment. Data made elsewhere has no card.
     """
 
-    format_version: int = Field(default=1, le=1)
+    format_version: int = Field(default=2, le=2)
     prompt_template: str | None = None
     causes: list[str] = []
     channels: list[str] = []

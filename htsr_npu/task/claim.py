@@ -1,6 +1,8 @@
 """The structured claim that ends an answer, and the ground truth that it is scored against."""
 
 import json
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -11,6 +13,7 @@ OPEN, CLOSE = "<answer>", "</answer>"
 MAX_CLAIM_CHARACTERS = 20_000
 MAX_EVENTS = 100
 MAX_STEP = 10**12
+_UP_TO_THE_VERDICT = re.compile(rf'.*{OPEN}\s*{{\s*"verdict"\s*:\s*"fault', re.DOTALL)
 
 Level = Literal["L1", "L2", "L3", "L4"]
 Verdict = Literal["normal", "fault"]
@@ -70,6 +73,11 @@ class Truth(Claim):
     level: Level
     length: Annotated[int, Field(gt=0, le=MAX_STEP)]
 
+    @property
+    def lacks_times(self) -> bool:
+        """Whether the question asks when, and the labels say only that there was a fault."""
+        return self.level != "L1" and self.verdict == "fault" and self.events is None
+
     @field_validator("level", mode="before")
     @classmethod
     def _read_level(cls, level: Any) -> Any:
@@ -112,6 +120,17 @@ def format_claim(fields: dict[str, Any]) -> str:
     # A name that holds a tag must not end the claim.
     body = json.dumps(fields, ensure_ascii=False).replace("<", "\\u003c")
     return f"{OPEN}{body}{CLOSE}"
+
+
+def taught_part(worked_answer: str, ground_truth: str) -> tuple[str, bool]:
+    """The part of a worked answer that SFT may teach, and whether that is all of it.
+
+    Where the labels give no times, it ends with the verdict. The rest would teach the model to leave its times out.
+    """
+    with suppress(HtsrError):
+        if parse_truth(ground_truth).lacks_times and (found := _UP_TO_THE_VERDICT.match(worked_answer)):
+            return found[0], False
+    return worked_answer, True
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from htsr_npu.series.plot import draw_all
+from htsr_npu.series.scale import with_fixed_bands
 from htsr_npu.series.series import Readings, Series
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.tools.tool import ToolError, ToolResult
@@ -13,7 +14,8 @@ from htsr_npu.tools.tool import ToolError, ToolResult
 def zoom(series: Series, plot: PlotSettings, start: int, end: int) -> ToolResult:
     """Plot only the steps from start up to end, to read exact edges."""
     start, end = _clamped(series, start, end)
-    return ToolResult(f"Steps {start} to {end}.", draw_all(series.window(start, end), plot, first_step=start))
+    closer = with_fixed_bands(series).window(start, end)
+    return ToolResult(f"Steps {start} to {end}.", draw_all(closer, plot, first_step=start))
 
 
 def analyze_interval(series: Series, start: int, end: int, reason: str = "") -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""The public functions that train a model: `warm_start` with SFT, and `train` with GRPO."""
+"""The public functions that train: `warm_start` with SFT, `train` with GRPO, and `fit_detector` with boosted trees."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
-from htsr_npu._base.keywords import PathLike, listed, text_of
+from htsr_npu._base.keywords import PathLike, listed, path_of, text_of, whole_number
 from htsr_npu._base.progress import ProgressCallback, api_call
 from htsr_npu._base.staging import typed_path
 from htsr_npu.config import defaults
@@ -23,6 +24,7 @@ from htsr_npu.training.scripts import read_script
 
 # This process fetches the model, and the hubs' clients read these from its own environment.
 HUB_VARIABLES = ("MODEL_HUB", "MODELSCOPE_", "HF_ENDPOINT", "HF_HOME", "HF_HUB_", "HF_TOKEN")
+WARM_STEPS, MOST_EPOCHS = 80, 1000
 
 
 @dataclass(frozen=True)
@@ -126,16 +128,18 @@ def warm_start(
     out: PathLike,
     *,
     model: PathLike | None = None,
-    steps: int = 80,
+    steps: int | None = None,
+    epochs: float | None = None,
     max_pixels: int | None = None,
     devices: int | None = None,
     overrides: Overrides = (),
     env: Mapping[str, str] | None = None,
     progress: ProgressCallback | None = None,
 ) -> ModelFolder:
-    """Teach a model the answer format with a short SFT run on a dataset's worked answers, and write it to `out`.
+    """Train a model with SFT on a dataset's worked answers, and write its best step by validation loss to `out`.
 
-    `model` is a folder or a hub's name, and by default the device's model. Each step takes four answers a device.
+    `model` is a folder or a hub's name, and by default the device's model. The run lasts `steps`, each of four answers
+    a device, or `epochs`, and by default 80 steps. After a kill, the same call goes on from the last saved step.
     `max_pixels` and `devices` default to the variables `MAX_PIXELS` and `DEVICES_PER_NODE`, and then to the usual
     pixel budget and all devices. `overrides` are for verl's SFT trainer, and `env` sets variables for this run alone.
     """
@@ -147,16 +151,36 @@ def warm_start(
         budget = count("max_pixels", environ.get("MAX_PIXELS") or str(defaults.MAX_PIXELS))
         if budget < defaults.MIN_PIXELS:
             raise UsageError(f"max_pixels is {budget}. Give at least {defaults.MIN_PIXELS}.")
+        if steps is not None and epochs is not None:
+            raise UsageError("Give --steps or --epochs, and not both.")
+        if epochs is not None and not (isinstance(epochs, Real) and 0 < epochs <= MOST_EPOCHS):
+            raise UsageError(f"--epochs is {epochs!r}. Give a number above 0, and up to {MOST_EPOCHS}.")
         request = SftRequest(
             data=typed_path(os.fspath(data)),
             model=None if model is None else os.fspath(model),
-            steps=count("steps", str(steps)),
+            steps=count("steps", str(WARM_STEPS if steps is None else steps)),
+            epochs=epochs,
             max_pixels=budget,
             ranks=count("devices", ranks) if (ranks := environ.get("DEVICES_PER_NODE")) else None,
             trailing=as_overrides(overrides),
             environ=environ,
         )
         warm_model(request, folder := typed_path(os.fspath(out)))
+    return ModelFolder(folder, warnings=tuple(warnings))
+
+
+def fit_detector(
+    data: PathLike, out: PathLike, *, seed: int = 0, progress: ProgressCallback | None = None
+) -> ModelFolder:
+    """Fit boosted trees on the readings of a dataset's training split, and write them to the new folder `out`.
+
+    `evaluate` and `analyze` take that folder as a model. It needs no torch, and holds no code.
+    """
+    from htsr_npu.training.detector import write_detector
+
+    with api_call(progress) as warnings:
+        folder = path_of("--out", out)
+        write_detector(path_of("--data", data), folder, whole_number("--seed", seed, 0, 2**32 - 1))
     return ModelFolder(folder, warnings=tuple(warnings))
 
 

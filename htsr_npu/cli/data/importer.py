@@ -30,10 +30,28 @@ def import_series(
     resample: reader_options.Resample = None,
     normal_period: reader_options.NormalPeriod = None,
     window: Annotated[
-        int | None, typer.Option(min=20, help="Steps in a window. By default, four faults' length.")
+        list[int] | None, typer.Option(min=20, help="Steps in a window. Repeatable. By default, four faults' length.")
     ] = None,
-    windows_per_file: Annotated[int | None, typer.Option(min=1, max=100_000, help="By default, 12 a fault.")] = None,
+    windows_per_fault: Annotated[
+        int | None, typer.Option(min=1, max=100_000, help="By default, 12. Normal windows come on top.")
+    ] = None,
+    windows_per_file: Annotated[
+        int | None, typer.Option(min=1, max=100_000, help="The same number from each file, whatever it holds.")
+    ] = None,
     whole: Annotated[bool, typer.Option("--whole", help="Take each file as one series, uncropped.")] = False,
+    faulty: Annotated[list[str] | None, typer.Option(help="A pattern for files that hold a fault somewhere.")] = None,
+    rough: Annotated[
+        list[str] | None, typer.Option(help="A pattern for logs or files whose fault times are rough, or '*'.")
+    ] = None,
+    inject: Annotated[bool, typer.Option("--inject", help="Put made-up faults into normal windows.")] = False,
+    injected: Annotated[
+        int | None, typer.Option(min=10, max=100_000, help="How many --inject makes for training. By default, 600.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(help="Split by machine: `folder`, or a regular expression that finds it in a path.")
+    ] = None,
+    val: Annotated[list[str] | None, typer.Option(help="A pattern for the validation files. Repeatable.")] = None,
+    test: Annotated[list[str] | None, typer.Option(help="A pattern for the test files. Repeatable.")] = None,
     date_order: reader_options.DateOrderOption = None,
     decimal: reader_options.DecimalOption = None,
     sheet: reader_options.Sheet = None,
@@ -58,7 +76,7 @@ def import_series(
         typer.Option(help="For text: a data_source, such as gsm8k or exact_match. By default, what suits it."),
     ] = None,
 ) -> None:
-    """Make a dataset from labelled files. --labels, --cause and --normal may be repeated."""
+    """Make a dataset from labelled files. --labels and each pattern may be repeated."""
     from htsr_npu.data import api
 
     dataset = api.import_data(
@@ -89,7 +107,15 @@ def import_series(
         normal_period=normal_period,
         window=window,
         windows_per_file=windows_per_file,
+        windows_per_fault=windows_per_fault,
         whole=whole,
+        faulty=faulty,
+        rough=rough,
+        inject=inject,
+        injected=injected,
+        group=group,
+        val=val,
+        test=test,
         image_dir=image_dir,
         reward=reward,
         seed=seed,

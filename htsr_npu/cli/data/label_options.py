@@ -16,7 +16,7 @@ Catalogue = Annotated[
 ]
 Causes = Annotated[list[str] | None, typer.Option(help="PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")]
 Normal = Annotated[list[str] | None, typer.Option(help="A pattern for unlabelled files of normal running.")]
-Preset = Annotated[str | None, typer.Option(help="--cause and --normal for a public dataset: skab.")]
+Preset = Annotated[str | None, typer.Option(help="The options that suit a public dataset: skab or 3w.")]
 LogColumns = Annotated[
     list[str] | None,
     typer.Option(

@@ -12,6 +12,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Finding, Findings, error, ok, warning
 from htsr_npu.data.audit.leaks import Leaks
 from htsr_npu.data.audit.scores import blind_scores, fixed_interval_iou
+from htsr_npu.data.audit.seams import LARGEST_SHARE, Seams
 from htsr_npu.data.examples import Example, read_examples, splits_in
 from htsr_npu.data.files import columns_of
 from htsr_npu.data.importer import whole_recordings
@@ -39,10 +40,11 @@ def audit(path: Path, on_question: Callable[[], None] = lambda: None) -> dict[st
 
     `path` is a dataset, or labelled files that `data import` reads, which are then taken whole.
     """
-    examples, leaks = [], Leaks(path)
+    examples, leaks, seams = [], Leaks(path), Seams(path)
     if is_dataset := _is_dataset(path):
         for example in (each for split in splits_in(path) for each in read_examples(path, split)):
             leaks.add(example)
+            seams.add(example)
             examples.append(replace(example, pictures=[], about=example.about | {"answer": ""}))
             on_question()
     else:
@@ -53,10 +55,11 @@ def audit(path: Path, on_question: Callable[[], None] = lambda: None) -> dict[st
     series = list({(each.split, each.series_id): each for asked in by_level.values() for each in asked}.values())
     positions, balance = _positions([each for each in series if each.truth.events]), _balance(series)
     findings = [
-        *_blind_findings(scores),
+        *_blind_findings(scores, {level: _blind_limit(level, by_level[level]) for level in scores}),
         *_position_findings(positions),
         *_balance_findings(balance),
         *(_leak_findings(leaks.found) if is_dataset else []),
+        *_seam_findings(seams.shares()),
     ]
     return {
         "format_version": FORMAT_VERSION,
@@ -121,11 +124,17 @@ def _balance(series: Sequence[Example]) -> dict[str, Any]:
     return balance
 
 
-def _blind_findings(scores: dict[Level, dict[str, np.ndarray]]) -> Findings:
+def _blind_limit(level: Level, asked: Sequence[Example]) -> float:
+    """A question that scores only the verdict has the limit of L1, whatever its level."""
+    rough = np.mean([each.truth.lacks_times for each in asked if each.truth.verdict == "fault"] or [0])
+    return float(BLIND_LIMITS[level] + rough * (BLIND_LIMITS["L1"] - BLIND_LIMITS[level]))
+
+
+def _blind_findings(scores: dict[Level, dict[str, np.ndarray]], limits: dict[Level, float]) -> Findings:
     for level, got in scores.items():
         best = max(got, key=lambda name: got[name].mean())
         message = f"At {level}, the best blind policy, {best!r}, scores {got[best].mean():.2f}."
-        if got[best].mean() > BLIND_LIMITS[level]:
+        if got[best].mean() > limits[level]:
             yield error("blind-score", message, "A model can earn that without looking. Vary positions and classes.")
         else:
             yield ok("blind-score", message)
@@ -180,3 +189,12 @@ def _leak_findings(found: dict[str, str]) -> Findings:
         yield error("leak", message, "Remove copied or overlapping files, and make the dataset again.")
     else:
         yield ok("leak", "No split shares a series, a picture or a run of readings with another.")
+
+
+def _seam_findings(shares: dict[str, float]) -> Findings:
+    if telling := {sign: share for sign, share in shares.items() if share > LARGEST_SHARE}:
+        for sign, share in telling.items():
+            remedy = "A model can learn that in place of the fault. Make the dataset with `data import --inject`."
+            yield error("seam", f"{share:.0%} of the injected faults have {sign}.", remedy)
+    elif shares:
+        yield ok("seam", "Injected faults keep their sensors' resolution, and are not spliced in.")

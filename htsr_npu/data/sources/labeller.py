@@ -13,7 +13,7 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.accounts import Outcome, RowOutcomes
 from htsr_npu.data.sources.causes import Catalogue
-from htsr_npu.data.sources.labels import LabelOptions, column_spans
+from htsr_npu.data.sources.labels import LabelOptions, column_spans, matches_any
 from htsr_npu.data.sources.log_entries import LogEntry
 from htsr_npu.data.sources.log_files import FileMatch, as_path
 from htsr_npu.data.sources.logs import notes_about, read_logs
@@ -25,7 +25,7 @@ from htsr_npu.task.claim import URGENCIES, canonical
 from htsr_npu.task.entries import LANGUAGES
 
 Steps = tuple[int, int]
-UNLABELLED = "it has no labels; see --label-column, --labels and --normal"
+UNLABELLED = "it has no labels; see --label-column, --labels, --normal and --faulty"
 
 
 @dataclass
@@ -76,6 +76,11 @@ class Labeller:
             self._place(number, as_path(file), export, logged, notes)
         self._lacks_column &= names.key(self.labelling.column or "") not in map(names.key, export.labels)
         flagged = None if logged.spoken_of and self.labelling.log_overrides else self._column(file, export, logged)
+        is_faulty = matches_any(as_path(file), self.labelling.faulty)
+        if is_faulty and self.labelling.is_normal(as_path(file)):
+            raise HtsrError(f"{as_path(file)} matches both --normal and --faulty.")
+        if is_faulty and not flagged and not logged.spans:
+            flagged = [Span(0, len(export.series), rough=True)]
         if flagged is None and not logged.spoken_of and not self.labelling.is_normal(as_path(file)):
             return None
 
@@ -98,6 +103,8 @@ class Labeller:
         cause = self.labelling.cause_of(as_path(file))
         named = (span if span.cause else self.catalogue.interpret(replace(span, cause=cause)) for span in spans)
         spans = _on_plotted_channels(list(filter(None, named)), export, lambda: self._channels_of(file), notes)
+        if matches_any(as_path(file), self.labelling.rough):
+            spans = [replace(span, rough=True) for span in spans]
         return Labels(merge_spans(spans), stretches_of(mask_of(logged.unknown, len(export.series))))
 
     def finish(self, notes: list[str]) -> list[dict[str, Any]]:
@@ -111,7 +118,7 @@ class Labeller:
     def _column(self, file: Source, export: Export, logged: _Logged) -> list[Span] | None:
         with reading(file):
             try:
-                return column_spans(export, self.labelling.column)
+                return column_spans(export, self.labelling.column, self.labelling.flags_only)
             except Unreadable as problem:
                 remedy = " --log-overrides takes the log alone." * logged.spoken_of
                 raise Unreadable(f"{problem}{remedy}", problem.line) from None
@@ -123,6 +130,7 @@ class Labeller:
         is_named = log.files is not None and any(named[name].sure for name in own)
         # JSON lists all of a file's faults under its name, so no other name can hide one of them.
         is_complete = is_named and not log.columns
+        is_rough = matches_any(log.path, self.labelling.rough)
         is_timed = any(entry.period for entry in log.entries)
         logged.spoken_of |= is_named or (log.files is None and bool(export.clock or not is_timed))
         for index, entry in enumerate(log.entries):
@@ -141,7 +149,7 @@ class Labeller:
                 if outcome == "fault":
                     span = None if entry.normal else self.catalogue.interpret(self._span(entry, start, end))
                     outcome = "fault" if span else "normal"
-                    logged.spans += [span] if span else []
+                    logged.spans += [replace(span, rough=is_rough)] if span else []
                     logged.normal += [] if span else [(start, end)]
                 elif start < end and not entry.normal:
                     logged.unknown.append((start, end))
@@ -251,9 +259,19 @@ def _on_plotted_channels(
 
 
 def merge_spans(spans: list[Span]) -> list[Span]:
-    """Merge the spans of one cause that touch or overlap, since no plot could tell them apart."""
+    """Merge the spans of one cause that touch or overlap, since no plot could tell them apart.
+
+    A rough span gives way to an exact one of its cause that it meets.
+    """
+    exact = [span for span in spans if not span.rough]
+    rough = [
+        span
+        for span in spans
+        if span.rough
+        and not any(each.cause == span.cause and each.start <= span.end and each.end >= span.start for each in exact)
+    ]
     faults: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.cause or "", span.start)):
+    for span in sorted(exact + rough, key=lambda span: (span.cause or "", span.start)):
         if faults and faults[-1].cause == span.cause and span.start <= faults[-1].end:
             last = faults.pop()
             urgency = max(filter(None, (last.urgency, span.urgency)), key=URGENCIES.index, default=None)

@@ -9,12 +9,12 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import yaml
 
-from htsr_npu._base.errors import UsageError
+from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.causes import MAX_CAUSES, cause_key
 from htsr_npu.data.sources.log_files import FRAME_SUFFIX
 from htsr_npu.data.sources.logs import LogOptions
+from htsr_npu.data.sources.presets import load_preset
 from htsr_npu.series.reader import Export, LabelColumn, names
 from htsr_npu.series.reader.numbers import split_known_number
 from htsr_npu.series.reader.options import Unreadable
@@ -49,8 +49,10 @@ FEWEST_ROWS_OF_A_CLASS = 5
 class LabelOptions:
     """Where an import's labels are: in a `column`, in `logs` of time ranges, or in the files' names.
 
-    The keys of `causes`, and `normal`, are patterns for the end of a file's path. A column and a log add up, unless
-    `log_overrides`.
+    The keys of `causes`, and `normal`, `faulty`, `rough` and `only`, are patterns for the end of a file's path. A
+    `faulty` file holds a fault somewhere, and the times of a `rough` file or log are not exact. If there are `only`
+    patterns, other files are not read. A column and a log add up, unless `log_overrides`. With `flags_only`, the
+    column's classes are all just faults, and an empty cell continues the row before.
     """
 
     column: str | None = None
@@ -60,15 +62,22 @@ class LabelOptions:
     catalogue: Path | None = None
     log_options: LogOptions = field(default_factory=LogOptions)
     log_overrides: bool = False
+    faulty: Sequence[str] = ()
+    rough: Sequence[str] = ()
+    only: Sequence[str] = ()
+    flags_only: bool = False
 
     def with_preset(self, name: str) -> "LabelOptions":
         """Add the patterns of a public dataset in presets.yaml. The user's own come first."""
-        presets = yaml.safe_load(Path(__file__).with_name("presets.yaml").read_text(encoding="utf-8"))
-        if name.lower() not in presets:
-            raise UsageError(f"There is no preset {name!r}. Choose one of {', '.join(presets)}.")
-        preset = presets[name.lower()]
-        causes = self.causes | {key: cause for key, cause in preset["causes"].items() if key not in self.causes}
-        return replace(self, causes=causes, normal=self.normal + preset["normal"])
+        preset = load_preset(name)
+        return replace(
+            self,
+            column=self.column or preset.column,
+            causes=self.causes | {key: cause for key, cause in preset.causes.items() if key not in self.causes},
+            normal=self.normal + preset.normal,
+            only=preset.only,
+            flags_only=preset.flags_only,
+        )
 
     def cause_of(self, path: Path) -> str | None:
         """The cause that a pattern gives to this file's faults."""
@@ -76,7 +85,7 @@ class LabelOptions:
 
     def is_normal(self, path: Path) -> bool:
         """Whether a pattern says that this file holds normal running."""
-        return any(matches(path, pattern) for pattern in self.normal)
+        return matches_any(path, self.normal)
 
 
 def matches(path: Path, pattern: str) -> bool:
@@ -86,7 +95,18 @@ def matches(path: Path, pattern: str) -> bool:
     )
 
 
-def column_spans(export: Export, wanted: str | None) -> list[Span] | None:
+def matches_any(path: Path, patterns: Sequence[str]) -> bool:
+    return any(matches(path, pattern) for pattern in patterns)
+
+
+def require_matches(flag: str, patterns: Sequence[str], paths: Sequence[Path]) -> None:
+    """Refuse a pattern of this flag that fits none of the paths."""
+    for pattern in patterns:
+        if not any(matches(path, pattern) for path in paths):
+            raise HtsrError(f"No file matches {flag} {pattern!r}. Patterns match the end of a path, as 'may/*' does.")
+
+
+def column_spans(export: Export, wanted: str | None, flags_only: bool = False) -> list[Span] | None:
     """Read the faults in an export's label column. None if it has no such column.
 
     The column holds flags, or the name or number of each row's fault.
@@ -99,11 +119,18 @@ def column_spans(export: Export, wanted: str | None) -> list[Span] | None:
     if not found:
         return None
     column = export.labels[found[0]]
-    causes, codes = _classes(found[0], column)
+    causes, codes = _flags(column) if flags_only else _classes(found[0], column)
     by_step = np.zeros(len(export.series), dtype=int)
     np.maximum.at(by_step, column.steps[column.steps >= 0], codes[column.steps >= 0])
     edges = np.flatnonzero(np.diff(by_step, prepend=0, append=0)).tolist()
     return [Span(start, end, causes[by_step[start] - 1]) for start, end in pairwise(edges) if by_step[start]]
+
+
+def _flags(column: LabelColumn) -> tuple[list[str | None], np.ndarray]:
+    texts, which = distinct(column.cells)
+    words = np.array([_word(text) for text in texts])[which]
+    latest = np.maximum.accumulate(np.where(words != "", np.arange(len(words)), 0))
+    return [None], (~np.isin(words[latest], [*NORMAL_WORDS, ""])).astype(int)
 
 
 def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarray]:

@@ -12,11 +12,12 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import file_name
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Steps, merge_spans
-from htsr_npu.data.sources.labels import LabelOptions, matches
+from htsr_npu.data.sources.labels import LabelOptions, matches_any, require_matches
 from htsr_npu.data.sources.log_files import as_path
 from htsr_npu.data.sources.logs import notes_about, read_normal_period
-from htsr_npu.series.reader import ReadOptions, read_export, reading
-from htsr_npu.series.reader.options import Unreadable
+from htsr_npu.series.reader import ReadOptions, names, read_export, reading
+from htsr_npu.series.reader.channels import places_of
+from htsr_npu.series.reader.options import Unreadable, some
 from htsr_npu.series.reader.source import NamedFrame, Source
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import LabelledSeries
@@ -29,7 +30,8 @@ class Recording:
     """A labelled series on its way into a dataset: at first a whole file, and later a window of it.
 
     `known_good` are its steps within the normal period. `picture` stands in for readings that are not there. Recordings
-    of one `family` share their noise, and go to one split. A fault may hide in the `unknown` steps.
+    of one `family` share their noise, and go to one split. A fault may hide in the `unknown` steps. A `group` is a
+    machine, or files that overlap, and its recordings go to one `split`. An `injected` window's fault is made up.
     """
 
     whole: LabelledSeries
@@ -38,6 +40,10 @@ class Recording:
     family: str | None = None
     picture: Path | None = None
     unknown: Sequence[Steps] = ()
+    path: Path | None = None
+    group: str | None = None
+    split: str | None = None
+    injected: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,16 +70,18 @@ def read_recordings(
 
     `accounts` gets what became of each log's rows.
     """
-    if labelling.causes and not any(matches(as_path(file), pattern) for file in files for pattern in labelling.causes):
-        raise HtsrError("No file matches a cause's pattern. Patterns match the end of a path, such as 'valve1/*'.")
+    folders = [file.parent for file in files if isinstance(file, Path)]
+    files = _wanted(files, labelling, notes)
     labeller = Labeller(files, labelling, preparing.options, catalogue, notes)
     period = read_normal_period(preparing.normal_period, preparing.options)
-    folders = [file.parent for file in files if isinstance(file, Path)]
+    # A file may lack the column of a sensor that was dead.
+    options, seen = replace(preparing.options, any_channel=len(files) > 1), set[str]()
     root = os.path.commonpath(folders) if folders else ""
     recordings: list[Recording] = []
     for number, file in enumerate(files):
         source = file.label if isinstance(file, NamedFrame) else file.relative_to(root).as_posix()
-        export = read_export(file, preparing.options, labelling.column)
+        export = read_export(file, options, labelling.column)
+        seen.update(export.series.channels)
         expected = [note for note in export.typed_notes if note.kind == "label_columns"]
         own = [note for note in export.notes if note not in expected]
         with reading(file):
@@ -86,13 +94,38 @@ def read_recordings(
                 own.append(f"{unknown} rows are unknown, and enter no window")
             known_good = export.clock.rows_between(period) if export.clock and period else (0, 0)
             whole = LabelledSeries(f"{number:03d}-{file_name(as_path(file).stem)}", source, export.series, labels.spans)
-            recording = Recording(whole, known_good=known_good, unknown=labels.unknown)
+            recording = Recording(whole, known_good=known_good, unknown=labels.unknown, path=as_path(file))
             recordings.append(recording if preparing.step is None else _on_the_grid(recording, preparing.step, file))
         notes += notes_about(source, own)
+    if options.any_channel:
+        _require_channels(options.channels, list(seen))
     counted = labeller.finish(notes)
     if accounts is not None:
         accounts += counted
     return recordings
+
+
+def _wanted(files: Sequence[Source], labelling: LabelOptions, notes: list[str]) -> Sequence[Source]:
+    """The files to read. A pattern that fits none is a slip, which would silently change the labels."""
+    paths = list(map(as_path, files))
+    if labelling.only:
+        if not (kept := [file for file in files if matches_any(as_path(file), labelling.only)]):
+            raise HtsrError(f"The preset reads files such as {labelling.only[0]!r}, and there is none.")
+        if len(kept) < len(files):
+            notes.append(f"left out {len(files) - len(kept)} files: the preset reads only {some(labelling.only)}")
+        files = kept
+    elif labelling.causes and not any(matches_any(path, list(labelling.causes)) for path in paths):
+        raise HtsrError("No file matches a cause's pattern. Patterns match the end of a path, such as 'valve1/*'.")
+    require_matches("--faulty", labelling.faulty, paths)
+    require_matches("--rough", labelling.rough, [*paths, *map(as_path, labelling.logs)])
+    return files
+
+
+def _require_channels(wanted: Sequence[str], seen: Sequence[str]) -> None:
+    """Refuse a --channel that no file has."""
+    for want in wanted:
+        if not places_of(want, seen, seen) and not places_of(names.split_unit(want)[0], seen, seen):
+            raise HtsrError(f"No file has readings of the channel {want!r}. `data inspect` lists a file's channels.")
 
 
 def with_plain_channels(recording: Recording) -> Recording:

@@ -68,6 +68,22 @@ def online_dpo(run: CheckContext) -> Findings:
                 yield error("dpo-gradient", f"With this {key}, the gradient is not DPO's.", f"Set {key}={value}")
 
 
+def false_alarm_cost(run: CheckContext) -> Findings:
+    """Check that the cost of a false alarm reaches the gradient. All of a group's answers are about one series."""
+    if run.get("htsr.false_alarm_cost", 1) == 1:
+        return
+    estimator = str(run.get("algorithm.adv_estimator"))
+    if run.get("trainer.v1.trainer_mode") == "online_dpo":
+        problem = "Online DPO only ranks a question's answers, so htsr.false_alarm_cost changes nothing."
+        yield error("false-alarm-cost", problem, "Use RECIPE=mixed in its place.")
+    elif estimator.startswith("grpo") and run.get("algorithm.norm_adv_by_std_in_grpo", True):
+        yield error(
+            "false-alarm-cost",
+            "GRPO divides a group's rewards by their spread, which cancels htsr.false_alarm_cost.",
+            "Use RECIPE=mixed, or set algorithm.norm_adv_by_std_in_grpo=False",
+        )
+
+
 def separate(run: CheckContext) -> Findings:
     """Check the batch sizes, devices and packages of a rollout on devices of its own."""
     if not run.is_separate:

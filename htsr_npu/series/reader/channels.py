@@ -37,7 +37,7 @@ def wide_channels(table: Table, options: ReadOptions, notes: list[str]) -> list[
     columns = without_counters(rest, table, notes)
     titles = [each.name or f"column_{each.position}" for each in columns]
     named = _name(titles)
-    chosen = _choose(titles, [name for name, _ in named], options.channels)
+    chosen = _choose(titles, [name for name, _ in named], options)
     mark = options.decimal or decimal_mark(each.cells[:100] for each in columns)
     units_of = {_before(each, columns) or next(iter(columns), None): each for each in unit_columns}
     # One column of quality speaks of all, and several of the same name each of the column before it.
@@ -100,9 +100,7 @@ def long_channels(
     titles = [tags.names[tag] + suffixes[measure] for tag, measure in pairs]
     named = _name(titles)
     roles = [next((role for name, role in options.columns.items() if is_named(title, name)), None) for title in titles]
-    chosen = [
-        each for each in _choose(titles, [name for name, _ in named], options.channels) if roles[each] != "ignore"
-    ]
+    chosen = [each for each in _choose(titles, [name for name, _ in named], options) if roles[each] != "ignore"]
     by_tag = np.split(np.argsort(tags.which, kind="stable"), np.cumsum(np.bincount(tags.which))[:-1])
     readings, units = np.full((len(measures), len(table.lines)), np.nan), {}
     for index in chosen:
@@ -143,17 +141,20 @@ def _name(titles: list[str]) -> list[tuple[str, str | None]]:
     return named
 
 
-def _choose(titles: list[str], bare: list[str], wanted: Sequence[str]) -> list[int]:
-    """The places of the channels that were asked for, in that order. A name wins over a pattern: tags may hold `*`."""
-    if not wanted:
+def _choose(titles: list[str], bare: list[str], options: ReadOptions) -> list[int]:
+    """The places of the channels that were asked for, in that order."""
+    if not options.channels:
         return list(range(len(titles)))
-    chosen: list[int] = []
-    for want in wanted:
-        exact = [i for i, pair in enumerate(zip(titles, bare, strict=True)) if canonical(want) in map(canonical, pair)]
-        if not (found := exact or [i for i, name in enumerate(bare) if fnmatchcase(canonical(name), canonical(want))]):
-            raise Unreadable(f"there is no channel {want!r}. It has {some(bare, 20)}.")
-        chosen += found
-    return list(dict.fromkeys(chosen))
+    found = {want: places_of(want, titles, bare) for want in options.channels}
+    if (absent := [want for want in found if not found[want]]) and not (options.any_channel and any(found.values())):
+        raise Unreadable(f"there is no channel {absent[0]!r}. It has {some(bare, 20)}.")
+    return list(dict.fromkeys(place for places in found.values() for place in places))
+
+
+def places_of(want: str, titles: Sequence[str], bare: Sequence[str]) -> list[int]:
+    """The places of the channels that one --channel means. A name wins over a pattern: tags may hold `*`."""
+    exact = [i for i, pair in enumerate(zip(titles, bare, strict=True)) if canonical(want) in map(canonical, pair)]
+    return exact or [i for i, name in enumerate(bare) if fnmatchcase(canonical(name), canonical(want))]
 
 
 def _parse(column: Column, table: Table, options: ReadOptions, mark: Decimal | None) -> Numbers:

@@ -40,7 +40,8 @@ class ReadOptions:
     """What the user says about an export, in place of the reader's guesses.
 
     `channels` are names or patterns, and none means all. `missing` are numbers that stand for no reading.
-    `time_columns` and the keys of `columns` are names, or positions counted from 1.
+    `time_columns` and the keys of `columns` are names, or positions counted from 1. With `any_channel`, a file needs
+    only one of the `channels`.
     """
 
     date_order: DateOrder | None = None
@@ -53,6 +54,7 @@ class ReadOptions:
     time_format: str | None = None
     columns: Mapping[str, Role] = field(default_factory=dict, hash=False)
     header_line: int | None = None
+    any_channel: bool = False
 
 
 class Unreadable(ValueError):

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
@@ -26,13 +27,13 @@ POLL_SECONDS = 0.1
 class HostProcess:
     """A child that answers one call at a time, until it is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
         # Not multiprocessing, which would run a caller's script again in the child.
         self._child = subprocess.Popen(
             [sys.executable, "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
+            env={**os.environ, **(variables or {}), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
         )
         self._turn = threading.Lock()
 

@@ -14,6 +14,7 @@ from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManage
 
 from htsr_npu._base.user_code import load_file
 from htsr_npu.config.options import RecipeOptions
+from htsr_npu.rewards.htsr import false_alarm_surcharge
 from htsr_npu.runs import events
 from htsr_npu.runs.events import EventKind
 from htsr_npu.verl_ext.task.reward_model import LocalRewardModel, ServedRewardModel
@@ -59,7 +60,8 @@ class WeightedRewards(NaiveRewardManager):
         # As verl does, for a task reward that asks the reward model itself.
         wants_router = not getattr(self._task, "args", [self._task])[0].__module__.startswith("htsr_npu.")
         parts = await _call(self._task, sample | given if wants_router else sample)
-        total = self.options.task_weight * parts["score"]
+        surcharge = false_alarm_surcharge(parts["score"], given["ground_truth"], self.options.false_alarm_cost)
+        total = self.options.task_weight * (parts["score"] - surcharge)
         for name, function in self._own.items():
             parts[name] = (await _call(function, sample))["score"]
             total += self.options.rewards[name].weight * parts[name]

@@ -1,11 +1,14 @@
 """The dataset for SFT, the warm start: GRPO's own prompts, each followed by its worked answer."""
 
+from collections.abc import Mapping
+
 import torch
 from omegaconf import DictConfig
 from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
 from htsr_npu.models.families import family_of
 from htsr_npu.runs import events
+from htsr_npu.task.claim import taught_part
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.task.dataset import PromptDataset
 from htsr_npu.verl_ext.verl_types import Message
@@ -32,7 +35,8 @@ class SftDataset(PromptDataset):
         prompt_text = self.prompt_text(messages)
         inputs = self.encode(messages, prompt_text)
         prompt = inputs["input_ids"][0]
-        answer = self._answer_tokens(messages, prompt_text, self.dataframe[index]["extra_info"]["answer"])
+        row = self.dataframe[index]
+        answer = self._answer_tokens(messages, prompt_text, *taught_part(row["extra_info"]["answer"], _truth_of(row)))
         ids = torch.cat([prompt, torch.tensor(answer)])
         pictures = pictures_of(inputs)
         return {
@@ -42,8 +46,14 @@ class SftDataset(PromptDataset):
             "multi_modal_inputs": pictures,
         }
 
-    def _answer_tokens(self, messages: list[Message], prompt_text: str, answer: str) -> list[int]:
+    def _answer_tokens(self, messages: list[Message], prompt_text: str, answer: str, is_whole: bool) -> list[int]:
         """The answer as the chat template would go on from the prompt, such as with a leading space."""
         chat = self.prompt_text([*messages, {"role": "assistant", "content": answer}], answered=True)
         lead = chat[len(prompt_text) : chat.rindex(answer)] if chat.startswith(prompt_text) else ""
-        return [*self.tokenizer(lead + answer, add_special_tokens=False)["input_ids"], self.tokenizer.eos_token_id]
+        tokens = self.tokenizer(lead + answer, add_special_tokens=False)["input_ids"]
+        return [*tokens, self.tokenizer.eos_token_id] if is_whole else tokens
+
+
+def _truth_of(row: Mapping[str, object]) -> str:
+    scoring = row.get("reward_model")
+    return str(scoring.get("ground_truth")) if isinstance(scoring, dict) else ""

@@ -1,0 +1,102 @@
+"""Answer chat requests with the CPU's sampler, outside training. `inference.local` runs this in a child process."""
+
+import base64
+import io
+import secrets
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import torch
+from PIL import Image
+from transformers import AutoProcessor
+
+from htsr_npu.config.switches import tower_cache
+from htsr_npu.inference.local import LocalModel, Request
+from htsr_npu.models.families.tower import Pictures
+from htsr_npu.models.loading import explaining, load_whole_model, pixel_budget_settings
+from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
+from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
+from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
+from htsr_npu.verl_ext.rollout.sampler import Answer, Sampler
+
+
+class Answerer:
+    """A model with its processor. It shares the plots' features with training, through HTSR_TOWER_CACHE."""
+
+    def __init__(self, local: LocalModel) -> None:
+        model = load_whole_model(local.folder, getattr(torch, local.dtype)).requires_grad_(False)
+        use_cpu_kernels(model)
+        with explaining(f"The processor of {local.folder} cannot be loaded", "Check its files."):
+            self.processor = AutoProcessor.from_pretrained(local.folder)
+        self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        self.sees = hasattr(self.processor, "image_processor")
+        self.budget = (
+            pixel_budget_settings(self.processor.image_processor, local.max_pixels)
+            if self.sees and local.max_pixels
+            else {}
+        )
+        ends = model.generation_config.eos_token_id
+        self.sampler = Sampler(model, [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])])
+        if self.sampler.tower and (root := tower_cache()):
+            self.sampler.tower.store = TowerStore(root, Path(local.folder), model.dtype, "cpu")
+
+    def answer(self, requests: Sequence[Request]) -> list[tuple[str, bool]]:
+        """Each request's text, and whether it was cut off at its limit."""
+        answers = [
+            Answer(self.sampler.prefill(*self.encode(each)), secrets.randbits(63), each.max_tokens, each.temperature)
+            for each in requests
+        ]
+        self.sampler.decode(answers)
+        return [
+            (
+                self.tokenizer.decode(each.tokens, skip_special_tokens=True),
+                each.tokens[-1] not in self.sampler.stop_tokens,
+            )
+            for each in answers
+        ]
+
+    def encode(self, request: Request) -> tuple[list[int], Pictures]:
+        """The prompt's tokens and pixels."""
+        if not self.sees:
+            chat = [each | {"content": "".join(map(_text_of, _parts(each["content"])))} for each in request.messages]
+            text = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+            return self.tokenizer(text, add_special_tokens=False)["input_ids"], {}
+        parts = [_parts(each["content"]) for each in request.messages]
+        images = [_image_of(part) for each in parts for part in each if part["type"] != "text"]
+        chat = [
+            message | {"content": [part if part["type"] == "text" else {"type": "image"} for part in own]}
+            for message, own in zip(request.messages, parts, strict=True)
+        ]
+        text = self.processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+        inputs = self.processor(
+            text=[text], images=images or None, add_special_tokens=False, return_tensors="pt", **self.budget
+        )
+        return inputs["input_ids"][0].tolist(), pictures_of(inputs)
+
+
+_answerer = cache(Answerer)
+
+
+def load(local: LocalModel) -> None:
+    """Load the model now, so that a damaged one fails once, and not at every request."""
+    _answerer(local)
+
+
+def answer(local: LocalModel, requests: Sequence[Request]) -> list[tuple[str, bool]]:
+    with explaining("The model could not answer", "Check that it reads pictures, and that the host has memory left."):
+        return _answerer(local).answer(requests)
+
+
+def _parts(content: str | list[dict[str, object]]) -> list[dict[str, object]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text_of(part: dict[str, object]) -> str:
+    return str(part.get("text", ""))
+
+
+def _image_of(part: dict[str, object]) -> Image.Image:
+    address = part["image_url"]
+    assert isinstance(address, dict)
+    return Image.open(io.BytesIO(base64.b64decode(address["url"].partition(",")[2]))).convert("RGB")
