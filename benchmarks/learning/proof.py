@@ -1,149 +1,174 @@
-"""Does GRPO help? Warm-start SmolVLM-256M, train it on two seeds and without GRPO, and score all on unseen questions.
+"""Does a model learn from a plant's own recordings, and does GRPO help where the labels say only fault or normal?
 
-    python -m benchmarks.learning.proof --out runs/proof [--skab SKAB/data]
+    python -m benchmarks.learning.proof --wells 3W --pump SKAB/data --out runs/proof [--split val]
 
-Run it again after an interruption: finished stages are kept. It exits 1 if a claim of docs/performance.md fails.
+Run it again after an interruption: finished stages are kept, and training resumes. Choose settings with `--split val`,
+which never asks about a test window. It exits 1 if a claim of docs/results.md fails.
 """
 
 import argparse
 import json
 import os
-import shutil
-import subprocess
+import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmarks.learning.answering import Answerer
-from benchmarks.learning.proof_table import BASE, CONTINUED, SKAB, TRAINED, UNTRAINED, WARM, claims, grpo_name, tables
+import htsr_npu
+from benchmarks.learning import recordings
+from benchmarks.learning.proof_table import EXACT, TREES, VERDICTS, WARM, claims, grpo_name, tables
+from benchmarks.learning.recordings import PUMP, WELLS
+from htsr_npu._base.progress import Progress, to_stderr
 from htsr_npu.config.switches import TOWER_CACHE
-from htsr_npu.evaluation.answers import ModelAnswers
-from htsr_npu.evaluation.predictions import ResultsFolder, write_json
-from htsr_npu.evaluation.question_sets import QuestionSet, dataset_questions
-from htsr_npu.evaluation.scoring import compare, conclude
-from htsr_npu.evaluation.storage import BLANK_FILE
-from htsr_npu.models.hub import model_folder
-from htsr_npu.models.merge_run import weights_of
+from htsr_npu.evaluation.predictions import write_json
+from htsr_npu.runs import metrics
 from htsr_npu.stack.devices import load_profile
+from htsr_npu.stack.devices.host_process import HostProcess
 
-HTSR = (sys.executable, "-m", "htsr_npu")
-QUESTION_FLAGS = ("--language", "en", "--brief")
-TASK = (
-    *("--machine", "pump", "--channel", "motor_current", "--channel", "pressure", "--channel", "flow_rate"),
-    *("--length", "1000", "--max-events", "1", "--shutdowns", "0", *QUESTION_FLAGS),
-)
-WARM_STEPS, GRPO_STEPS, SEEDS = 150, 40, (1, 2)
-# Test questions at L2, enough to tell a gain of 0.02 from none; and at each level that was not trained, and of SKAB.
-QUESTIONS, SAMPLE = 800, 40
-SERIES_PER_TEST_SERIES = 10
-STAGE_SECONDS = 3 * 3600
+WARM_EPOCHS = 3
+SEEDS = (1, 2)
+GRPO_STEPS = 30
+GRPO_RECIPE = ("localise", "mixed")
+GRPO_SETTINGS = {"trainer.val_before_train": False, "trainer.test_freq": -1, "trainer.save_freq": 10}
+# Of each dataset, among the real windows. They keep the model's times from drifting.
+INJECTED_BESIDE_REAL = 40
+# The supervised controls start from a trained model, and so take smaller steps than the warm start.
+CONTROL_RATE = 5e-4
+SFT_PACE = "seconds-a-supervised-step.json"
 
 
 class Experiment:
     """The stages of the comparison, each with a folder of its own under `out`."""
 
-    def __init__(self, out: Path) -> None:
-        self.out, self.towers = out, out / "towers"
-        self.base = model_folder(load_profile("cpu").model)
+    def __init__(self, out: Path, sources: dict[str, Path]) -> None:
+        self.out, self.sources = out, sources
+        self.datasets = {name: out / name for name in sources}
 
-    def stage(self, name: str, make: Callable[[Path], object]) -> float:
-        """Make a stage's folder unless that is done, and give the seconds that it took, now or before.
-
-        What an unfinished attempt left is made anew.
-        """
-        done, folder = self.out / "seconds" / name, self.out / name
+    def stage(self, name: str, make: Callable[[Path], object]) -> Path:
+        """Make a stage's folder unless that is done, and record the seconds that it took."""
+        done = self.out / "seconds" / name
         if not done.is_file():
             print(f"== {name}", file=sys.stderr, flush=True)
-            shutil.rmtree(folder, ignore_errors=True)
             started = time.monotonic()
-            make(folder)
-            done.parent.mkdir(exist_ok=True)
+            make(self.out / name)
             write_json(done, round(time.monotonic() - started))
-        return float(done.read_text())
-
-    def run(self, *command: object, **variables: object) -> None:
-        variables |= {"HTSR_DEVICE": "cpu", TOWER_CACHE: self.towers}
-        env = os.environ | {name: str(value) for name, value in variables.items()}
-        subprocess.run(list(map(str, command)), env=env, check=True, timeout=STAGE_SECONDS, stdout=sys.stderr)
-
-    def simulate(self, name: str, series: int, seed: int, *levels: str) -> Path:
-        options = ("--series", series, "--seed", seed, *(f"--level={level}" for level in levels))
-        self.stage(name, lambda out: self.run(*HTSR, "data", "simulate", *TASK, *options, "--out", out))
         return self.out / name
 
-    def question_sets(self, skab: Path | None) -> dict[str, QuestionSet]:
-        # Seed 0 is for training, and the settings were chosen on seed 1.
-        folders = {
-            TRAINED: self.simulate(TRAINED, QUESTIONS * SERIES_PER_TEST_SERIES, 2, "L2"),
-            UNTRAINED: self.simulate(UNTRAINED, SAMPLE * SERIES_PER_TEST_SERIES, 3, "L1", "L3", "L4"),
-        }
-        question_sets = {name: dataset_questions(folder, "test") for name, folder in folders.items()}
-        if skab:
-            importing = (*HTSR, "data", "import", skab, "--preset", "skab", "--level", "L2", *QUESTION_FLAGS, "--out")
-            self.stage(SKAB, lambda out: self.run(*importing, out))
-            # No model here learns from SKAB, and this split draws on the most recordings.
-            question_sets[SKAB] = dataset_questions(self.out / SKAB, "train").narrowed([], SAMPLE, 0)
-        return question_sets
+    def seconds(self) -> dict[str, float]:
+        return {path.name: float(path.read_text()) for path in (self.out / "seconds").iterdir()}
 
-    def sft(self, name: str, model: Path, steps: int, seed: int) -> float:
-        options = ("--data", self.out / "data", "--model", model, "--steps", steps, f"trainer.seed={seed}")
-        return self.stage(name, lambda out: self.run(*HTSR, "warm-start", "--out", out, *options))
+    def make_data(self) -> None:
+        for name, source in self.sources.items():
+            self.stage(name, partial(recordings.import_recordings, name, source))
+        self.stage("injected", partial(recordings.write_injected, self.datasets))
+        for name, times in (("verdicts", False), ("exact", True)):
+            self.stage(name, partial(recordings.write_real, self.datasets, times=times, injected=INJECTED_BESIDE_REAL))
 
-    def grpo(self, seed: int) -> float:
-        command = (*HTSR, "launch", "grpo_cpu", f"trainer.total_training_steps={GRPO_STEPS}")
-        unvalidated = ("trainer.val_before_train=False", "trainer.test_freq=-1")
-        given = {"DATA_DIR": self.out / "data", "MODEL_PATH": self.out / WARM, "RECIPE": "localise", "SEED": seed}
-        return self.stage(grpo_name(seed), lambda out: self.run(*command, *unvalidated, RUN_DIR=out, **given))
+    def features(self, data: str) -> Path:
+        """A training set, once its plots have been through the vision tower in a process that ends with that."""
+
+        def store(_: Path) -> None:
+            with HostProcess(load_profile("cpu").variables(os.environ, 1)) as host:
+                host.call("benchmarks.learning.features:store_features", [self.out / data])
+
+        self.stage(f"features-{data}", store)
+        return self.out / data
+
+    def warm(self) -> Path:
+        data, arrivals = self.features("injected"), dict[int, float]()
+
+        def follow(progress: Progress) -> None:
+            to_stderr(progress)
+            if progress.kind == "step" and progress.done:
+                arrivals.setdefault(progress.done, time.monotonic())
+
+        def train(out: Path) -> None:
+            htsr_npu.warm_start(data, out, epochs=WARM_EPOCHS, progress=follow)
+            paces = [(now - then) / (step - before) for (before, then), (step, now) in pairwise(arrivals.items())]
+            write_json(self.out / SFT_PACE, statistics.median(paces))
+
+        return self.stage(WARM, train)
+
+    def grpo(self, seed: int) -> Path:
+        settings = GRPO_SETTINGS | {"trainer.total_training_steps": GRPO_STEPS, "trainer.total_epochs": 10}
+        launch = partial(
+            htsr_npu.train, "grpo_cpu", recipe=GRPO_RECIPE, overrides=settings, seed=seed, progress=to_stderr
+        )
+        warm, data = self.warm(), self.features("verdicts")
+        return self.stage(grpo_name(seed), lambda out: launch(data_dir=data, model_path=warm, run_dir=out))
+
+    def control(self, name: str, data: str) -> Path:
+        """SFT from the warm start, for as long as the slower GRPO run spent in its steps."""
+        longest = max(_step_seconds(self.grpo(seed)) for seed in SEEDS)
+        steps = round(longest / float((self.out / SFT_PACE).read_text()))
+        settings = {"optim.lr": CONTROL_RATE}
+        return self.stage(
+            name,
+            partial(
+                htsr_npu.warm_start,
+                self.out / data,
+                model=self.warm(),
+                steps=steps,
+                overrides=settings,
+                progress=to_stderr,
+            ),
+        )
 
     def models(self) -> dict[str, Path]:
-        """Train the models to compare. The last is SFT continued for as long as GRPO took."""
-        training = dataset_questions(self.simulate("data", 750, 0, "L2"), "train")
-        # Beforehand, so that the times compared are those of training alone.
-        self.stage("features", lambda _: Answerer(self.base, self.towers).store_features(training))
-        step_seconds = self.sft(WARM, self.base, WARM_STEPS, seed=1) / WARM_STEPS
-        longest = max(self.grpo(seed) for seed in SEEDS)
-        self.sft(CONTINUED, self.out / WARM, round(longest / step_seconds), seed=2)
-        names = [WARM, *map(grpo_name, SEEDS), CONTINUED]
-        return {BASE: self.base} | {name: weights_of(str(self.out / name)) for name in names}
+        trained = {WARM: self.warm()} | {grpo_name(seed): self.grpo(seed) for seed in SEEDS}
+        return trained | {VERDICTS: self.control(VERDICTS, "verdicts"), EXACT: self.control(EXACT, "exact")}
 
-    def answers(self, name: str, model: Path, question_set: QuestionSet, results: Path) -> ModelAnswers:
-        folder = ResultsFolder.of(results, name)
+    def score(self, dataset: str, split: str) -> dict[str, Any]:
+        """What `evaluate --json` prints, with each model under its stage's name."""
+        data = self.datasets[dataset]
+        trees = self.stage(f"{TREES}-{dataset}", partial(htsr_npu.fit_detector, data))
+        names = {str(path): name for name, path in ({TREES: trees} | self.models()).items()}
 
-        def ask(_: Path) -> None:
-            answerer = Answerer(model, self.towers)
-            folder.path.mkdir(parents=True, exist_ok=True)
-            folder.write_lines(BLANK_FILE, answerer.rows(question_set, blank=True))
-            folder.write_predictions(answerer.rows(question_set))
+        def evaluate(out: Path) -> None:
+            found = htsr_npu.evaluate(
+                list(names),
+                data_dir=data,
+                split=split,
+                results_dir=out,
+                base_url="",
+                judge_base_url="",
+                progress=to_stderr,
+            ).to_dict()
+            differences = [
+                each | {side: names[each[side]] for side in ("model", "minus")} for each in found["differences"]
+            ]
+            models = {names[path]: each for path, each in found["models"].items()}
+            write_json(out / "scores.json", {"models": models, "differences": differences})
 
-        self.stage(f"{results.name}-{name}", ask)
-        blank = list(map(json.loads, (folder.path / BLANK_FILE).read_bytes().splitlines()))
-        return ModelAnswers(name, folder, question_set, folder.read_predictions(), blank)
+        return json.loads((self.stage(f"{split}-{dataset}", evaluate) / "scores.json").read_bytes())
 
-    def score(self, models: dict[str, Path], question_set: QuestionSet, results: Path) -> dict[str, Any]:
-        evaluated = [self.answers(name, model, question_set, results) for name, model in models.items()]
-        scores = {each.model: conclude(each, None) for each in evaluated}
-        return {"models": scores, "differences": compare(evaluated, results)}
+
+def _step_seconds(run: Path) -> float:
+    entries = metrics.read_metrics(run / "metrics.jsonl")
+    return sum(data.get(metrics.STEP_SECONDS, 0) for _, data in entries)
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--wells", type=Path, required=True, help="the folder of Petrobras's 3W dataset")
+    parser.add_argument("--pump", type=Path, required=True, help="the data folder of the Skoltech Anomaly Benchmark")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--skab", type=Path, help="the data folder of the Skoltech Anomaly Benchmark")
+    parser.add_argument("--split", choices=("val", "test"), default="test")
     given = parser.parse_args(arguments)
     out = given.out.absolute()
     if out.is_dir() and any(out.iterdir()) and not (out / "seconds").is_dir():
         parser.error(f"{out} holds other files. Choose a new folder.")
     (out / "seconds").mkdir(parents=True, exist_ok=True)
-    experiment = Experiment(out)
-    question_sets, models = experiment.question_sets(given.skab), experiment.models()
-    scored = {
-        name: experiment.score(models, question_set, out / "results" / name)
-        for name, question_set in question_sets.items()
-    }
-    print(tables(scored, {path.name: float(path.read_text()) for path in (out / "seconds").iterdir()}))
-    verdicts = claims(scored[TRAINED], SEEDS)
+    os.environ |= {"HTSR_DEVICE": "cpu", TOWER_CACHE: str(out / "towers")}
+    experiment = Experiment(out, {WELLS: given.wells, PUMP: given.pump})
+    experiment.make_data()
+    scored = {name: experiment.score(name, given.split) for name in experiment.datasets}
+    print(tables(scored, experiment.seconds()))
+    verdicts = claims(scored, SEEDS)
     print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")
     return 0 if all(verdicts.values()) else 1
 

@@ -3,70 +3,88 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from benchmarks.learning.recordings import WELLS
 from htsr_npu.evaluation.baselines import BLIND, CLASSICAL
-from htsr_npu.evaluation.scoring import BLANK
-from htsr_npu.task.claim import LEVELS
+from htsr_npu.evaluation.storage import BLANK
 
-BASE, WARM, CONTINUED = "base", "warm", "warm-continued"
-# The question sets.
-TRAINED, UNTRAINED, SKAB = "trained-level", "other-levels", "skab"
-LEAST_IOU, LEAST_LEAD = 0.5, 0.15
+TREES, WARM, VERDICTS, EXACT = "trees", "warm", "sft-verdicts", "sft-exact"
+LEAST_REWARD, LEAST_BALANCED_ACCURACY, LEAST_LEAD, NEAR_EXACT = 0.70, 0.75, 0.18, 0.03
+# What GRPO's gain is judged by. It was chosen on the validation split.
+GAIN = "balanced_accuracy"
+COLUMNS = ("reward", "balanced_accuracy", "false_alarms", "iou", "start_error")
+Scored = Mapping[str, Any]
 
 
 def grpo_name(seed: int) -> str:
     return f"grpo-seed{seed}"
 
 
-def _cell(estimate: Mapping[str, float], sign: str = "") -> str:
-    return f"{estimate['value']:{sign}.3f} [{estimate['low']:{sign}.3f}, {estimate['high']:{sign}.3f}]"
+def _cell(estimate: Mapping[str, float] | None, sign: str = "", interval: bool = True) -> str:
+    if estimate is None:
+        return ""
+    spread = (
+        f" [{estimate['low']:{sign}.2f}, {estimate['high']:{sign}.2f}]"
+        if interval and estimate["low"] is not None
+        else ""
+    )
+    return f"{estimate['value']:{sign}.3f}{spread}"
 
 
-def _at(results: Mapping[str, Any], name: str, level: str) -> dict[str, Any]:
-    """A model's or a baseline's metrics. The best blind policy is chosen for each level, on these questions."""
-    if name in results["models"]:
-        return results["models"][name]["exact"]["by_level"][level]
-    model, _, baseline = name.rpartition(", ")
-    found = results["models"][model or WARM]["yardsticks"]
-    matching = [each["by_level"][level] for key, each in found.items() if key.startswith(baseline)]
-    return max(matching, key=lambda each: each["reward"]["value"])
+def _rows(scored: Scored) -> dict[str, Any]:
+    """Each model's and baseline's metrics. The best blind policy is chosen on these very questions."""
+    models = scored["models"]
+    baselines = models[WARM]["yardsticks"]
+    blind = [each["overall"] for name, each in baselines.items() if name.startswith(BLIND)]
+    return {
+        "blind": max(blind, key=lambda each: each["reward"]["value"]),
+        CLASSICAL: baselines[CLASSICAL]["overall"],
+        **{name: each["exact"]["overall"] for name, each in models.items()},
+        **{f"{name}, {BLANK}": each["yardsticks"][BLANK]["overall"] for name, each in models.items() if name != TREES},
+    }
 
 
-def tables(scored: Mapping[str, Any], seconds: Mapping[str, float]) -> str:
-    """Lay out each model's rewards, and the paired differences between models, as two Markdown tables."""
-    simulated = scored[TRAINED]
-    # Each column's title, results, level and metric.
-    columns: list[tuple[str, Any, str, str]] = [
-        (level, simulated if level == "L2" else scored[UNTRAINED], level, "reward") for level in LEVELS
-    ]
-    columns += [("SKAB", scored[SKAB], "L2", "reward")] if SKAB in scored else []
-    columns += [("IoU at L2", simulated, "L2", "iou")]
-    blanked = [f"{name}, {BLANK}" for name in simulated["models"] if name.startswith("grpo")]
-    rows = [["", *(title for title, *_ in columns), "Minutes"], ["---"] * (len(columns) + 2)]
-    for name in [*simulated["models"], *blanked, BLIND, CLASSICAL]:
-        cells = [f"{_at(results, name, level)[metric]['value']:.3f}" for _, results, level, metric in columns]
-        rows.append([name.rstrip(": "), *cells, f"{seconds[name] / 60:.0f}" if name in seconds else ""])
-    gains = [["Paired difference at L2", "Reward", "IoU"], ["---"] * 3] + [
-        [f"{each['model']} minus {each['minus']}", _cell(each["reward"], "+"), _cell(each["iou"], "+")]
-        for each in simulated["differences"]
-        if each["minus"] != BASE
-    ]
-    text = ["".join(f"| {' | '.join(row)} |\n" for row in table) for table in (rows, gains)]
-    return "\n".join([*text, f"All stages took {sum(seconds.values()) / 60:.0f} minutes.\n"])
+def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
-def claims(simulated: Mapping[str, Any], seeds: Sequence[int]) -> dict[str, bool]:
-    """Say for each claim about GRPO whether the results bear it out."""
+def tables(scored: Mapping[str, Scored], seconds: Mapping[str, float]) -> str:
+    """For each dataset, each model's metrics and the paired differences between models. Then each stage's time."""
+    text = []
+    for dataset, results in scored.items():
+        rows = [
+            [name, *(_cell(each.get(column), interval=column in COLUMNS[:2]) for column in COLUMNS)]
+            for name, each in _rows(results).items()
+        ]
+        gains = [
+            [f"{each['model']} minus {each['minus']}", *(_cell(each.get(column), "+") for column in COLUMNS[:2])]
+            for each in results["differences"]
+        ]
+        text += [_markdown([dataset, *COLUMNS], rows), _markdown(["Paired difference", *COLUMNS[:2]], gains)]
+    times = ", ".join(f"{name} {value / 60:.1f}" for name, value in sorted(seconds.items()))
+    return "\n".join([*text, f"All stages took {sum(seconds.values()) / 60:.0f} minutes: {times}.\n"])
 
-    def value(name: str, metric: str = "reward") -> float:
-        return _at(simulated, name, "L2")[metric]["value"]
 
-    verdicts: dict[str, bool] = {}
+def claims(scored: Mapping[str, Scored], seeds: Sequence[int]) -> dict[str, bool]:
+    """Say for each claim whether the results bear it out. The best model is the one with the wells' highest reward."""
+    rows = {dataset: _rows(results) for dataset, results in scored.items()}
+
+    def value(name: str, metric: str = "reward", dataset: str = WELLS) -> float:
+        return rows[dataset][name][metric]["value"]
+
+    best = max((name for name in scored[WELLS]["models"] if name != TREES), key=value)
+    verdicts = {
+        f"{best} has a reward of at least {LEAST_REWARD}": value(best) >= LEAST_REWARD,
+        f"{best} has a balanced accuracy of at least {LEAST_BALANCED_ACCURACY}": (
+            value(best, "balanced_accuracy") >= LEAST_BALANCED_ACCURACY
+        ),
+    }
+    for dataset in scored:
+        own, blank, blind = (value(name, dataset=dataset) for name in (best, f"{best}, {BLANK}", "blind"))
+        verdicts[f"{best} leads blind by {LEAST_LEAD} on {dataset}"] = own - blind >= LEAST_LEAD
+        # Blind is fitted on the training split, so a constant answer may pass it by chance.
+        verdicts[f"blank images take that lead away on {dataset}"] = blank - blind < LEAST_LEAD / 4
     for name in map(grpo_name, seeds):
-        gain = next(each for each in simulated["differences"] if (each["model"], each["minus"]) == (name, WARM))
-        verdicts |= {
-            f"{name} has an IoU of at least {LEAST_IOU}": value(name, "iou") >= LEAST_IOU,
-            f"{name} leads the best blind policy by {LEAST_LEAD}": value(name) - value(BLIND) >= LEAST_LEAD,
-            f"{name} has no lead with blank images": value(f"{name}, {BLANK}") <= value(BLIND),
-            f"{name} beats its warm start, with an interval above 0": gain["reward"]["low"] > 0,
-        }
+        gain = next(each for each in scored[WELLS]["differences"] if (each["model"], each["minus"]) == (name, WARM))
+        verdicts[f"{name} beats its warm start in {GAIN}, with an interval above 0"] = (gain[GAIN]["low"] or 0) > 0
+        verdicts[f"{name} is within {NEAR_EXACT} of {EXACT}"] = value(name) >= value(EXACT) - NEAR_EXACT
     return verdicts

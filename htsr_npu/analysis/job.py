@@ -13,6 +13,7 @@ from htsr_npu.analysis.alignment import AlignedSeries, AlignOptions, align
 from htsr_npu.analysis.coverage import Coverage
 from htsr_npu.analysis.diagnosis import PLOTTED_WINDOWS, diagnose, write_report
 from htsr_npu.analysis.options import WindowOptions
+from htsr_npu.analysis.recoveries import without_recoveries
 from htsr_npu.analysis.types import Analysis, AnalysisInterrupted, IncompleteAnalysis
 from htsr_npu.analysis.windows import Window, detect_windows, query_windows, window_spans
 from htsr_npu.inference.model import Model
@@ -85,6 +86,7 @@ class AnalysisJob:
 
     def _report(self, aligned: AlignedSeries, windows: list[Window], plotted: int, warnings: Sequence[str]) -> Analysis:
         """The page takes time and may fail, and the verdict must outlive that."""
+        windows = without_recoveries(windows) if aligned.series.variation else windows
         coverage = Coverage.of(aligned, windows[0].end - windows[0].start, self.window_options.min_coverage)
         diagnosis = diagnose(self.file, self.model.name, self.export, aligned, windows, coverage)
         analysis = Analysis.of(diagnosis, warnings)

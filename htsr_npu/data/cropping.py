@@ -56,7 +56,7 @@ def split_files(members: list[Recording], cropping: CropOptions, rng: np.random.
     Every window carries the channels' usual variation, which is measured in train alone.
     """
     if not any(each.group for each in members):
-        members = with_splits(members, SplitOptions(), rng, notes)
+        members = with_splits(members, SplitOptions(), cropping.whole, rng, notes)
     by_time = any(each.split is None for each in members)
     sizes = cropping.sizes or [usual_window([each.whole for each in members], by_time)]
     if not cropping.whole and not cropping.window:

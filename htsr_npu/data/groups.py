@@ -35,9 +35,12 @@ class SplitOptions:
 
 
 def with_splits(
-    recordings: Sequence[Recording], options: SplitOptions, rng: np.random.Generator, notes: list[str]
+    recordings: Sequence[Recording], options: SplitOptions, whole: bool, rng: np.random.Generator, notes: list[str]
 ) -> list[Recording]:
-    """Give each recording its group and its split. One that gets no split is to be divided by time."""
+    """Give each recording its group and its split. One that gets no split is to be divided by time.
+
+    Recordings that are to stay `whole` lose no rows.
+    """
     named = _named_splits(recordings, options, notes)
     if options.group:
         grouped = [replace(each, group=_machine_of(each, options.group)) for each in recordings]
@@ -52,10 +55,10 @@ def with_splits(
         grouped = _by_overlap(members)
         if len({each.group for each in grouped}) < min(len(SPLITS), len(members)):
             notes.append(
-                f"{WARNING}{members[0].equipment}: the files overlap in time too much to be kept apart, and are taken "
-                "for different machines. Readings that a file repeats are left out. --group says which belong together."
+                f"{members[0].equipment}: the files overlap in time too much to stay together, and are taken for "
+                "different machines; --group says which belong together"
             )
-            grouped = _without_repeats(members)
+            grouped = _without_repeats(members, whole, notes)
         is_named = any(matches_any(_path(each), patterns) for each in members for patterns in named.values())
         assigned += _assigned(grouped, named, rng) if is_named or len(grouped) >= len(SPLITS) else grouped
     return assigned
@@ -131,20 +134,27 @@ def _by_overlap(members: Sequence[Recording]) -> list[Recording]:
     return [replace(each, group=members[leaders.get(index, index)].whole.source) for index, each in enumerate(members)]
 
 
-def _without_repeats(members: Sequence[Recording]) -> list[Recording]:
+def _without_repeats(members: Sequence[Recording], whole: bool, notes: list[str]) -> list[Recording]:
     """Each recording as a group of its own. Rows that an earlier one has too, at the same times, become unknown."""
     seen: set[int] = set()
     result = []
     for each in members:
-        series, unknown = each.whole.series, list(each.unknown)
+        series, repeats = each.whole.series, []
         if series.times is not None:
             rows = pd.util.hash_pandas_object(pd.DataFrame(series.values, series.times)).tolist()
             # Two machines may agree for a moment, or stand still together.
-            unknown += [
+            repeats = [
                 (start, end)
                 for start, end in stretches_of(np.fromiter(map(seen.__contains__, rows), bool))
                 if len(np.unique(np.nan_to_num(series.values[start:end]), axis=0)) >= FEWEST_REPEATED_ROWS
             ]
             seen.update(rows)
-        result.append(replace(each, group=each.whole.source, unknown=unknown))
+        if count := sum(end - start for start, end in repeats):
+            said = f"{each.whole.source}: {count} of its {len(series)} rows repeat another file's"
+            if whole or 2 * count > len(series):
+                notes.append(f"{WARNING}{said}, so a model may be tested on what it has learned. Remove the copy.")
+                repeats = []
+            else:
+                notes.append(f"{said}, and enter no window")
+        result.append(replace(each, group=each.whole.source, unknown=[*each.unknown, *repeats]))
     return result

@@ -103,7 +103,7 @@ def write_imported_dataset(
     if not exports and (cropping.injected or splitting.group or any(splitting.named.values())):
         problem = "--inject, --group, --val and --test are for exports of readings, and none has labels."
         raise HtsrError("\n".join([problem, *_for_a_refusal(plan.notes)]))
-    exports = with_splits(exports, splitting, plan.rng, plan.notes)
+    exports = with_splits(exports, splitting, cropping.whole, plan.rng, plan.notes)
     for name in dict.fromkeys(str(each.equipment) for each in exports):
         _add_equipment(plan, name, [each for each in exports if each.equipment == name], cropping)
     _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))

@@ -21,7 +21,8 @@ def test_detection_agrees_with_torch():
 def test_warm_start(tiny_model, verdict_task, tmp_path):
     arguments = ["--data", verdict_task, "--model", tiny_model, "--out", tmp_path, "--steps", 12, "--devices", 1]
     run([*LOOPBACK, *HTSR, "warm-start", *arguments, "optim.lr=1e-2"])
-    losses = [data["train/loss"] for _, data in read_metrics(tmp_path / "warm_start" / "metrics.jsonl")]
+    entries = read_metrics(tmp_path / "warm_start" / "metrics.jsonl")
+    losses = [data["train/loss"] for _, data in entries if "train/loss" in data]
     assert losses[-1] < 0.6 * losses[0]
     assert changed_weights(tiny_model, tmp_path)
 

@@ -1,8 +1,12 @@
 """Real runs of verl's trainers, through the launcher."""
 
 import json
+import os
 import re
+import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
 import yaml
 
@@ -175,13 +179,22 @@ def test_two_ranks(two_ranks, tiny_model, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_warm_start_on_two_ranks_lowers_the_loss(tiny_model, verdict_task, tmp_path):
+def test_a_warm_start_on_two_ranks_lowers_the_loss_and_goes_on_after_a_kill(tiny_model, verdict_task, tmp_path):
     out = tmp_path / "暖 start"
-    arguments = ["--data", verdict_task, "--model", tiny_model, "--out", out, "--steps", 12, "--devices", 2]
-    run([*LOOPBACK, *HTSR, "warm-start", *arguments, "optim.lr=1e-2"], HTSR_DEVICE="cpu")
-    losses = [data["train/loss"] for _, data in read_metrics(out / "warm_start" / "metrics.jsonl")]
-    assert len(losses) == 12
-    assert losses[-1] < 0.6 * losses[0]
+    arguments = ["--data", verdict_task, "--model", tiny_model, "--out", out, "--epochs", 60, "--devices", 2]
+    command = list(map(str, [*LOOPBACK, *HTSR, "warm-start", *arguments, "optim.lr=1e-2"]))
+    with subprocess.Popen(command, env=os.environ | {"HTSR_DEVICE": "cpu"}, stderr=subprocess.PIPE, text=True) as first:
+        assert any(line.startswith("step 20/60") and "left" in line for line in first.stderr)
+        for each in psutil.Process(first.pid).children(recursive=True) + [first]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+    told = run(command, HTSR_DEVICE="cpu").stderr
+    assert re.search(r"Resuming after step (12|24|36) of 60", told)
+    assert "which has the lowest validation loss" in told
+    entries = read_metrics(out / "warm_start" / "metrics.jsonl")
+    losses = {step: data["train/loss"] for step, data in entries if "train/loss" in data}
+    assert (list(losses), len(entries)) == (list(range(1, 61)), 65)
+    assert max(losses[step] for step in range(25, 61)) < 0.6 * losses[1]
     assert changed_weights(tiny_model, out)
     assert list(tmp_path.iterdir()) == [out]
 

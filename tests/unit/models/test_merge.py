@@ -18,12 +18,15 @@ import htsr_npu
 from benchmarks.reliability.drill import still_alive
 from harness import HTSR, changed_weights, htsr, read_until, started
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.process import Stopped
+from htsr_npu.data.toy_task import write_verdict_task
 from htsr_npu.models import merge_run as merging
 from htsr_npu.models.files import model_fingerprint
 from htsr_npu.models.loading import load_model
 from htsr_npu.models.merge_run import merge_run, weights_of
 from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import Device, RunFolder, RunRecord
+from htsr_npu.runs.metrics import read_metrics
 from htsr_npu.stack.devices.host_process import HostProcess
 from htsr_npu.task.card import Card
 from htsr_npu.training import sft
@@ -348,8 +351,40 @@ def test_a_warm_start_that_cannot_be_merged_keeps_its_run(trainer, verdict_task,
     (kept,) = out.parent.iterdir()
     assert f"htsr-npu merge {kept} --out {out}" in capsys.readouterr().err
     trainer[UP] = adapter[UP]
-    warm(verdict_task, out, base)
+    warm(verdict_task, out, base, "optim.lr=1e-5")
     assert RunFolder(kept).saved_steps() == [1]
+
+
+def test_a_warm_start_keeps_its_best_step_and_resumes_on_the_same_data_alone(
+    monkeypatch, verdict_task, base, adapter, out, tmp_path
+):
+    data, starts = shutil.copytree(verdict_task, tmp_path / "data"), []
+
+    def train(command, env, run, report):
+        """Is stopped after step 2, which is the best and alone has the sound adapter."""
+        starts.append(done := max(run.saved_steps(), default=0))
+        for step, loss in list({1: 0.9, 2: 0.2, 3: 0.5}.items())[done:]:
+            with run.metrics.open("a") as log:
+                print(json.dumps({"step": step, "data": {"val/loss": loss}}), file=log)
+            if step == 3 and not done:
+                raise Stopped(signal.SIGTERM)
+            (folder := run.checkpoints / f"global_step_{step}").mkdir(parents=True)
+            torch.save(adapter | ({} if step == 2 else {UP: adapter[UP] * 2}), folder / SHARD)
+            (folder / META).write_text('{"r": 4, "lora_alpha": 8}')
+
+    monkeypatch.setenv("HTSR_DEVICE", "cpu")
+    monkeypatch.setattr(sft, "supervise", train)
+    with pytest.raises(Stopped):
+        warm(data, out, base)
+    write_verdict_task(tmp_path / "other", plots=9)
+    shutil.copy(tmp_path / "other/train.parquet", data)
+    with pytest.raises(HtsrError, match="the data has changed"):
+        warm(data, out, base)
+    shutil.copy(verdict_task / "train.parquet", data)
+    warm(data, out, base)
+    assert starts == [0, 2]
+    assert [step for step, _ in read_metrics(out / "warm_start/metrics.jsonl")] == [1, 2, 3]
+    assert_folded(base, out, adapter)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from script_findings import ACTOR, MODEL, about_settings, clean_environment, fin
 from smi_samples import gpus, machine
 
 pytestmark = pytest.mark.timeout(600)
-RECIPES = ("text", "tools", "separate", "ppo", "online_dpo", "full", "megatron")
+RECIPES = ("text", "tools", "separate", "ppo", "online_dpo", "full", "megatron", "mixed")
 LARGE = "grpo_qwen3next_80b_a3"
 
 
@@ -49,6 +49,9 @@ def test_recipes_combine(recipes, monkeypatch):
         ("", ["htsr.thinking_depth=4"], "recipe-setting"),
         ("", ["htsr.thinking_dept=1"], "recipe-setting"),
         ("", ["htsr.rewards.mine.path=absent.py"], "own-reward"),
+        ("", ["htsr.false_alarm_cost=3"], "false-alarm-cost"),
+        ("mixed,online_dpo", ["htsr.false_alarm_cost=3"], "false-alarm-cost"),
+        ("mixed", ["htsr.false_alarm_cost=3", "reward.reward_manager.name=naive"], "reward-manager"),
         ("", ["htsr.task_weight=0"], "no-reward"),
         ("", ["htsr.documents=docs"], "documents"),
         ("tools", ["reward.reward_manager.name=naive"], "reward-manager"),
