@@ -45,6 +45,7 @@ TRAINING = {
     "Share of answers cut off": (metrics.CUT_OFF,),
     "Sampler's gap from the trainer": (metrics.SAMPLER_GAP,),
     "Loss": ("actor/loss", "actor/pg_loss", "train/loss"),
+    "Validation loss": ("val/loss",),
     "Gradient norm": (metrics.GRADIENT_NORM, "train/grad_norm"),
     "Critic's loss": ("critic/vf_loss",),
     "DPO loss": (metrics.DPO_LOSS,),

@@ -45,12 +45,11 @@ def options(run: CheckContext) -> Findings:
 
 
 def _rewards(run: CheckContext, given: RecipeOptions) -> Findings:
-    if (given.rewards or given.uses_tools or given.task_weight != 1) and run.get(
-        "reward.reward_manager.name"
-    ) != "htsr":
+    needs_ours = given.rewards or given.uses_tools or given.task_weight != 1 or given.false_alarm_cost != 1
+    if needs_ours and run.get("reward.reward_manager.name") != "htsr":
         yield error(
             "reward-manager",
-            "Another reward manager ignores weights and added rewards, and scores what tools return.",
+            "Another reward manager ignores weights, costs and added rewards, and scores what tools return.",
             "Set reward.reward_manager.name=htsr",
         )
     weights = [given.task_weight, *(each.weight for each in given.rewards.values())]
