@@ -10,10 +10,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
-grpo_steps=trainer.total_training_steps=4
+grpo_settings=(trainer.total_training_steps=4 data.val_max_samples=8)
 export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
-# A short form of benchmarks/learning/proof.py. Its recipe leaves room only for brief answers.
-[[ -n ${DATA_DIR:-} ]] || export RECIPE=${RECIPE:-localise}
+warm_settings=(data.val_max_samples=8)
+if [[ -z ${DATA_DIR:-} ]]; then
+  # Its recipe leaves room only for brief answers.
+  export RECIPE=${RECIPE:-localise}
+  # A new plot takes a CPU three times as long as one that it has seen.
+  warm_settings+=(data.train_max_samples=128)
+fi
 if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
   export HTSR_DTYPE=${HTSR_DTYPE:-bfloat16}
 fi
@@ -23,7 +28,7 @@ unset VLM_BASE_URL VLM_API_KEY JUDGE_BASE_URL JUDGE_API_KEY JUDGE_MODEL EMBEDDIN
 htsr() { "$HTSR_PYTHON" -m htsr_npu "$@"; }
 stage() { printf '\n== %s (%d min so far)\n' "$1" $((SECONDS / 60)) >&2; }
 
-[[ ${DRY_RUN:-0} == 0 ]] || exec bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@"
+[[ ${DRY_RUN:-0} == 0 ]] || exec bash "$LAUNCH_DIR/grpo_cpu.sh" "${grpo_settings[@]}" "$@"
 
 stage "1/7 Install"
 # From a wheel there is no repository to install, and `htsr-npu launch` has set HTSR_PYTHON.
@@ -35,17 +40,18 @@ fi
 stage "2/7 Simulate a pump"
 # A task that a model of 256M parameters can learn in minutes: when a fault happens, on three channels.
 [[ -n ${DATA_DIR:-} || -d $data ]] ||
-  htsr data simulate --out "$data" --series 150 --seed 0 --machine pump --level L2 --language en --brief \
+  htsr data simulate --out "$data" --series 600 --seed 0 --machine pump --level L2 --language en --brief \
     --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0
 
 stage "3/7 Warm start"
 [[ -d $out/warm ]] ||
-  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-90}" ${MODEL_PATH:+--model "$MODEL_PATH"}
+  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-96}" ${MODEL_PATH:+--model "$MODEL_PATH"} \
+    "${warm_settings[@]}"
 
 stage "4/7 GRPO"
 if [[ ! -f $out/result.txt ]]; then
   DATA_DIR=$data MODEL_PATH=$out/warm RUN_DIR=$out/grpo \
-    bash "$LAUNCH_DIR/grpo_cpu.sh" "$grpo_steps" "$@" >"$out/result.partial"
+    bash "$LAUNCH_DIR/grpo_cpu.sh" "${grpo_settings[@]}" "$@" >"$out/result.partial"
   mv "$out/result.partial" "$out/result.txt"
 fi
 htsr report "$out/grpo" --out "$out/report.html" >&2
@@ -56,7 +62,7 @@ stage "5/7 Merge"
 stage "6/7 Evaluate, before and after GRPO"
 split="test"
 [[ -f $data/test.parquet ]] || split="val"
-table=$(htsr evaluate --models "$out/warm" "$out/model" --data-dir "$data" --split "$split" --limit 24 \
+table=$(htsr evaluate --models "$out/warm" "$out/model" --data-dir "$data" --split "$split" --limit 60 \
   --results-dir "$out/results")
 
 stage "7/7 Analyze a series that training did not see"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The settings of benchmarks/learning/proof.py: a small model learns when a fault happened, from brief answers.
+# A small model on a CPU learns when a fault happened, from brief answers.
 
 DATA+=(
   data.train_batch_size=8
