@@ -115,7 +115,7 @@ class GroupEngine(ReshardingEngine):
         else:
             output = super().train_batch(data, loss_function)
         # The SFT trainer cannot log a metric that is gathered from the ranks.
-        if "responses" in data and self.is_mp_src_rank_with_outputs():
+        if "response_mask" in data and self.is_mp_src_rank_with_outputs():
             ours = {metrics.SHARED: float(self._shared_last), **(self._check.metrics if self._check else {})}
             ours[metrics.FUSED] = float(self._shared_last and self.fused_on is not None)
             if self.tower and self._tower_frozen:

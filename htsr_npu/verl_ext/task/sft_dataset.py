@@ -43,6 +43,8 @@ class SftDataset(PromptDataset):
             "input_ids": ids,
             "position_ids": self._family.training_positions(self.processor, ids, pictures),
             "loss_mask": (torch.arange(len(ids)) >= len(prompt)).long(),
+            # With this, the group engine packs the rows, and applies the head to the answers alone.
+            "responses": torch.tensor(answer),
             "multi_modal_inputs": pictures,
         }
 
