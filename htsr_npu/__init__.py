@@ -12,7 +12,7 @@ from htsr_npu import _compat
 if TYPE_CHECKING:
     from htsr_npu._base.errors import HtsrError, UsageError
     from htsr_npu._base.progress import Progress
-    from htsr_npu.analysis.api import Analysis, IncompleteAnalysis, analyze
+    from htsr_npu.analysis.api import Analysis, Backtest, Fleet, IncompleteAnalysis, analyze, backtest
     from htsr_npu.data.api import Dataset, import_data, read_export, simulate
     from htsr_npu.evaluation.api import Evaluation, IncompleteEvaluation, evaluate
     from htsr_npu.models.api import ModelFolder, merge
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Analysis",
+    "Backtest",
     "Dataset",
     "Evaluation",
     "Export",
+    "Fleet",
     "HtsrError",
     "IncompleteAnalysis",
     "IncompleteEvaluation",
@@ -36,6 +38,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "analyze",
+    "backtest",
     "compute_score",
     "evaluate",
     "fit_detector",
@@ -50,7 +53,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "_base.errors": ("HtsrError", "UsageError"),
     "_base.progress": ("Progress",),
-    "analysis.api": ("Analysis", "IncompleteAnalysis", "analyze"),
+    "analysis.api": ("Analysis", "Backtest", "Fleet", "IncompleteAnalysis", "analyze", "backtest"),
     "data.api": ("Dataset", "import_data", "read_export", "simulate"),
     "evaluation.api": ("Evaluation", "IncompleteEvaluation", "evaluate"),
     "models.api": ("ModelFolder", "merge"),

@@ -101,6 +101,8 @@ MOVED = {
     "evaluation.asking:ask_all(exam)": "question_set",
     "evaluation.asking:identify(candidate)": "client",
     "evaluation.asking:identify(exam)": "question_set",
+    "evaluation.asking:weights_in": "inference.model:weights_in",
+    "evaluation.cache": "inference.cache",
     "evaluation.cases": "evaluation.question_sets",
     "evaluation.cases:Exam": "evaluation.question_sets:QuestionSet",
     "evaluation.cases:benchmark_exam": "evaluation.question_sets:benchmark_questions",

@@ -14,7 +14,7 @@ from htsr_npu.series.reader.times import Clock
 from htsr_npu.series.resample import resample
 from htsr_npu.series.series import Series
 from htsr_npu.series.trace import pauses
-from htsr_npu.task.card import Card, Equipment
+from htsr_npu.task.card import Card, Equipment, Variation
 from htsr_npu.task.catalogue import MAX_SENSORS
 
 STEP_TOLERANCE = 1.5
@@ -82,7 +82,7 @@ def align(export: Export, card: Card, options: AlignOptions) -> AlignedSeries:
         shown = {name: name for name in series.channels}
 
     units: dict[str, str] = {}
-    bands, variation = {}, {}
+    bands, variation = dict[str, tuple[float, float]](), dict[str, Variation]()
     for name, given in shown.items():
         unit, trained = series.units.get(given), equipment.units.get(name)
         if unit and trained and names.unit_key(unit) != names.unit_key(trained):

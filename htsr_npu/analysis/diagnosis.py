@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from htsr_npu._base.pages import write_page
+from htsr_npu.analysis.alarms import AlarmRule
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.coverage import Coverage, percent, stretches
-from htsr_npu.analysis.events import join_events
 from htsr_npu.analysis.windows import Window, question_level
+from htsr_npu.inference.cache import key_of
 from htsr_npu.series.plot import draw_all, marks, step_position
 from htsr_npu.series.reader import Export
 from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.claim import URGENCIES, canonical
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OVERVIEW_WIDTH, OVERVIEW_LANE, OVERVIEW_TICKS = 1216, 110, 5
 PLOTTED_WINDOWS = 40
 
@@ -31,6 +32,7 @@ def diagnose(
     aligned: AlignedSeries,
     windows: Sequence[Window],
     coverage: Coverage | None = None,
+    rule: AlarmRule | None = None,
 ) -> dict[str, Any]:
     """Combine the windows' answers into the document that `analyze --json` prints.
 
@@ -41,8 +43,12 @@ def diagnose(
     verdicts = list(map(_verdict, windows, unseen))
     warnings = [*export.warnings, *aligned.warnings]
     spelled = {canonical(name): name for name in [*aligned.series.channels, *aligned.equipment.causes]}
-    events = []
-    for event in join_events(windows):
+    events, rule = list[dict[str, Any]](), rule or AlarmRule()
+    if rule.threshold is not None and any(each.claim and each.probability is None for each in windows):
+        warnings.append(
+            "Some windows have no probability, so the saved threshold is not applied to them. See --samples."
+        )
+    for event in rule.events(windows):
         if unknown := [name for name in [event.cause, *event.channels] if name and name not in spelled]:
             warnings.append(f"The model names {', '.join(unknown)}, which it was not offered.")
         named = {
@@ -50,9 +56,11 @@ def diagnose(
             "other_causes": [spelled.get(each, each) for each in event.other_causes],
             "channels": [spelled.get(each, each) for each in event.channels],
         }
-        events.append(asdict(event) | named | _span_in_file(export, aligned, event.start, event.end))
+        found = asdict(event) | named | _span_in_file(export, aligned, event.start, event.end)
+        del found["claims"]
+        events.append(found | {"id": _event_id(file, found, len(events))})
     claims = [window.claim for window in windows if window.claim]
-    verdict = "fault" if events else next(each for each in ("unusable", "incomplete", "normal") if each in verdicts)
+    verdict = "fault" if events else next((each for each in ("unusable", "incomplete") if each in verdicts), "normal")
     if any(claim.verdict == "fault" and claim.urgency == "none" for claim in claims):
         warnings.append("The model claims a fault, and yet gives it the urgency none.")
     shares = coverage.within(0, len(aligned.series))
@@ -72,6 +80,7 @@ def diagnose(
         "verdict": verdict,
         "urgency": max(urgencies, key=URGENCIES.index, default=None),
         "events": events,
+        "rule": rule.model_dump(include={"threshold", "agreement"}),
         "unusable_windows": sum(bool(each.problem) for each in windows),
         "incomplete_windows": verdicts.count("incomplete"),
         "coverage": {name: {"readings": _readings(aligned, name), "seen": share} for name, share in shares.items()},
@@ -88,10 +97,16 @@ def diagnose(
                 "unseen": lacking,
                 "problem": each.problem,
                 "answer": each.answer,
+                "probability": each.probability,
             }
             for each, found, lacking in zip(windows, verdicts, unseen, strict=True)
         ],
     }
+
+
+def _event_id(file: Path | None, event: dict[str, Any], number: int) -> str:
+    """It starts with a letter, so that no spreadsheet takes it for a number."""
+    return f"e-{key_of(file and str(file.absolute()), event['start'] or event['rows'][0], event['cause'], number)[:10]}"
 
 
 def _verdict(window: Window, unseen: Sequence[str]) -> str:

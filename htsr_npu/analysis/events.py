@@ -14,7 +14,8 @@ from htsr_npu.task.claim import URGENCIES, Event, Urgency
 class MergedEvent:
     """One fault over the steps [start, end). Of the `windows` that saw much of it, `claimed_by` said so.
 
-    `other_causes` are what the rest of them claim for that time. Each of those is an event too.
+    `other_causes` are what the rest of them claim for that time. Each of those is an event too. `probability` is the
+    highest of the claiming windows. `claims` has each one's last step, and the steps that it claimed.
     """
 
     start: int
@@ -25,6 +26,8 @@ class MergedEvent:
     urgency: Urgency | None
     claimed_by: int
     windows: int
+    probability: float | None = None
+    claims: Sequence[tuple[int, int, int]] = ()
 
 
 @dataclass(frozen=True)
@@ -126,4 +129,6 @@ def _joined(group: _Group, windows: Sequence[Window], edges: np.ndarray) -> Merg
         max(urgencies, key=URGENCIES.index, default=None),
         len(claiming),
         len(claiming) + len(others),
+        max((each.window.probability for each in claims if each.window.probability is not None), default=None),
+        [(each.window.end - 1, each.start, each.end) for each in claims],
     )

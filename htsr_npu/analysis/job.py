@@ -1,21 +1,20 @@
 """The steps of an analysis: align the export, ask about each window, and report what was found."""
 
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu._base.progress import counting, inform, warn
+from htsr_npu._base.progress import inform, warn
+from htsr_npu.analysis.alarms import AlarmRule, is_scaled, saved_rule
 from htsr_npu.analysis.alignment import AlignedSeries, AlignOptions, align
+from htsr_npu.analysis.asking import asking
 from htsr_npu.analysis.coverage import Coverage
 from htsr_npu.analysis.diagnosis import PLOTTED_WINDOWS, diagnose, write_report
 from htsr_npu.analysis.options import WindowOptions
-from htsr_npu.analysis.recoveries import without_recoveries
 from htsr_npu.analysis.types import Analysis, AnalysisInterrupted, IncompleteAnalysis
-from htsr_npu.analysis.windows import Window, detect_windows, query_windows, window_spans
+from htsr_npu.analysis.windows import Window, window_spans
 from htsr_npu.inference.model import Model
 from htsr_npu.inference.replies import printable
 from htsr_npu.series.reader import Export
@@ -27,23 +26,62 @@ PLOTTED_WHEN_STOPPED = 2
 
 
 @dataclass(frozen=True)
-class AnalysisJob:
-    """One call of `analyze`. `file` is where the export came from, and `page` where to write, if anywhere."""
+class Method:
+    """How exports are analyzed: with which model, mapped and cut how, and by which rule for an alarm."""
 
-    export: Export
-    file: Path | None
     model: Model
     align_options: AlignOptions
     window_options: WindowOptions
+    rule: AlarmRule
+
+    @classmethod
+    def of(cls, model: Model, align_options: AlignOptions, window_options: WindowOptions) -> "Method":
+        """With the model's saved rule, and the windows that this was chosen for unless the user asks for others."""
+        rule, asked = saved_rule(model), window_options
+        if rule != AlarmRule():
+            inform(f"An alarm takes {rule}, as a backtest saved with the model.")
+            if asked.size not in (None, rule.window):
+                warn("The saved rule was chosen for another --window, so its rate of false alarms does not hold.")
+        return cls(
+            model,
+            align_options,
+            replace(asked, size=asked.size or rule.window, samples=asked.samples or rule.samples),
+            rule,
+        )
+
+    def aligned(self, export: Export, file: Path | None) -> tuple[AlignedSeries, list[tuple[int, int]]]:
+        """An export as the model is to see it, and its windows' steps."""
+        try:
+            aligned = align(export, self.model.card, self.align_options)
+        except Unreadable as problem:
+            raise HtsrError(problem.about(file or "the export")) from None
+        return aligned, window_spans(aligned, self.window_options.size)
+
+    def diagnosis(
+        self, export: Export, file: Path | None, aligned: AlignedSeries, windows: Sequence[Window]
+    ) -> tuple[dict[str, Any], list[Window]]:
+        """What `analyze --json` prints, and the windows with the rule's verdicts."""
+        judged = self.rule.judged(windows, is_scaled(aligned))
+        coverage = Coverage.of(aligned, windows[0].end - windows[0].start, self.window_options.min_coverage)
+        return diagnose(file, self.model.name, export, aligned, judged, coverage, self.rule), judged
+
+
+@dataclass(frozen=True)
+class AnalysisJob:
+    """One export's analysis. `file` is where the export came from, and `page` where to write, if anywhere."""
+
+    export: Export
+    file: Path | None
+    method: Method
     page: Path | None
 
     def run(self, warnings: Sequence[str]) -> Analysis:
         """Diagnose the export. `warnings` is the list in which the call's warnings are being collected."""
-        aligned = self._aligned()
-        spans = window_spans(aligned, self.window_options.size)
+        aligned, spans = self.method.aligned(self.export, self.file)
         so_far: dict[tuple[int, int], Window] = {}
         try:
-            windows = self._ask(aligned, spans, so_far)
+            with asking(self.method.model, self.method.window_options) as asker:
+                windows = asker.ask(aligned, spans, so_far)
         except (KeyboardInterrupt, HtsrError) as stop:
             if not any(each.answer for each in so_far.values()):
                 raise
@@ -52,43 +90,9 @@ class AnalysisJob:
         _require_verdict(analysis)
         return analysis
 
-    def _aligned(self) -> AlignedSeries:
-        try:
-            return align(self.export, self.model.card, self.align_options)
-        except Unreadable as problem:
-            raise HtsrError(problem.about(self.file or "the export")) from None
-
-    def _ask(
-        self, aligned: AlignedSeries, spans: list[tuple[int, int]], so_far: dict[tuple[int, int], Window]
-    ) -> list[Window]:
-        model, options = self.model, self.window_options
-        if model.detector:
-            with counting("Asking") as advance:
-                return detect_windows(model.detector, aligned, spans, advance)
-        with _server_log(keep=lambda: not so_far) as log, model.opened(log) as connect:
-            service = connect()
-            with counting("Asking") as advance:
-                windows = query_windows(
-                    service,
-                    aligned,
-                    model.card,
-                    spans,
-                    language=options.language or [*model.card.languages, "en"][0],
-                    max_tokens=options.max_tokens,
-                    workers=model.workers,
-                    advance=advance,
-                    chat_settings=model.chat_settings,
-                    extra_body=model.options.extra_body,
-                    so_far=so_far,
-                )
-        aligned.warnings.extend(service.notices)
-        return windows
-
     def _report(self, aligned: AlignedSeries, windows: list[Window], plotted: int, warnings: Sequence[str]) -> Analysis:
         """The page takes time and may fail, and the verdict must outlive that."""
-        windows = without_recoveries(windows) if aligned.series.variation else windows
-        coverage = Coverage.of(aligned, windows[0].end - windows[0].start, self.window_options.min_coverage)
-        diagnosis = diagnose(self.file, self.model.name, self.export, aligned, windows, coverage)
+        diagnosis, windows = self.method.diagnosis(self.export, self.file, aligned, windows)
         analysis = Analysis.of(diagnosis, warnings)
         for note in diagnosis["notes"]:
             inform(f"note: {printable(note)}")
@@ -96,7 +100,7 @@ class AnalysisJob:
             warn(printable(warning))
         if self.page is None:
             return analysis
-        plot = self.model.card.plot or PlotSettings()
+        plot = self.method.model.card.plot or PlotSettings()
         try:
             write_report(self.page, diagnosis, self.export, aligned, windows, plot, plotted)
         except OSError as error:
@@ -105,17 +109,6 @@ class AnalysisJob:
         except (KeyboardInterrupt, HtsrError) as stop:
             raise _stopped(stop, analysis) from stop
         return replace(analysis, page=self.page)
-
-
-@contextmanager
-def _server_log(keep: Callable[[], bool]) -> Iterator[Path]:
-    """A temporary file for a server's log. The caller keeps that of a server that did not start: its error names it."""
-    log = Path(tempfile.mkdtemp(prefix="htsr-log-"), "server.log")
-    try:
-        yield log
-    finally:
-        if not (keep() and log.exists()):
-            shutil.rmtree(log.parent, ignore_errors=True)
 
 
 def _stopped(stop: BaseException, so_far: Analysis) -> BaseException:

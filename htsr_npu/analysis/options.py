@@ -19,7 +19,7 @@ from htsr_npu.series.reader.source import Source
 from htsr_npu.series.resample import parse_step
 from htsr_npu.task.entries import Language
 
-SHORTEST_WINDOW = 20
+SHORTEST_WINDOW, MOST_SAMPLES = 20, 100
 
 Period = Sequence[str | datetime] | None
 
@@ -32,15 +32,19 @@ class WindowOptions:
     language: Language | None
     max_tokens: int
     min_coverage: float
+    samples: int = 0
 
 
-def window_options(window: int | None, language: str | None, max_tokens: int, min_coverage: float) -> WindowOptions:
+def window_options(
+    window: int | None, language: str | None, max_tokens: int, min_coverage: float, samples: int | None = None
+) -> WindowOptions:
     """Check the keywords for the windows."""
     return WindowOptions(
         optional_whole_number("--window", window, SHORTEST_WINDOW),
         None if language is None else keywords.one_of("--language", language, get_args(Language)),
         keywords.whole_number("--max-tokens", max_tokens, 1),
         keywords.share("--min-coverage", min_coverage),
+        optional_whole_number("--samples", samples, 2, MOST_SAMPLES) or 0,
     )
 
 
@@ -63,12 +67,13 @@ def align_options(
     )
 
 
-def page_path(out: PathLike | None, source: Source | Export) -> Path | None:
-    """Check that the page can be written, and would not replace the export."""
+def page_path(out: PathLike | None, *sources: Source | Export) -> Path | None:
+    """Check that the page can be written, and would not replace an export."""
     if out is None:
         return None
     page = keywords.path_of("--out", out)
-    if page.is_dir() or (isinstance(source, Path) and page.exists() and source.exists() and page.samefile(source)):
+    files = (each for each in sources if isinstance(each, Path) and each.exists())
+    if page.is_dir() or (page.exists() and any(map(page.samefile, files))):
         raise UsageError(f"--out is {page}. Name the page to write.")
     require_writable(page)
     return page

@@ -33,7 +33,8 @@ class Span:
 class FaultEvent(Span):
     """A fault that the model claims. Of the `windows` that saw it, `claimed_by` said so.
 
-    `other_causes` are what the rest of them claim for that time.
+    `other_causes` are what the rest of them claim for that time. `probability` is the highest of the claiming windows,
+    if the model gives one. In a fleet's folder, an event keeps its `id` from run to run.
     """
 
     cause: str | None
@@ -42,6 +43,8 @@ class FaultEvent(Span):
     urgency: Urgency | None
     claimed_by: int
     windows: int
+    probability: float | None = None
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class WindowResult(Span):
     unseen: tuple[str, ...]
     problem: str | None
     answer: str
+    probability: float | None = None
 
 
 @dataclass(frozen=True)
@@ -113,9 +117,9 @@ class Analysis:
         return cls(
             verdict=diagnosis["verdict"],
             urgency=diagnosis["urgency"],
-            events=_spans(FaultEvent, diagnosis["events"]),
-            not_judged=_spans(UnjudgedSpan, diagnosis["not_judged"]),
-            windows=_spans(WindowResult, diagnosis["windows"]),
+            events=spans_of(FaultEvent, diagnosis["events"]),
+            not_judged=spans_of(UnjudgedSpan, diagnosis["not_judged"]),
+            windows=spans_of(WindowResult, diagnosis["windows"]),
             channels=Channels(**_with_tuples(diagnosis["channels"])),
             coverage={name: ChannelCoverage(**each) for name, each in diagnosis["coverage"].items()},
             min_coverage=diagnosis["min_coverage"],
@@ -135,7 +139,7 @@ class Analysis:
 
 
 class _WithResult(BaseException):
-    def __init__(self, message: str, result: Analysis) -> None:
+    def __init__(self, message: str, result: Any) -> None:
         super().__init__(message)
         self.result = result
 
@@ -145,14 +149,17 @@ class _WithResult(BaseException):
 
 
 class IncompleteAnalysis(_WithResult, HtsrError):
-    """A fault may be hidden, or the page could not be written. `result` has what was found, faults included."""
+    """A fault may be hidden, or the page could not be written. `result` has what was found, faults included.
+
+    It is an `Analysis`, or the `Fleet` of several exports.
+    """
 
 
 class AnalysisInterrupted(_WithResult, KeyboardInterrupt):
     """Ctrl-C ended an analysis that had some answers. `result` has them, and the other windows as unusable."""
 
 
-def _spans(kind: type[Kind], stored: Sequence[Mapping[str, Any]]) -> tuple[Kind, ...]:
+def spans_of(kind: type[Kind], stored: Sequence[Mapping[str, Any]]) -> tuple[Kind, ...]:
     return tuple(kind(**_with_tuples(each) | _times(each)) for each in stored)
 
 

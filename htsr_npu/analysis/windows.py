@@ -1,13 +1,13 @@
 """Ask a model about each overlapping window of a series."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu.analysis import confidence
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.data.explain import wordings
 from htsr_npu.inference.chat import ChatSettings
@@ -16,7 +16,7 @@ from htsr_npu.inference.service import CallFailed, Reply, Service, concurrently,
 from htsr_npu.series.learned.detector import Detector
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.card import Card, PlotSettings
-from htsr_npu.task.claim import Claim, Level, parse_claim
+from htsr_npu.task.claim import Claim, Event, Level, parse_claim
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
 from htsr_npu.tools.toolbox import ToolContext
@@ -35,7 +35,8 @@ _Job = tuple[tuple[int, int], list[dict[str, object]], ToolContext]
 class Window:
     """A stretch of steps, and the model's answer about it.
 
-    A `problem` makes it unusable. It then has a `claim` only for those of its faults that can be placed.
+    A `problem` makes it unusable. It then has a `claim` only for those of its faults that can be placed. `probability`
+    is that of a fault, and `suspected` says where one would be, if the model tells that of a normal window too.
     """
 
     start: int
@@ -43,18 +44,23 @@ class Window:
     answer: str = ""
     claim: Claim | None = None
     problem: str | None = None
+    probability: float | None = None
+    suspected: Sequence[Event] = ()
 
 
 def window_spans(aligned: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
-    """The steps of each window: as many as the longest series in training, overlapping the next by half or more."""
+    """The steps of each window: as many as a series in training, every half window, and one more at the end.
+
+    So a file that has grown keeps all its earlier windows but the last.
+    """
     length, (shortest, longest) = len(aligned.series), aligned.equipment.lengths or (0, USUAL_WINDOW)
     size = min(length, size or max((each for each in aligned.equipment.windows if each <= length), default=longest))
     if size < shortest:
         aligned.warnings.append(f"A window has {size} steps, and the model never saw fewer than {shortest}.")
-    count = 1 + math.ceil(2 * (length - size) / size)
-    if count > MAX_WINDOWS:
+    starts = range(0, length - size, max(1, size // 2))
+    if (count := len(starts) + 1) > MAX_WINDOWS:
         raise HtsrError(f"The file takes {count:,} windows, over the limit of {MAX_WINDOWS:,}. Pass --resample.")
-    return [(start, start + size) for start in np.linspace(0, length - size, count).round().astype(int).tolist()]
+    return [(start, start + size) for start in [*starts, length - size]]
 
 
 def question_level(aligned: AlignedSeries) -> Level:
@@ -75,10 +81,17 @@ def query_windows(
     chat_settings: ChatSettings | None = None,
     extra_body: Mapping[str, Any] | None = None,
     so_far: dict[tuple[int, int], Window] | None = None,
+    samples: int = 0,
+    on_answer: Callable[[Window], None] = lambda window: None,
 ) -> list[Window]:
-    """Ask about each span. `so_far` has a window for each span at every moment, for a caller that is interrupted."""
+    """Ask about each span. `so_far` has a window for each span at every moment, for a caller that is interrupted.
+
+    Where the service gives no log-probabilities, so many `samples` give a window its probability.
+    """
     chat, windows = chat_settings or ChatSettings(), {} if so_far is None else so_far
-    settings = with_extra_body({"max_tokens": max_tokens, "temperature": 0}, dict(extra_body or {}))
+    settings = with_extra_body(
+        {"max_tokens": max_tokens, "temperature": 0, **confidence.SETTINGS}, dict(extra_body or {})
+    )
     prompt, level = Prompt(card.prompt_template) if card.prompt_template else Prompt.load(), question_level(aligned)
     recorded = [span for span in spans if not np.isnan(aligned.series.window(*span).values).all()]
 
@@ -100,7 +113,15 @@ def query_windows(
     def call(job: _Job) -> None:
         span, opening, context = job
         try:
-            windows[span] = _read(span, chat.converse(service, opening, context, **settings), level)
+            window = _read(span, chat.converse(service, opening, context, **settings), level)
+            if samples and window.claim and window.probability is None:
+                sampling = settings | {"temperature": 1}
+                others = [
+                    _read(span, chat.converse(service, opening, context, **sampling), level) for _ in range(samples)
+                ]
+                window = _with_votes(window, others)
+            windows[span] = window
+            on_answer(window)
         except CallFailed as failure:
             windows[span] = Window(*span, problem=f"the call failed: {failure}")
 
@@ -109,7 +130,7 @@ def query_windows(
     }
     for _ in concurrently(call, map(request, recorded), workers):
         advance(len(recorded))
-    return list(windows.values())
+    return [windows[span] for span in spans]
 
 
 def detect_windows(
@@ -121,9 +142,20 @@ def detect_windows(
         if np.isnan((series := aligned.series.window(*span)).values).all():
             windows.append(Window(*span, problem=NO_READINGS))
         else:
-            windows.append(_read(span, Reply(detector.detect(series, aligned.machine).answer()), "L2"))
+            found = detector.detect(series, aligned.machine)
+            suspected = [Event.model_validate(each) for each in found.events]
+            window = _read(span, Reply(found.answer()), "L2")
+            windows.append(replace(window, probability=found.probability, suspected=suspected))
         advance(len(spans))
     return windows
+
+
+def _with_votes(window: Window, samples: Sequence[Window]) -> Window:
+    """The share of faults among the usable samples."""
+    if not (claims := [each.claim for each in samples if each.claim]):
+        return window
+    faults = [claim for claim in claims if claim.verdict == "fault"]
+    return replace(window, probability=len(faults) / len(claims), suspected=(faults and faults[0].events) or ())
 
 
 def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:
@@ -139,4 +171,5 @@ def _read(span: tuple[int, int], reply: Reply, level: Level) -> Window:
     elif placed != events:
         claim = claim.model_copy(update={"events": placed}) if placed else None
         problem = "the answer claims a fault at steps that the window does not have"
-    return Window(*span, reply.text, claim, problem)
+    probability = confidence.fault_probability(reply.tokens, claim.verdict) if claim else None
+    return Window(*span, reply.text, claim, problem, probability)

@@ -10,6 +10,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import unwinding_on_signals
 from htsr_npu.cli import (
     analyze,
+    backtest,
     baseline,
     bundle,
     data,
@@ -37,6 +38,7 @@ app.command("merge")(merge.merge)
 app.command("serve")(serve.serve)
 app.command("evaluate")(evaluate.evaluate)
 app.command("analyze")(analyze.analyze)
+app.command("backtest")(backtest.backtest)
 app.command("doctor")(doctor.doctor)
 app.command("selftest")(selftest.selftest)
 app.command("bundle")(bundle.bundle)

@@ -1,42 +1,49 @@
 """`htsr-npu analyze`."""
 
 import json
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from htsr_npu._base.progress import report
-from htsr_npu.cli import model_options, reader_options
-from htsr_npu.cli.data.dataset_options import Json, Language
+from htsr_npu.cli import model_options, reader_options, window_options
+from htsr_npu.cli.data.dataset_options import Json
 from htsr_npu.cli.tables import print_table
 
 if TYPE_CHECKING:
+    from htsr_npu.analysis.fleet.types import Fleet
     from htsr_npu.analysis.types import Analysis, Span
 
-STRETCHES_PRINTED = 20
+STRETCHES_PRINTED = FILES_PRINTED = 20
+FAULT_EXIT_CODE = 3
 
 
 def analyze(
-    file: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or parquet export.")],
-    model: Annotated[str, typer.Option(help="A folder, run or hub name; or a name at VLM_BASE_URL.")],
-    out: Annotated[Path | None, typer.Option(help="The page to write. By default, NAME.analysis.html here.")] = None,
-    card: model_options.CardFolder = None,
-    machine: Annotated[str | None, typer.Option(help="By default, the one with the file's channels.")] = None,
-    rename: Annotated[
-        list[str] | None, typer.Option(help="COLUMN=CHANNEL, the model's name for it. Repeatable.")
+    files: Annotated[list[Path], typer.Argument(help="CSV, TSV, Excel or parquet exports, or folders of them.")],
+    model: window_options.Model,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The page, by default NAME.analysis.html; or a fleet's folder, by default analysis."),
     ] = None,
+    fleet: Annotated[bool, typer.Option("--fleet", help="Write a fleet's folder even for one file.")] = False,
+    fail_on_fault: Annotated[bool, typer.Option("--fail-on-fault", help="Exit 3 if there is a fault.")] = False,
+    samples: window_options.Samples = None,
+    card: model_options.CardFolder = None,
+    machine: window_options.Machine = None,
+    rename: window_options.Rename = None,
     channel: reader_options.Channels = None,
     resample: reader_options.Resample = None,
     normal_period: reader_options.NormalPeriod = None,
-    window: Annotated[int | None, typer.Option(min=20, help="Steps. By default, the most that it trained on.")] = None,
-    language: Annotated[Language | None, typer.Option(case_sensitive=False, help="Of the question.")] = None,
+    window: window_options.Window = None,
+    language: window_options.Language = None,
     date_order: reader_options.DateOrderOption = None,
     decimal: reader_options.DecimalOption = None,
     sheet: reader_options.Sheet = None,
     missing: reader_options.Missing = None,
     encoding: reader_options.Encoding = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most tokens in an answer.")] = 1024,
+    max_tokens: window_options.MaxTokens = 1024,
     rpm: model_options.Rpm = 300,
     workers: model_options.Workers = 20,
     step: model_options.Step = "last",
@@ -62,14 +69,19 @@ def analyze(
     column: reader_options.Column = None,
     header_line: reader_options.HeaderLine = None,
 ) -> None:
-    """Diagnose an export. Exits 0 for a fault as for normal running, and 1 for no verdict or an unusable answer."""
+    """Diagnose exports. Exits 0 for a fault as for normal running, and 1 if a fault may be hidden."""
     from htsr_npu.analysis import api
 
+    # A program may call this command with one path.
+    first, *others = paths = [files] if isinstance(files, Path) else files
+    is_fleet = fleet or others or first.is_dir()
+    source: Any = paths if is_fleet else first
     try:
         analysis = api.analyze(
-            file,
+            source,
             model,
-            out=out or Path(f"{file.stem}.analysis.html"),
+            out=out or (None if is_fleet else Path(f"{first.stem}.analysis.html")),
+            samples=samples,
             card=card,
             machine=machine,
             rename=rename,
@@ -106,12 +118,40 @@ def analyze(
             progress=report,
         )
     except (api.IncompleteAnalysis, api.AnalysisInterrupted) as incomplete:
-        _print(incomplete.result, as_json)
+        # A scheduler has to hear of a fault, whatever else went wrong.
+        if _print(incomplete.result, as_json) and fail_on_fault and isinstance(incomplete, api.IncompleteAnalysis):
+            incomplete.exit_code = FAULT_EXIT_CODE
         raise
-    _print(analysis, as_json)
+    if _print(analysis, as_json) and fail_on_fault:
+        raise typer.Exit(FAULT_EXIT_CODE)
 
 
-def _print(analysis: "Analysis", as_json: bool) -> None:
+def _print(result: "Analysis | Fleet", as_json: bool) -> bool:
+    """Print a result, and say whether it has a fault."""
+    from htsr_npu.analysis.fleet.types import Fleet
+
+    if isinstance(result, Fleet):
+        _print_fleet(result, as_json)
+        return result.has_fault
+    _print_analysis(result, as_json)
+    return bool(result.events)
+
+
+def _print_fleet(fleet: "Fleet", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(fleet.to_dict()), flush=True)
+    else:
+        counts = Counter(each.verdict for each in fleet.files)
+        print(f"{len(fleet.files)} exports: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+        if worst := [each for each in fleet.files if each.verdict != "normal"][:FILES_PRINTED]:
+            rows = ([each.name, each.verdict, len(each.events) or "", each.urgency or ""] for each in worst)
+            print_table(["export", "verdict", "events", "urgency"], rows)
+    if warned := sum(bool(each.warnings) for each in fleet.files):
+        typer.echo(f"warning: {warned} exports have warnings, which the index shows.", err=True)
+    typer.echo(f"Wrote {fleet.index} and {fleet.table}", err=True)
+
+
+def _print_analysis(analysis: "Analysis", as_json: bool) -> None:
     from htsr_npu.analysis.coverage import percent
     from htsr_npu.inference.replies import printable
 
@@ -134,11 +174,12 @@ def _print_verdict(analysis: "Analysis") -> None:
             ", ".join(each.channels),
             each.urgency or "",
             f"{each.claimed_by} of {each.windows}",
+            "" if each.probability is None else f"{each.probability:.3f}",
         ]
         for each in analysis.events
     ]
     if rows:
-        print_table(["from", "to", "cause", "channels", "urgency", "windows"], rows)
+        print_table(["from", "to", "cause", "channels", "urgency", "windows", "probability"], rows)
     if unjudged := analysis.not_judged:
         shown = unjudged[:STRETCHES_PRINTED]
         print("\nNot judged" + (f" (the first {len(shown)} of {len(unjudged)})" if shown != unjudged else ""))

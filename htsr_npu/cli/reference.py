@@ -186,7 +186,9 @@ def _signature(function: Any) -> str:
             words.append("*")
         default = str(each.default) if isinstance(each.default, Path) else each.default
         words.append(each.name if default is each.empty else f"{each.name}={default!r}")
-    call = f"{function.__name__}({', '.join(words)}) -> {get_type_hints(function)['return'].__name__}"
+    returned = get_type_hints(function)["return"]
+    results = " | ".join(each.__name__ for each in get_args(returned) or [returned])
+    call = f"{function.__name__}({', '.join(words)}) -> {results}"
     return textwrap.fill(call, 110, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
 
 

@@ -13,6 +13,6 @@ def report(
     out: Annotated[Path | None, typer.Option(help="By default, report.html in the first run's folder.")] = None,
 ) -> None:
     """Write one page with a run's rewards, health, time, memory and sample answers."""
-    from htsr_npu.runs import api
+    from htsr_npu.training import report as job
 
-    print(f"Wrote {api.report(runs, out=out, progress=progress.report).path}")
+    print(f"Wrote {job.report(runs, out=out, progress=progress.report).path}")

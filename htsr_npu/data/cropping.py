@@ -128,7 +128,8 @@ def _divided(recording: Recording, size: int, notes: list[str]) -> dict[str, Rec
         doubtful = [*recording.unknown, *((span.start - size // 2, span.end + size // 2) for span in cut)]
         unknown = [(max(0, first - start), last - start) for first, last in doubtful if last > start]
         kept = replace(whole, spans=[span for span in whole.spans if span not in cut]) if cut else whole
-        parts[split] = replace(recording, whole=window_of(kept, start, end), unknown=unknown)
+        rejected = [(first - start, last - start) for first, last in recording.rejected if first < end and last > start]
+        parts[split] = replace(recording, whole=window_of(kept, start, end), unknown=unknown, rejected=rejected)
     return parts
 
 
@@ -169,6 +170,8 @@ def _windows(
         elif each.whole.spans:
             count = usual_count(each.whole, sizes[0], cropping.windows_per_fault)
             windows += _cut(each, _cutter(each).faulty_windows(sizes, count, rng), notes)
+        windows += _rejected(each, split, sizes, cropping.windows_per_fault, rng, notes)
+    windows = list({each.whole.id: each for each in windows}.values())
     real = [each for each in windows if each.whole.spans]
     # A held-out split that has real faults is kept for those alone.
     count = cropping.injected if split == SPLITS[0] else 0 if real else round(cropping.injected * HELD_OUT_SHARE)
@@ -184,6 +187,20 @@ def _windows(
     normal = [each for each in _normal(recordings, wanted, rng) if each.whole.id not in taken]
     windows += normal + injected
     return [windows[index] for index in rng.permutation(len(windows))]
+
+
+def _rejected(
+    recording: Recording, split: str, sizes: Sequence[int], count: int, rng: np.random.Generator, notes: list[str]
+) -> list[Recording]:
+    """Windows over each false alarm. Twice as many as over a fault, since it may be anywhere in a window."""
+    windows = []
+    for steps in recording.rejected:
+        places = _cutter(recording).windows_over(steps, sizes, 2 * count, rng)
+        if not places or split != SPLITS[0]:
+            why = f"it is in {split}" if places else "a fault or unknown time lies too near it"
+            notes.append(f"{WARNING}{recording.whole.source}: a rejected alarm is not trained on, for {why}")
+        windows += [_window(recording, each) for each in places]
+    return windows
 
 
 def _normal(recordings: Sequence[Recording], wanted: Counter[int], rng: np.random.Generator) -> list[Recording]:
@@ -250,4 +267,4 @@ def _cut(recording: Recording, places: Sequence[Steps], notes: list[str]) -> lis
 
 def _window(recording: Recording, steps: Steps) -> Recording:
     window = window_of(recording.whole, *steps)
-    return replace(recording, whole=replace(window, id=f"{window.id}-{steps[1]}"), unknown=())
+    return replace(recording, whole=replace(window, id=f"{window.id}-{steps[1]}"), unknown=(), rejected=())

@@ -92,7 +92,11 @@ def _assigned(
                     f"{each.whole.source} is named for {split}, and belongs with {group}, which is named for "
                     f"{pinned[group]}. Files of one group, and files that overlap in time, go to one split."
                 )
-    splits = assign_splits(kinds, pinned, NORMAL, rng)
+    # A rejected alarm is there to be learned from, as long as other groups are left for the other splits.
+    corrected = {str(each.group): SPLITS[0] for each in recordings if each.rejected and each.group not in pinned}
+    unfilled = set(SPLITS[1:]) - set(pinned.values())
+    spare = len(kinds) - len(pinned) - len(unfilled)
+    splits = assign_splits(kinds, pinned | dict(list(corrected.items())[: max(0, spare)]), NORMAL, rng)
     return [replace(each, split=splits[str(each.group)]) for each in recordings]
 
 
@@ -117,7 +121,7 @@ def _overlapping(members: Sequence[Recording]) -> Iterator[list[int]]:
         if (times := each.whole.series.times) is not None
     )
     run: list[int] = []
-    latest = None
+    latest = np.datetime64("NaT")
     for first, last, index in periods:
         # One file often ends on the moment at which the next begins.
         if run and first >= latest:

@@ -25,6 +25,7 @@ from htsr_npu.data.sources.recordings import PrepareOptions, Recording, read_rec
 from htsr_npu.data.splits import SPLITS, split_groups
 from htsr_npu.data.subject import Job, SeriesWithQuestions
 from htsr_npu.data.writer import DatasetContents, WriteOptions, write_dataset
+from htsr_npu.series.marks import mark_of
 from htsr_npu.series.plot import lanes_in
 from htsr_npu.series.reader.options import WARNING, some
 from htsr_npu.series.reader.source import Source
@@ -74,7 +75,8 @@ def write_imported_dataset(
     sources = find_sources(paths, labelling.logs)
     accounts: list[dict[str, Any]] = []
     recordings = whole_recordings(sources, labelling, preparing, catalogue, plan.notes, accounts)
-    if any(each["left_out"] for each in accounts) and not any(each.whole.spans for each in recordings):
+    has_faults = cropping.injected or any(each.whole.spans for each in recordings)
+    if any(each["left_out"] for each in accounts) and not has_faults:
         problem = "No fault is left to learn from."
         raise HtsrError("\n".join([problem, *map(summary, accounts), *_for_a_refusal(plan.notes)]))
     if preparing.normal_period and not any(start < end for start, end in (each.known_good for each in recordings)):
@@ -166,6 +168,8 @@ def _add_equipment(plan: _Plan, name: str, members: list[Recording], cropping: C
     equipment.variation = train[0].series.variation if train else {}
     lengths = {len(each.series) for each in train if not each.is_rough}
     equipment.windows = sorted(lengths) if len(lengths) <= MANY_LENGTHS else []
+    one_each = {each.source: each.series for each in train}
+    equipment.trained_on = {time: row for series in one_each.values() for time, row in mark_of(series).items()}
     equipment.ranges = ranges_of([each.series for each in train if not each.spans])
     if dead := [each.whole.source for each in members if np.isnan(each.whole.series.values).all(axis=0).any()]:
         plan.notes.append(f"{some(dead, 3)}: a channel has no readings, and its lane is empty")

@@ -49,7 +49,7 @@ def _noise(time: Readings, rng: np.random.Generator) -> Readings:
 
 def _spikes(time: Readings, rng: np.random.Generator) -> Readings:
     # The first and the last step spike too, so that the label is exact.
-    places = [0, len(time) - 1, *rng.integers(len(time), size=min(len(time) // 4, rng.integers(3, 15)))]
+    places = [0, len(time) - 1, *rng.integers(len(time), size=min(len(time) // 4, int(rng.integers(3, 15))))]
     change = np.zeros_like(time)
     change[places] = rng.uniform(0.7, 1.3, len(places))
     return change

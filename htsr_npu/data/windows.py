@@ -77,6 +77,18 @@ class Cutter:
         ]
         return list(dict.fromkeys(windows))
 
+    def windows_over(self, steps: Steps, sizes: Sequence[int], count: int, rng: np.random.Generator) -> list[Steps]:
+        """Up to `count` normal windows that meet these steps, at every offset."""
+        options = {}
+        for size in sizes:
+            ranges = [
+                (max(first, steps[0] - size + 1), min(last - size + 1, steps[1]))
+                for first, last in self.normal_stretches(size)
+            ]
+            starts = np.concatenate([np.arange(0), *(np.arange(*each) for each in ranges)])
+            options[size] = starts[self.is_usable(starts, size)]
+        return _any_of(options, count, rng)
+
     def _around(self, span: Span, sizes: Sequence[int], count: int, rng: np.random.Generator) -> list[Steps]:
         """Windows that show what came before the fault, if the recording does."""
         showing = {size: self._showing(span, size) for size in sizes}

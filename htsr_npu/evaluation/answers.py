@@ -8,11 +8,11 @@ from datetime import datetime
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting
-from htsr_npu.evaluation.cache import Cache
 from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, ask_all, identify
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, StoredResults
+from htsr_npu.inference.cache import Cache
 from htsr_npu.inference.replies import CallFailed, EmptyReply, Reply
 from htsr_npu.series.learned.detector import Detector
 

@@ -46,7 +46,7 @@ def estimate(
     counts = np.count_nonzero(sums[..., 1], axis=0).min(axis=0).tolist()
     counts += [min(counts[index] for index in halves)] if len(halves) == 2 else []
     for name, value, spread, count in zip([*metrics, "balanced_accuracy"], whole, resampled.T, counts, strict=False):
-        if name not in RIGHT_BY_VERDICT.values():
+        if name != RIGHT_BY_VERDICT["normal"]:
             low, high = np.nanpercentile(spread, [2.5, 97.5]).tolist() if count > 1 else (None, None)
             result[name] = {"value": float(value), "low": low, "high": high}
     return result

@@ -5,11 +5,11 @@ from htsr_npu.rewards.htsr import score_answer
 from htsr_npu.task.claim import Claim, Truth, parse_claim
 
 METRICS = (
-    *("reward", "valid", "verdict", "balanced_accuracy", "false_alarms"),
+    *("reward", "valid", "verdict", "balanced_accuracy", "faults_found", "false_alarms"),
     *("iou", "start_error", "event_f1", "cause", "urgency"),
 )
 # The shares of faulty and of normal series with the right verdict. Their mean is the balanced accuracy.
-RIGHT_BY_VERDICT = {"fault": "right_if_fault", "normal": "right_if_normal"}
+RIGHT_BY_VERDICT = {"fault": "faults_found", "normal": "right_if_normal"}
 FOUND_IOU = 0.5
 
 Tally = dict[str, tuple[float, float]]

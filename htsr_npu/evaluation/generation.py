@@ -4,14 +4,13 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from htsr_npu.evaluation.cache import Cache, key_of
 from htsr_npu.evaluation.question_sets import QuestionSet
+from htsr_npu.inference.cache import Cache, key_of
 from htsr_npu.inference.chat import ChatSettings
 from htsr_npu.inference.request_options import Settings, with_extra_body
 from htsr_npu.inference.service import CallFailed, Reply, Service, concurrently, with_pictures
@@ -53,12 +52,6 @@ class ModelClient:
     connect: Callable[[], Service]
     weights: str | None
     workers: int
-
-
-def weights_in(folder: Path) -> str:
-    """A digest of a model's files, from their sizes and times: to read 16 GB would take longer than many a job."""
-    files = sorted(path for path in folder.iterdir() if path.suffix in (".safetensors", ".json", ".jinja"))
-    return key_of([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
 
 def identify(client: ModelClient, question_set: QuestionSet, sampling: SamplingOptions, cache: Cache) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from htsr_npu.evaluation.cache import Cache, key_of
 from htsr_npu.evaluation.embedding import LocalEmbedder
 from htsr_npu.evaluation.judge import (
     INSTRUCTIONS,
@@ -20,6 +19,7 @@ from htsr_npu.evaluation.judge import (
     read_rating,
     request,
 )
+from htsr_npu.inference.cache import Cache, key_of
 from htsr_npu.inference.endpoints import LOCAL
 from htsr_npu.inference.request_options import Settings, with_extra_body
 from htsr_npu.inference.service import CallFailed, Endpoint, Reply, Service, concurrently

@@ -9,14 +9,15 @@ from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.progress import inform, warn
 from htsr_npu.evaluation import scoring
 from htsr_npu.evaluation.answers import ModelAnswers, ask_model, detector_answers, stored_answers
-from htsr_npu.evaluation.cache import key_of
-from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, weights_in
+from htsr_npu.evaluation.generation import ModelClient, SamplingOptions
 from htsr_npu.evaluation.hes import HesScorer
 from htsr_npu.evaluation.options import AnswerOptions, QuestionSelection
+from htsr_npu.evaluation.page import write_evaluation_page
 from htsr_npu.evaluation.predictions import ResultsFolder
 from htsr_npu.evaluation.question_sets import QuestionSet, benchmark_questions, dataset_questions
 from htsr_npu.evaluation.storage import require_writable_results
 from htsr_npu.evaluation.types import Evaluation, IncompleteEvaluation
+from htsr_npu.inference.cache import key_of
 from htsr_npu.inference.endpoints import judge_endpoints
 from htsr_npu.inference.model import Model, card_of, find_model
 from htsr_npu.inference.options import ExtraBody, ModelOptions
@@ -80,6 +81,9 @@ class EvaluationJob:
             for text in answers.warnings:
                 warn(printable(f"{answers.model}: {text}"))
         evaluation = Evaluation.of(results, differences, self.results_dir, self.files, self.write_errors, warnings)
+        with self._writing():
+            self.files += write_evaluation_page(evaluation, evaluated)
+        evaluation = replace(evaluation, files=tuple(self.files), write_errors=tuple(self.write_errors))
         if problems := [*self.write_errors, *_failure_lines(evaluated)]:
             raise IncompleteEvaluation("\n".join(problems), evaluation)
         return evaluation
@@ -153,7 +157,7 @@ def _sampling(model: Model, question_set: QuestionSet, options: AnswerOptions) -
 def _weights_key(model: Model, connect: Callable[[], Service], named: str | None) -> str | None:
     """What tells this model's cached answers from another's. None for an endpoint whose weights have no name."""
     if isinstance(model.location, Path):
-        return key_of(weights_in(model.location), model.server_kind, model.options.server.max_pixels)
+        return model.weights_key
     return key_of(connect().endpoint.url, model.name, named) if named else None
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.examples import Example, read_examples
 from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
-from htsr_npu.evaluation.cache import key_of
+from htsr_npu.inference.cache import key_of
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.card import Card, PlotSettings

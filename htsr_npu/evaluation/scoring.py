@@ -15,7 +15,6 @@ from htsr_npu.evaluation import storage
 from htsr_npu.evaluation.answers import Counting, ModelAnswers, ask_model, stored_answers
 from htsr_npu.evaluation.baselines import BLIND, baseline_tallies
 from htsr_npu.evaluation.bootstrap import estimate
-from htsr_npu.evaluation.cache import Cache
 from htsr_npu.evaluation.caveats import caveats
 from htsr_npu.evaluation.exact import METRICS, Tally, tally
 from htsr_npu.evaluation.hes import HesScorer
@@ -23,6 +22,7 @@ from htsr_npu.evaluation.predictions import Row, identity, write_json
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, StoredResults
 from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies
+from htsr_npu.inference.cache import Cache
 from htsr_npu.inference.service import CallFailed
 
 __all__ = ["BLANK", "BLANK_FILE", "ModelAnswers", "ask_model", "compare", "conclude", "stored_answers"]

@@ -11,8 +11,8 @@ from typing import Any
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import require_writable
-from htsr_npu.evaluation.cache import key_of
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
+from htsr_npu.inference.cache import key_of
 
 BLANK = "blank image"
 BLANK_FILE = "predictions_blank.jsonl"

@@ -46,6 +46,7 @@ class Metrics:
     hes: Estimate | None = None
     balanced_accuracy: Estimate | None = None
     start_error: Estimate | None = None
+    faults_found: Estimate | None = None
     groups: int | None = None
 
     @classmethod

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Request:
     messages: Sequence[dict[str, Any]]
     max_tokens: int
     temperature: float
+    top_logprobs: int = 0
 
 
 class LocalService(Service):
@@ -57,7 +58,7 @@ class LocalService(Service):
         hardware = detect()
         profile = profile_for(hardware)
         self._model = LocalModel(folder, profile.dtype, None if Card.read(folder).max_pixels else serving.max_pixels)
-        self._waiting: list[tuple[Request, Future[tuple[str, bool]]]] = []
+        self._waiting: list[tuple[Request, Future[Reply]]] = []
         self._answering = threading.Lock()
         inform(f"Loading {folder}")
         self._host = HostProcess(QUIET | profile.variables(os.environ, 1, hardware.renumbered))
@@ -75,16 +76,17 @@ class LocalService(Service):
         self, messages: Sequence[Any], read: Callable[[Reply], Result], allow_empty: bool = False, **settings: Any
     ) -> Result:
         """Ask for one reply. Whichever thread comes first takes all the requests that are waiting by then."""
-        temperature = settings.get("temperature", 1.0)
-        done: Future[tuple[str, bool]] = Future()
+        request = Request(
+            messages, settings["max_tokens"], settings.get("temperature", 1.0), settings.get("top_logprobs", 0)
+        )
+        done: Future[Reply] = Future()
         with self._lock:
-            self._waiting.append((Request(messages, settings["max_tokens"], temperature), done))
+            self._waiting.append((request, done))
         with self._answering:
             if not done.done():
                 self._answer_waiting()
-        content, cut_off = done.result()
-        text, thinking = without_thinking(content)
-        return read(Reply(text, thinking, cut_off, ending="length" if cut_off else "stop"))
+        text, thinking = without_thinking((reply := done.result()).text)
+        return read(replace(reply, text=text, thinking=thinking))
 
     def _answer_waiting(self) -> None:
         count = 0

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
 from htsr_npu._base.staging import typed_path
+from htsr_npu.inference.cache import key_of
 from htsr_npu.inference.chat import ChatSettings
 from htsr_npu.inference.endpoints import model_endpoint
 from htsr_npu.inference.local import SAMPLER, LocalService
@@ -47,6 +48,13 @@ class Model:
         return SAMPLER if kind == "transformers" and not needs_a_server else kind
 
     @property
+    def weights_key(self) -> str:
+        """What tells this model's answers from another's. An endpoint is known only by its address and name."""
+        if isinstance(self.location, Path):
+            return key_of(weights_in(self.location), self.server_kind, self.options.server.max_pixels)
+        return key_of(self.location.url, self.name)
+
+    @property
     def workers(self) -> int:
         """The requests to send it at a time."""
         wanted = self.options.workers
@@ -80,6 +88,12 @@ def find_model(name: str, options: ModelOptions) -> Model:
     location = model_endpoint(name, options.rpm, options.variables) or weights_of(name, options.step)
     card = card_of(location if isinstance(location, Path) else name, options)
     return Model(name, location, card, options.chat.settings_for(card), options)
+
+
+def weights_in(folder: Path) -> str:
+    """A digest of a model's files, from their sizes and times: to read 16 GB would take longer than many a job."""
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".safetensors", ".json", ".jinja"))
+    return key_of([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
 
 def card_of(model: str | Path, options: ModelOptions) -> Card:

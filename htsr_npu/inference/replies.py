@@ -10,6 +10,8 @@ from htsr_npu._base.json_lines import whole_characters
 # Any other reason for ending, such as abort, error or content_filter, is the server's.
 FINISHED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call")
 CUT_OFF = ("length", "max_tokens", "model_length", "repetition")
+# A token of an answer, and the log-probabilities of the likeliest tokens in its place.
+Token = tuple[str, dict[str, float]]
 
 
 class CallFailed(HtsrError):
@@ -30,7 +32,8 @@ class Reply:
 
     `text` is without the reasoning. `turns` are the calls and tool responses that led to it.
 
-    `ending` is the server's reason for it. `concessions` are the settings that the service would not take.
+    `ending` is the server's reason for it. `concessions` are the settings that the service would not take. `tokens`
+    are there if log-probabilities were asked for and given.
     """
 
     text: str
@@ -39,6 +42,7 @@ class Reply:
     turns: list[str] = field(default_factory=list)
     ending: str = ""
     concessions: list[str] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
@@ -79,7 +83,21 @@ def read_reply(text: str, max_tokens: int | None, allow_empty: bool) -> Reply:
         raise EmptyReply(f"the answer is empty, and was not cut at the token limit. {message.get('refusal') or ''}")
     answer, inline = without_thinking(content)
     thinking = message.get("reasoning_content") or message.get("reasoning") or in_parts or inline
-    return Reply(answer, str(thinking), cut_off, ending=ending)
+    return Reply(answer, str(thinking), cut_off, ending=ending, tokens=_tokens(choice))
+
+
+def _tokens(choice: dict[str, Any]) -> list[Token]:
+    """Log-probabilities in another form than OpenAI's count as none."""
+    try:
+        return [
+            (
+                str(each["token"]),
+                {str(one["token"]): float(one["logprob"]) for one in [*(each.get("top_logprobs") or []), each]},
+            )
+            for each in choice["logprobs"]["content"]
+        ]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return []
 
 
 def _content(content: Any) -> tuple[str, str]:

@@ -39,6 +39,10 @@ ADJUSTMENTS = (
         lambda settings: {name: value for name, value in settings.items() if name != "temperature"},
         "The service refuses the temperature, so it sampled at its own, and another run may differ.",
     ),
+    RequestAdjustment(
+        ".*logprob",
+        lambda settings: {name: value for name, value in settings.items() if "logprobs" not in name},
+    ),
     # DashScope's open Qwen3 models think only in a stream.
     RequestAdjustment(
         ".*enable_thinking",

@@ -1,7 +1,6 @@
-"""The jobs behind `htsr-npu baseline` and `htsr-npu report`."""
+"""The jobs behind `htsr-npu baseline`."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -52,14 +51,6 @@ class BaselineComparison:
         }
 
 
-@dataclass(frozen=True)
-class RunReport:
-    """The page that `report` has written to `path`."""
-
-    path: Path
-    warnings: tuple[str, ...] = ()
-
-
 def record_baseline(
     run: AnyPath, out: AnyPath, *, overwrite: bool = False, progress: ProgressCallback | None = None
 ) -> RecordedBaseline:
@@ -102,25 +93,6 @@ def compare_to_baseline(
         tolerances = Tolerances(tolerance, speed_tolerance, memory_tolerance)
         checks = compare(expected, found, tolerances, numbers_only)
         return BaselineComparison(expected, found, tolerances, tuple(checks), tuple(warnings))
-
-
-def report(
-    runs: AnyPath | Sequence[AnyPath], *, out: AnyPath | None = None, progress: ProgressCallback | None = None
-) -> RunReport:
-    """Write one page with the rewards, health, time, memory and sample answers of a run, or of several overlaid.
-
-    The runs may still be training. By default, the page is report.html in the first one's folder.
-    """
-    # Only the page needs matplotlib.
-    from htsr_npu.runs.report import write_report
-
-    with api_call(progress) as warnings:
-        folders = [Path(runs)] if isinstance(runs, str | os.PathLike) else list(map(Path, runs))
-        if not folders:
-            raise UsageError("A report needs at least one run folder.")
-        path = folders[0] / "report.html" if out is None else Path(out)
-        write_report(folders, path)
-        return RunReport(path, tuple(warnings))
 
 
 def _sound_baseline(source: Path) -> Baseline:

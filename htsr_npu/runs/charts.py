@@ -35,18 +35,25 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """A chart that is ready to draw. `across` and `up` are its axes' ticks, each a position and a label."""
+    """A chart that is ready to draw. `across` and `up` are its axes' ticks, each a position and a label.
+
+    `blind` is the position and the value of a blind policy's reward.
+    """
 
     title: str
     lines: list[Line]
     across: list[tuple[float, str]]
     up: list[tuple[float, str]]
+    blind: tuple[float, float] | None = None
 
 
-def chart(title: str, curves: Sequence[Curve], last_step: int, from_zero: bool = False) -> Chart:
+def chart(
+    title: str, curves: Sequence[Curve], last_step: int, from_zero: bool = False, blind: float | None = None
+) -> Chart:
     """Fit curves into one chart, whose horizontal axis runs from 0 to `last_step`."""
     low = min(0 if from_zero else np.inf, *(min(curve.values) for curve in curves))
     high = max(max(curve.values) for curve in curves)
+    low, high = (low, high) if blind is None else (min(low, blind), max(high, blind))
     flat = high - low <= 1e-9 * max(abs(high), 1e-3)
     heights = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high + (abs(high) / 2 or 1) * flat)
     last_step = max(1, last_step)
@@ -70,7 +77,8 @@ def chart(title: str, curves: Sequence[Curve], last_step: int, from_zero: bool =
         band = _joined([*tops, *reversed(bottoms)]) if count < len(curve.steps) else ""
         lines.append(Line(curve, _joined(means), band, means if count <= MAX_DOTS else []))
     across = [(x(step), f"{step:,.0f}") for step in steps if 0 <= step <= last_step]
-    return Chart(title, lines, across, [(y(value), f"{value + 0:.4g}") for value in heights])
+    up = [(y(value), f"{value + 0:.4g}") for value in heights]
+    return Chart(title, lines, across, up, None if blind is None else (y(blind), blind))
 
 
 def _joined(points: Sequence[tuple[float, float]]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +18,12 @@ from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, read_samples
 from htsr_npu.series.plot import marks
-from htsr_npu.task.claim import Claim, parse_claim, parse_truth
+from htsr_npu.task.claim import Claim, claim_problem, parse_claim, parse_truth
 
 COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce", "#b8860b", "#0e7490", "#be185d", "#475569")
 VALIDATION, FLAT = "validation", "flat"
 TIME = "timing_s/"
+BLIND_CHARTS = {"train": "Reward", "val": "Validation reward"}
 PHASES = {
     "gen": "sampling",
     "reward": "reward model",
@@ -76,8 +77,13 @@ class _Run:
         return self.series.get(name, ([], []))[1]
 
 
-def write_report(folders: Sequence[Path], out: Path) -> None:
-    """Write the report of these run folders to `out`, with their curves overlaid."""
+def write_report(
+    folders: Sequence[Path], out: Path, blind_rewards: Callable[[RunFolder], Mapping[str, float]] = lambda run: {}
+) -> None:
+    """Write the report of these run folders to `out`, with their curves overlaid.
+
+    `blind_rewards` gives what a policy that never looks would get on the first run's `train` and `val` questions.
+    """
     paths = list(dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders))
     if len(paths) > len(COLOURS):
         raise UsageError(f"A report overlays at most {len(COLOURS)} runs.")
@@ -93,12 +99,13 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         "Training": TRAINING,
         "Time and memory": COSTS,
     }
+    blind = {BLIND_CHARTS[split]: reward for split, reward in blind_rewards(runs[0].folder).items()}
     write_page(
         "report",
         out,
         title=", ".join(run.name for run in runs),
         runs=[_summary(run) for run in runs],
-        sections={title: list(_charts(runs, wanted)) for title, wanted in sections.items()},
+        sections={title: list(_charts(runs, wanted, blind)) for title, wanted in sections.items()},
         phases=_phases(runs),
         frame=charts,
     )
@@ -123,11 +130,11 @@ def _read(path: Path, name: str, colour: str) -> _Run:
     return _Run(name, colour, folder, record, dict(series), max(by_step, default=0))
 
 
-def _charts(runs: Sequence[_Run], wanted: dict[str, Any]) -> Iterator[Chart]:
+def _charts(runs: Sequence[_Run], wanted: dict[str, Any], blind: Mapping[str, float]) -> Iterator[Chart]:
     for title, names in wanted.items():
         if curves := [curve for run in runs if (curve := run.curve(names))]:
             from_zero = "loss" not in title.lower() and "reward" not in title.lower()
-            yield charts.chart(title, curves, max(run.last_step for run in runs), from_zero)
+            yield charts.chart(title, curves, max(run.last_step for run in runs), from_zero, blind.get(title))
 
 
 def _phases(runs: Sequence[_Run]) -> dict[str, list[tuple[float, float]]]:
@@ -175,5 +182,8 @@ def _shown(sample: Sample) -> dict[str, Any]:
         "sample": sample,
         "truth": truth,
         "marks": spans(truth),
-        "answers": [{"answer": answer, "claim": claim, "marks": spans(claim)} for answer, claim in claims],
+        "answers": [
+            {"answer": answer, "claim": claim, "problem": claim_problem(answer.text), "marks": spans(claim)}
+            for answer, claim in claims
+        ],
     }

@@ -60,7 +60,7 @@ def measure_variation(windows: Sequence[Series]) -> dict[str, Variation]:
         if not (known := [values for values in known if len(values) > 1]):
             continue
         spreads = [_wander(values) for values in known]
-        drifts = [abs(np.subtract(*map(np.mean, np.array_split(values, 2)))) for values in known]
+        drifts = [np.ptp([half.mean() for half in np.array_split(values, 2)]) for values in known]
         usual = np.percentile(spreads, SPREAD_PERCENTILE), np.percentile(drifts, DRIFT_PERCENTILE)
         variation[name] = Variation(*(float(f"{each:.3g}") for each in usual))
     return variation

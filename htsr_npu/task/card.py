@@ -38,7 +38,8 @@ class Equipment(BaseModel):
     """One kind of machine as the model was shown it. `lengths` are those of its shortest and longest series.
 
     A channel's `variation` scales its lane. `ranges` hold the levels at which the channels were seen to run normally.
-    `windows` are the lengths that recordings were cut to.
+    `windows` are the lengths that recordings were cut to. `trained_on` has a digest of one row of each training
+    recording, by its time.
     """
 
     channels: list[str] = []
@@ -51,6 +52,7 @@ class Equipment(BaseModel):
     variation: dict[str, Variation] = {}
     ranges: dict[str, tuple[float, float]] = {}
     windows: list[int] = []
+    trained_on: dict[str, str] = {}
 
 
 class Card(BaseModel):

@@ -94,15 +94,31 @@ class Truth(Claim):
 
 def parse_claim(answer: str) -> Claim | None:
     """Read a model's answer. None unless it holds exactly one well-formed claim."""
-    if answer.count(OPEN) != 1 or answer.count(CLOSE) != 1:
-        return None
+    return claim if isinstance(claim := _read_claim(answer), Claim) else None
+
+
+def claim_problem(answer: str) -> str | None:
+    """Why an answer has no valid claim, or None if it has one."""
+    return problem if isinstance(problem := _read_claim(answer), str) else None
+
+
+def _read_claim(answer: str) -> Claim | str:
     body, closed, _ = answer.partition(OPEN)[2].partition(CLOSE)
-    if not closed or len(body) > MAX_CLAIM_CHARACTERS:
-        return None
+    if OPEN not in answer:
+        return f"there is no {OPEN} tag"
+    if answer.count(OPEN) > 1 or answer.count(CLOSE) > 1:
+        return "there is more than one claim"
+    if not closed:
+        return "the claim is not closed, so the answer may have been cut off"
+    if len(body) > MAX_CLAIM_CHARACTERS:
+        return f"the claim has over {MAX_CLAIM_CHARACTERS:,} characters"
     try:
         return Claim.model_validate(json.loads(body, object_pairs_hook=_without_repeats))
-    except (ValueError, RecursionError, OverflowError):
-        return None
+    except ValidationError as error:
+        first = error.errors()[0]
+        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]))
+    except (ValueError, RecursionError, OverflowError) as error:
+        return f"the claim is not valid JSON ({error})"
 
 
 def parse_truth(ground_truth: str) -> Truth:

@@ -6,7 +6,7 @@ import sys
 import htsr_npu
 from harness import run
 
-DESIGNED = "read_export simulate import_data warm_start train merge evaluate analyze compute_score HtsrError"
+DESIGNED = "read_export simulate import_data warm_start train merge evaluate analyze backtest compute_score HtsrError"
 
 
 def test_every_public_name_is_there_with_its_types_and_a_docstring():

@@ -126,7 +126,7 @@ def _balance(series: Sequence[Example]) -> dict[str, Any]:
 
 def _blind_limit(level: Level, asked: Sequence[Example]) -> float:
     """A question that scores only the verdict has the limit of L1, whatever its level."""
-    rough = np.mean([each.truth.lacks_times for each in asked if each.truth.verdict == "fault"] or [0])
+    rough = np.mean([each.truth.lacks_times for each in asked if each.truth.verdict == "fault"] or [False])
     return float(BLIND_LIMITS[level] + rough * (BLIND_LIMITS["L1"] - BLIND_LIMITS[level]))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.data.sources.accounts import Outcome, RowOutcomes
 from htsr_npu.data.sources.causes import Catalogue
-from htsr_npu.data.sources.labels import LabelOptions, column_spans, matches_any
+from htsr_npu.data.sources.labels import LabelOptions, column_spans, matches_any, without_empty_labels
 from htsr_npu.data.sources.log_entries import LogEntry
 from htsr_npu.data.sources.log_files import FileMatch, as_path
 from htsr_npu.data.sources.logs import notes_about, read_logs
@@ -32,11 +32,12 @@ UNLABELLED = "it has no labels; see --label-column, --labels, --normal and --fau
 class Labels:
     """The faults of one export, and its steps of which nothing is known.
 
-    Steps that are neither in a span nor `unknown` are normal.
+    Steps that are neither in a span nor `unknown` are normal. In the `rejected` ones, a model raised a false alarm.
     """
 
     spans: list[Span] = field(default_factory=list)
     unknown: list[Steps] = field(default_factory=list)
+    rejected: list[Steps] = field(default_factory=list)
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Labeller:
         spans = _on_plotted_channels(list(filter(None, named)), export, lambda: self._channels_of(file), notes)
         if matches_any(as_path(file), self.labelling.rough):
             spans = [replace(span, rough=True) for span in spans]
-        return Labels(merge_spans(spans), stretches_of(mask_of(logged.unknown, len(export.series))))
+        return Labels(merge_spans(spans), stretches_of(mask_of(logged.unknown, len(export.series))), logged.rejected)
 
     def finish(self, notes: list[str]) -> list[dict[str, Any]]:
         """After the last file, note the rows that were left out, and return the account of each log."""
@@ -118,6 +119,9 @@ class Labeller:
     def _column(self, file: Source, export: Export, logged: _Logged) -> list[Span] | None:
         with reading(file):
             try:
+                if self.labelling.empty_is_unknown and not self.labelling.flags_only:
+                    export, is_empty = without_empty_labels(export, self.labelling.column)
+                    logged.unknown += stretches_of(is_empty)
                 return column_spans(export, self.labelling.column, self.labelling.flags_only)
             except Unreadable as problem:
                 remedy = " --log-overrides takes the log alone." * logged.spoken_of
@@ -151,6 +155,7 @@ class Labeller:
                     outcome = "fault" if span else "normal"
                     logged.spans += [replace(span, rough=is_rough)] if span else []
                     logged.normal += [] if span else [(start, end)]
+                    logged.rejected += [(start, end)] * entry.rejected
                 elif start < end and not entry.normal:
                     logged.unknown.append((start, end))
             account.outcomes[index] = max(account.outcomes[index], outcome, key=_weight)

@@ -52,7 +52,8 @@ class LabelOptions:
     The keys of `causes`, and `normal`, `faulty`, `rough` and `only`, are patterns for the end of a file's path. A
     `faulty` file holds a fault somewhere, and the times of a `rough` file or log are not exact. If there are `only`
     patterns, other files are not read. A column and a log add up, unless `log_overrides`. With `flags_only`, the
-    column's classes are all just faults, and an empty cell continues the row before.
+    column's classes are all just faults, and an empty cell continues the row before. Otherwise an empty cell among
+    normal ones is refused, unless `empty_is_unknown`.
     """
 
     column: str | None = None
@@ -66,6 +67,7 @@ class LabelOptions:
     rough: Sequence[str] = ()
     only: Sequence[str] = ()
     flags_only: bool = False
+    empty_is_unknown: bool = False
 
     def with_preset(self, name: str) -> "LabelOptions":
         """Add the patterns of a public dataset in presets.yaml. The user's own come first."""
@@ -111,19 +113,43 @@ def column_spans(export: Export, wanted: str | None, flags_only: bool = False) -
 
     The column holds flags, or the name or number of each row's fault.
     """
+    if (name := _label_column(export, wanted)) is None:
+        return None
+    column = export.labels[name]
+    causes, codes = _flags(column) if flags_only else _classes(name, column)
+    by_step = np.zeros(len(export.series), dtype=int)
+    np.maximum.at(by_step, column.steps[column.steps >= 0], codes[column.steps >= 0])
+    edges = np.flatnonzero(np.diff(by_step, prepend=0, append=0)).tolist()
+    return [Span(start, end, causes[by_step[start] - 1]) for start, end in pairwise(edges) if by_step[start]]
+
+
+def without_empty_labels(export: Export, wanted: str | None) -> tuple[Export, np.ndarray]:
+    """The export without the empty cells of its label column, and which steps have only such cells.
+
+    In a column that marks only its faults, empty cells mean normal, and stay.
+    """
+    is_empty = np.zeros(len(export.series), dtype=bool)
+    if (name := _label_column(export, wanted)) is None:
+        return export, is_empty
+    column = export.labels[name]
+    texts, which = distinct(column.cells)
+    words = np.array([_word(text) for text in texts])
+    is_filled = (words != "")[which]
+    if is_filled.any() and not np.isin(words, NORMAL_WORDS).any():
+        return export, is_empty
+    is_empty[:] = True
+    is_empty[column.steps[is_filled & (column.steps >= 0)]] = False
+    kept = LabelColumn(column.cells.filter(is_filled), column.lines[is_filled], column.steps[is_filled])
+    return replace(export, labels=export.labels | {name: kept}) if is_filled.any() else export, is_empty
+
+
+def _label_column(export: Export, wanted: str | None) -> str | None:
     found = [name for name in export.labels if wanted and names.key(name) == names.key(wanted)]
     if not wanted:
         found = [name for name in export.labels if names.is_a(names.LABEL, name)]
     if len(found) > 1:
         raise Unreadable(f"{' and '.join(found)} could each be the label; choose with --label-column.")
-    if not found:
-        return None
-    column = export.labels[found[0]]
-    causes, codes = _flags(column) if flags_only else _classes(found[0], column)
-    by_step = np.zeros(len(export.series), dtype=int)
-    np.maximum.at(by_step, column.steps[column.steps >= 0], codes[column.steps >= 0])
-    edges = np.flatnonzero(np.diff(by_step, prepend=0, append=0)).tolist()
-    return [Span(start, end, causes[by_step[start] - 1]) for start, end in pairwise(edges) if by_step[start]]
+    return next(iter(found), None)
 
 
 def _flags(column: LabelColumn) -> tuple[list[str | None], np.ndarray]:

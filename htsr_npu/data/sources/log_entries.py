@@ -17,6 +17,7 @@ Reason = Literal[
     "no_end",
     "no_time_of_day",
     "unclear_status",
+    "unreviewed",
     "readings_without_times",
 ]
 HARMLESS: dict[Reason, str] = {
@@ -46,6 +47,7 @@ DOUBTFUL: dict[Reason, tuple[str, str]] = {
         "marked as neither a fault nor normal",
         "That time is unknown. Mark it, or pass --log-column status= if every row is a fault.",
     ),
+    "unreviewed": ("not reviewed", "That time is unknown. Write `fault` or `normal` as the verdict."),
     "readings_without_times": ("for readings that have no times", "The whole file is unknown. Give row numbers."),
 }
 
@@ -54,7 +56,8 @@ DOUBTFUL: dict[Reason, tuple[str, str]] = {
 class LogEntry:
     """One row of a log: a fault, unless it is marked `normal` or a `doubt` makes its time unknown.
 
-    `period` is two times, both included, or else `steps` is half-open. No `file` means any.
+    `period` is two times, both included, or else `steps` is half-open. No `file` means any. An alarm that was
+    `rejected` is normal.
     """
 
     where: str
@@ -67,6 +70,7 @@ class LogEntry:
     channels: list[str] = field(default_factory=list)
     normal: bool = False
     doubt: Reason | None = None
+    rejected: bool = False
 
     def rows_in(self, export: Export) -> tuple[int, int]:
         """The half-open range of an export's rows that the entry covers."""

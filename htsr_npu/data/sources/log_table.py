@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from htsr_npu.data.sources import reviews
 from htsr_npu.data.sources.log_columns import Chosen, LogColumn, find_roles, is_header
 from htsr_npu.data.sources.log_entries import LogEntry, Reason
 from htsr_npu.data.sources.log_order import LAST_STEP, between_neighbours, covers_another, with_ends
@@ -100,6 +101,10 @@ def find_table(rows: Sequence[LogRow], chosen: Chosen, is_file: Callable[[str], 
     filled = [(row.cells, [cell for cell in row.cells if cell] or [""]) for row in body]
     typical = [cells for cells, own in filled if own[1:] and any(map(shape_of, own)) and not names.is_a(TOTAL, own[0])]
     columns = [LogColumn(index, name, [cells[index] for cells in typical]) for index, name in enumerate(header)]
+    if reviews.is_review(header):
+        body = [LogRow(row.line, list(map(reviews.as_written, row.cells))) for row in body]
+        ours = {role: [title] for role, title in reviews.ROLES.items() if title in map(names.key, header)}
+        chosen = {**dict.fromkeys(reviews.UNUSED_ROLES, ()), **ours, **chosen}
     return LogTable(header, body, columns, find_roles(columns, chosen, is_file))
 
 
@@ -160,6 +165,8 @@ def read_entries(
 
 
 def _mark(table: LogTable, row: LogRow) -> str | None:
+    if reviews.is_review(table.header):
+        return reviews.review_mark("".join(table.cells(row, "status"))) if table.roles["status"] else None
     for column in table.roles["status"]:
         cell = row.cells[column.index]
         mark = column.mark(cell)
@@ -218,7 +225,7 @@ def _reason_to_skip(table: LogTable, row: LogRow) -> Reason | None:
 
 
 def _entry(table: LogTable, row: LogRow) -> LogEntry:
-    mark, cause = _mark(table, row), table.text(row, "cause")
+    mark, cause, is_review = _mark(table, row), table.text(row, "cause"), reviews.is_review(table.header)
     channels = [
         name.strip() for name in re.split(r"[,;，；、]|(?<!<)\|(?!>)", table.text(row, "channels")) if name.strip()
     ]
@@ -231,7 +238,8 @@ def _entry(table: LogTable, row: LogRow) -> LogEntry:
         action=table.text(row, "action"),
         channels=channels,
         normal=mark == "normal",
-        doubt="unclear_status" if mark == "unclear" else None,
+        doubt=None if mark != "unclear" else "unreviewed" if is_review else "unclear_status",
+        rejected=is_review and mark == "normal",
     )
 
 

@@ -32,6 +32,7 @@ class Recording:
     `known_good` are its steps within the normal period. `picture` stands in for readings that are not there. Recordings
     of one `family` share their noise, and go to one split. A fault may hide in the `unknown` steps. A `group` is a
     machine, or files that overlap, and its recordings go to one `split`. An `injected` window's fault is made up.
+    In the `rejected` steps, a model raised a false alarm.
     """
 
     whole: LabelledSeries
@@ -44,6 +45,7 @@ class Recording:
     group: str | None = None
     split: str | None = None
     injected: bool = False
+    rejected: Sequence[Steps] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ def read_recordings(
                 own.append(f"{unknown} rows are unknown, and enter no window")
             known_good = export.clock.rows_between(period) if export.clock and period else (0, 0)
             whole = LabelledSeries(f"{number:03d}-{file_name(as_path(file).stem)}", source, export.series, labels.spans)
-            recording = Recording(whole, known_good=known_good, unknown=labels.unknown, path=as_path(file))
+            recording = Recording(
+                whole, known_good=known_good, unknown=labels.unknown, path=as_path(file), rejected=labels.rejected
+            )
             recordings.append(recording if preparing.step is None else _on_the_grid(recording, preparing.step, file))
         notes += notes_about(source, own)
     if options.any_channel:
@@ -161,4 +165,5 @@ def _on_the_grid(recording: Recording, step: np.timedelta64, file: Source) -> Re
         whole=replace(recording.whole, series=series, spans=spans),
         known_good=moved(*recording.known_good),
         unknown=[moved(*steps) for steps in recording.unknown],
+        rejected=[moved(*steps) for steps in recording.rejected],
     )

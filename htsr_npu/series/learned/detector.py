@@ -18,6 +18,8 @@ from htsr_npu.task.claim import URGENCIES, Urgency, canonical, format_claim
 DETECTOR_FILE = "detector.json"
 MAX_BYTES = 256 << 20
 MOST_EVENTS = 3
+# Below any useful threshold, a window is not worth searching for its fault.
+LEAST_PROBABILITY = 0.02
 # A further event needs places whose log-odds add up to this.
 LEAST_EVIDENCE = 10
 
@@ -73,6 +75,8 @@ class MachineTrees(BaseModel):
         spelled = {canonical(name): name for name in series.channels}
         features = WindowFeatures.of(series.with_lanes([spelled.get(canonical(name), name) for name in self.channels]))
         probability = float(expit(self.verdict.scores(features.whole()[None])[0, 0]))
+        if probability < LEAST_PROBABILITY:
+            return Detection(probability, [], None)
         events, urgencies = [], []
         for first, last in _intervals(self.timing.scores(features.by_place())[:, 0]) if self.timing else [(0, PLACES)]:
             start = min(len(series) - 1, round(first * len(series) / PLACES))

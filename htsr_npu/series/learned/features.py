@@ -44,7 +44,9 @@ class WindowFeatures:
         counts = np.diff(edges, append=len(lanes))[:, None]
         level = np.add.reduceat(lanes, edges) / counts
         scatter = np.add.reduceat(np.abs(np.diff(lanes, axis=0, prepend=lanes[:1])), edges) / counts
-        return cls(level, scatter, np.maximum.reduceat(np.abs(lanes), edges), relative, is_there.any(axis=0))
+        return cls(
+            level, scatter, np.maximum.reduceat(np.abs(lanes), edges), relative, np.asarray(is_there.any(axis=0))
+        )
 
     def whole(self) -> Readings:
         """For the verdict: each lane's figures, and their extremes and means over the lanes."""

@@ -13,6 +13,7 @@ from transformers import AutoProcessor
 
 from htsr_npu.config.switches import tower_cache
 from htsr_npu.inference.local import LocalModel, Request
+from htsr_npu.inference.replies import Reply
 from htsr_npu.models.families.tower import Pictures
 from htsr_npu.models.loading import explaining, load_whole_model, pixel_budget_settings
 from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
@@ -41,20 +42,29 @@ class Answerer:
         if self.sampler.tower and (root := tower_cache()):
             self.sampler.tower.store = TowerStore(root, Path(local.folder), model.dtype, "cpu")
 
-    def answer(self, requests: Sequence[Request]) -> list[tuple[str, bool]]:
-        """Each request's text, and whether it was cut off at its limit."""
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        """A reply to each request, with any reasoning still in its text."""
         answers = [
-            Answer(self.sampler.prefill(*self.encode(each)), secrets.randbits(63), each.max_tokens, each.temperature)
+            Answer(
+                self.sampler.prefill(*self.encode(each)),
+                secrets.randbits(63),
+                each.max_tokens,
+                each.temperature,
+                runners_up=each.top_logprobs,
+            )
             for each in requests
         ]
         self.sampler.decode(answers)
-        return [
-            (
-                self.tokenizer.decode(each.tokens, skip_special_tokens=True),
-                each.tokens[-1] not in self.sampler.stop_tokens,
-            )
-            for each in answers
+        return list(map(self._reply, answers))
+
+    def _reply(self, answer: Answer) -> Reply:
+        spelled, cut_off = self.tokenizer.decode, answer.tokens[-1] not in self.sampler.stop_tokens
+        tokens = [
+            (spelled([token]), {spelled([other]): log_prob for other, log_prob in likeliest.items()})
+            for token, likeliest in zip(answer.tokens, answer.likeliest, strict=False)
         ]
+        text = spelled(answer.tokens, skip_special_tokens=True)
+        return Reply(text, cut_off=cut_off, ending="length" if cut_off else "stop", tokens=tokens)
 
     def encode(self, request: Request) -> tuple[list[int], Pictures]:
         """The prompt's tokens and pixels."""
@@ -83,7 +93,7 @@ def load(local: LocalModel) -> None:
     _answerer(local)
 
 
-def answer(local: LocalModel, requests: Sequence[Request]) -> list[tuple[str, bool]]:
+def answer(local: LocalModel, requests: Sequence[Request]) -> list[Reply]:
     with explaining("The model could not answer", "Check that it reads pictures, and that the host has memory left."):
         return _answerer(local).answer(requests)
 

@@ -34,7 +34,10 @@ class Prefix:
 
 @dataclass
 class Answer:
-    """One answer to sample. A seed of its own makes it independent of what it is batched with."""
+    """One answer to sample. A seed of its own makes it independent of what it is batched with.
+
+    `likeliest` gets, for each token, the log-probabilities of the `runners_up` likeliest in its place.
+    """
 
     prefix: Prefix
     seed: int
@@ -44,6 +47,8 @@ class Answer:
     top_k: int = 0
     tokens: list[int] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)
+    runners_up: int = 0
+    likeliest: list[dict[int, float]] = field(default_factory=list)
 
 
 Draw = tuple[Answer, torch.Generator]
@@ -133,6 +138,9 @@ class Sampler:
             cumulative = logits[0].softmax(-1).double().cumsum(0)
             draw = torch.rand((), generator=generator, dtype=torch.float64) * cumulative[-1]
             token = int(torch.searchsorted(cumulative, draw, right=True))
+        if answer.runners_up:
+            best = log_probs.topk(answer.runners_up)
+            answer.likeliest.append(dict(zip(best.indices.tolist(), best.values.tolist(), strict=True)))
         answer.tokens.append(token)
         answer.log_probs.append(float(log_probs[token]))
         return token not in self.stop_tokens and len(answer.tokens) < answer.max_tokens

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htsr_npu import report
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.data.toy_task import picture
-from htsr_npu.runs.api import compare_to_baseline, record_baseline, report
+from htsr_npu.runs.api import compare_to_baseline, record_baseline
 from htsr_npu.runs.baseline import read_baseline
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, Samples, write_samples

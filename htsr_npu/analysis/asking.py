@@ -1,0 +1,116 @@
+"""Get a model's answers about the windows of one export after another. The model is loaded once, and only if needed."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from htsr_npu._base.progress import counting
+from htsr_npu.analysis.alignment import AlignedSeries
+from htsr_npu.analysis.options import WindowOptions
+from htsr_npu.analysis.windows import Window, detect_windows, query_windows
+from htsr_npu.inference.cache import Cache, key_of
+from htsr_npu.inference.model import Model
+from htsr_npu.inference.service import Service
+from htsr_npu.series.trace import pauses
+
+Steps = tuple[int, int]
+_WINDOW = TypeAdapter(Window)
+
+
+@dataclass
+class Asker:
+    """Asks one model. `is_starting` stays true if the model could not be started, which is no file's fault."""
+
+    model: Model
+    options: WindowOptions
+    connect: Callable[[], Service]
+    is_starting: bool = False
+
+    @property
+    def key(self) -> str:
+        """A digest of all that decides an answer, but for the window's readings."""
+        model, options = self.model, self.options
+        chat = [model.chat_settings.options.model_dump(mode="json"), model.chat_settings.fingerprint()]
+        asked = [options.language, options.max_tokens, options.samples, model.options.extra_body]
+        return key_of(model.weights_key, model.card.model_dump(mode="json"), chat, asked)
+
+    def ask(
+        self,
+        aligned: AlignedSeries,
+        spans: list[Steps],
+        so_far: dict[Steps, Window] | None = None,
+        cache: Cache | None = None,
+    ) -> list[Window]:
+        """A window for each span. Those in the `cache` are not asked about, and new answers go into it at once."""
+        windows = {} if so_far is None else so_far
+        keys = _window_keys(self.key, aligned, spans) if cache else {}
+        for span, key in keys.items():
+            if cache and (known := cache.get(key, Window)):
+                windows[span] = replace(known, start=span[0], end=span[1])
+
+        def keep(window: Window) -> None:
+            if cache and window.answer:
+                cache.put(keys[window.start, window.end], _WINDOW.dump_python(window, mode="json"))
+
+        if new := [span for span in spans if span not in windows]:
+            self._ask_anew(aligned, new, windows, keep)
+        return [windows[span] for span in spans]
+
+    def _ask_anew(
+        self, aligned: AlignedSeries, spans: list[Steps], windows: dict[Steps, Window], keep: Callable[[Window], None]
+    ) -> None:
+        model, options = self.model, self.options
+        if model.detector:
+            with counting("Asking") as advance:
+                for window in detect_windows(model.detector, aligned, spans, advance):
+                    windows[window.start, window.end] = window
+                    keep(window)
+            return
+        self.is_starting = True
+        service = self.connect()
+        self.is_starting = False
+        with counting("Asking") as advance:
+            query_windows(
+                service,
+                aligned,
+                model.card,
+                spans,
+                language=options.language or [*model.card.languages, "en"][0],
+                max_tokens=options.max_tokens,
+                workers=model.workers,
+                advance=advance,
+                chat_settings=model.chat_settings,
+                extra_body=model.options.extra_body,
+                so_far=windows,
+                samples=options.samples,
+                on_answer=keep,
+            )
+        aligned.warnings.extend(service.notices)
+
+
+@contextmanager
+def asking(model: Model, options: WindowOptions) -> Iterator[Asker]:
+    """An `Asker` for the block. The log of a server that did not start is kept, since its error names it."""
+    log, asker = Path(tempfile.mkdtemp(prefix="htsr-log-"), "server.log"), None
+    try:
+        with model.opened(log) as connect:
+            yield (asker := Asker(model, options, connect))
+    finally:
+        if not (asker and asker.is_starting and log.exists()):
+            shutil.rmtree(log.parent, ignore_errors=True)
+
+
+def _window_keys(asker: str, aligned: AlignedSeries, spans: list[Steps]) -> dict[Steps, str]:
+    series = aligned.series
+    drawn = key_of(asker, aligned.machine, series.channels, series.units, series.bands, series.variation)
+    windows = ((span, series.window(*span)) for span in spans)
+    return {
+        span: key_of(drawn, hashlib.sha256(window.values.tobytes()).hexdigest(), pauses(window).tolist())
+        for span, window in windows
+    }

@@ -1,0 +1,1 @@
+"""Run a model over whole labelled recordings as `analyze` would, and count its alarms against the faults."""

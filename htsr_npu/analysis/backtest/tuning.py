@@ -1,0 +1,78 @@
+"""Try rules for an alarm on recordings that have been answered, and choose the best within a rate of false alarms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from htsr_npu._base.progress import counting
+from htsr_npu.analysis.alarms import AlarmRule
+from htsr_npu.analysis.backtest.outcomes import DAY, Outcome, Timeline, figures_of, outcome_of
+from htsr_npu.analysis.sources import NamedSource
+from htsr_npu.analysis.windows import Window
+
+AGREEMENTS = (1, 2, 3)
+MOST_THRESHOLDS = 40
+# An alarm that never ends is one false alarm. So a rule may keep only this share of normal time under alarm, or as
+# much as the allowed false alarms would if each lasted a window.
+ALARM_SHARES = (0.05, 0.5)
+
+Trial = tuple[AlarmRule, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A labelled recording with the model's answers. Its readings are not kept."""
+
+    source: NamedSource
+    timeline: Timeline
+    windows: Sequence[Window]
+    is_scaled: bool
+
+    def outcome(self, rule: AlarmRule) -> Outcome:
+        return outcome_of(self.timeline, rule.events(rule.judged(self.windows, self.is_scaled)), rule.agreement)
+
+
+def trials(recordings: Sequence[Answered], like: AlarmRule) -> list[Trial]:
+    """The figures of each rule that is worth trying. They keep the window and the samples of `like`."""
+    rules = [
+        like.model_copy(update={"threshold": threshold, "agreement": agreement})
+        for agreement in AGREEMENTS
+        for threshold in _thresholds(recordings)
+    ]
+    tried = []
+    with counting("Trying thresholds") as advance:
+        for rule in rules:
+            tried.append((rule, figures_of([each.outcome(rule) for each in recordings])))
+            advance(len(rules))
+    return tried
+
+
+def best_rule(tried: Sequence[Trial], rate: float, recordings: Sequence[Answered]) -> AlarmRule | None:
+    """The rule that finds most faults within the rate, then with the fewest false alarms, and then soonest.
+
+    Of equals it is the middle one, which is furthest from being wrong on new data. None if no rule keeps to the rate.
+    """
+    lengths = [each.timeline.seconds[each.windows[0].end - 1] for each in recordings]
+    share = float(np.clip(rate * np.median(lengths) / DAY, *ALARM_SHARES))
+    fitting = [
+        (rule, (-found["detected"], found["false_alarms"], found["median_delay_seconds"] or 0, rule.agreement))
+        for rule, found in tried
+        if found["false_alarms_per_day"] <= rate and found["normal_share_under_alarm"] <= share
+    ]
+    if not fitting:
+        return None
+    best = min(merit for _, merit in fitting)
+    equals = [rule for rule, merit in fitting if merit == best]
+    return equals[len(equals) // 2].model_copy(update={"false_alarms_per_day": rate})
+
+
+def _thresholds(recordings: Sequence[Answered]) -> list[float | None]:
+    """Halfway between probabilities that occur, in rising order, and closest together near the top."""
+    seen = np.unique([each.probability for one in recordings for each in one.windows if each.probability is not None])
+    if not len(seen):
+        return [None]
+    between = (np.append(0, seen) + np.append(seen, 1)) / 2
+    from_the_top = np.unique(np.geomspace(1, len(between), MOST_THRESHOLDS).round().astype(int))
+    return sorted({0.5, *between[-from_the_top].tolist()} - {0.0})

@@ -1,0 +1,34 @@
+"""A backtest's figures as the cells of a table, for the terminal and for the page."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+HEADER = ("", "faults found", "false alarms a day", "normal time under alarm", "median delay")
+
+
+def rows_of(document: Mapping[str, Any]) -> list[list[str]]:
+    """The model's row with its intervals, and then each baseline's."""
+    rows = {document["model"]: document, **document["baselines"]}
+    return [[name, *(_cell(figures, *column) for column in _COLUMNS.items())] for name, figures in rows.items()]
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(
+        ((size, unit) for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * size), (1, "s")
+    )
+    return f"{seconds / size:.3g} {unit}"
+
+
+_COLUMNS: dict[str, Callable[[float], str]] = {
+    "detected_share": "{:.0%}".format,
+    "false_alarms_per_day": "{:.2f}".format,
+    "normal_share_under_alarm": "{:.1%}".format,
+    "median_delay_seconds": _duration,
+}
+
+
+def _cell(figures: Mapping[str, Any], name: str, written: Callable[[float], str]) -> str:
+    if figures[name] is None:
+        return ""
+    interval = figures.get("intervals", {}).get(name)
+    return written(figures[name]) + (f" [{written(interval[0])}, {written(interval[1])}]" if interval else "")

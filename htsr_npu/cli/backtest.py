@@ -1,0 +1,154 @@
+"""`htsr-npu backtest`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from htsr_npu._base.progress import report
+from htsr_npu.cli import model_options, reader_options, window_options
+from htsr_npu.cli.data import label_options
+from htsr_npu.cli.data.dataset_options import Json
+from htsr_npu.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from htsr_npu.analysis.backtest.types import Backtest
+
+
+def backtest(
+    files: Annotated[list[Path], typer.Argument(help="Labelled exports, or folders of them.")],
+    model: window_options.Model,
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("backtest.html"),
+    false_alarms_per_day: Annotated[
+        float | None, typer.Option(min=0, help="Choose the threshold and agreement that keep to this rate.")
+    ] = None,
+    save: Annotated[bool, typer.Option("--save", help="Keep that rule with the model, for `analyze`.")] = False,
+    cache: Annotated[Path | None, typer.Option(help="A file that keeps the answers, for a second run.")] = None,
+    as_json: Json = False,
+    label_column: label_options.LabelColumn = None,
+    labels: label_options.Labels = None,
+    catalogue: label_options.Catalogue = None,
+    cause: label_options.Causes = None,
+    normal: label_options.Normal = None,
+    preset: label_options.Preset = None,
+    log_column: label_options.LogColumns = None,
+    log_sheet: label_options.LogSheets = None,
+    log_date_order: label_options.LogDateOrder = None,
+    log_encoding: label_options.LogEncoding = None,
+    log_overrides: label_options.LogOverrides = False,
+    channel: reader_options.Channels = None,
+    date_order: reader_options.DateOrderOption = None,
+    decimal: reader_options.DecimalOption = None,
+    sheet: reader_options.Sheet = None,
+    missing: reader_options.Missing = None,
+    encoding: reader_options.Encoding = None,
+    time_column: reader_options.TimeColumn = None,
+    time_format: reader_options.TimeFormat = None,
+    column: reader_options.Column = None,
+    header_line: reader_options.HeaderLine = None,
+    machine: window_options.Machine = None,
+    rename: window_options.Rename = None,
+    resample: reader_options.Resample = None,
+    normal_period: reader_options.NormalPeriod = None,
+    window: window_options.Window = None,
+    language: window_options.Language = None,
+    max_tokens: window_options.MaxTokens = 1024,
+    samples: window_options.Samples = None,
+    thinking_depth: model_options.Depth = None,
+    tool: model_options.Tools = None,
+    documents: model_options.Documents = None,
+    retrieval_url: model_options.RetrievalUrl = None,
+    turns: model_options.Turns = None,
+    step: model_options.Step = "last",
+    server: model_options.Server = None,
+    tensor_parallel: model_options.TensorParallel = None,
+    max_length: model_options.MaxLength = None,
+    max_pixels: model_options.MaxPixels = None,
+    card: model_options.CardFolder = None,
+    extra_body: model_options.ExtraBody = None,
+    rpm: model_options.Rpm = 300,
+    workers: model_options.Workers = 20,
+) -> None:
+    """Run a model over labelled recordings as `analyze` would, and count the faults found and the false alarms."""
+    from htsr_npu.analysis import api
+
+    try:
+        result = api.backtest(
+            files,
+            model,
+            out=out,
+            false_alarms_per_day=false_alarms_per_day,
+            save=save,
+            cache=cache,
+            label_column=label_column,
+            labels=labels,
+            catalogue=catalogue,
+            cause=cause,
+            normal=normal,
+            preset=preset,
+            log_column=log_column,
+            log_sheet=log_sheet,
+            log_date_order=log_date_order,
+            log_encoding=log_encoding,
+            log_overrides=log_overrides,
+            channel=channel,
+            date_order=date_order,
+            decimal=decimal,
+            sheet=sheet,
+            missing=missing,
+            encoding=encoding,
+            time_column=time_column,
+            time_format=time_format,
+            column=column,
+            header_line=header_line,
+            machine=machine,
+            rename=rename,
+            resample=resample,
+            normal_period=normal_period,
+            window=window,
+            language=language,
+            max_tokens=max_tokens,
+            samples=samples,
+            thinking_depth=thinking_depth,
+            tool=tool,
+            documents=documents,
+            retrieval_url=retrieval_url,
+            turns=turns,
+            step=step,
+            server=server,
+            tensor_parallel=tensor_parallel,
+            max_length=max_length,
+            max_pixels=max_pixels,
+            card=card,
+            extra_body=extra_body,
+            rpm=rpm,
+            workers=workers,
+            progress=report,
+        )
+    except api.IncompleteAnalysis as incomplete:
+        _print(incomplete.result, as_json)
+        raise
+    _print(result, as_json)
+
+
+def _print(result: "Backtest", as_json: bool) -> None:
+    from htsr_npu.analysis.alarms import AlarmRule
+    from htsr_npu.analysis.backtest import wording
+
+    if as_json:
+        print(json.dumps(result.to_dict()), flush=True)
+    else:
+        print(
+            f"{result.recordings} recordings: {result.detected} of {result.faults} faults found, and "
+            f"{result.false_alarms} false alarms in {result.normal_hours:.1f} normal hours"
+        )
+        promise = result.promised_false_alarms_per_day
+        chosen = "" if promise is None else f", chosen for {promise:g} false alarms a day"
+        print(f"An alarm takes {AlarmRule(threshold=result.threshold, agreement=result.agreement)}{chosen}.")
+        print_table(wording.HEADER, wording.rows_of(result.to_dict()))
+        if claimed := sorted({name for row in result.confusion.values() for name in row}):
+            print()
+            rows = ([true, *(row.get(name, "") for name in claimed)] for true, row in result.confusion.items())
+            print_table(["true \\ claimed", *claimed], rows)
+    typer.echo(f"Wrote {result.page}", err=True)

@@ -1,0 +1,39 @@
+"""The table of events that `analyze` writes, as a log: what its columns are, and what a reviewer's words mean."""
+
+import re
+from collections.abc import Sequence
+
+from htsr_npu.data.sources.log_words import mark_of
+from htsr_npu.series.reader import names
+
+COLUMNS = ("event_id", "file", "start", "end", "verdict", "cause", "probability", "windows", "channels", "urgency")
+UNREVIEWED = "unreviewed"
+# The channels and the urgency are the model's guesses, and no labels.
+ROLES = {"status": "verdict", "start": "start", "end": "end", "cause": "cause", "file": "file"}
+UNUSED_ROLES = ("channels", "urgency", "action", "duration", "date")
+_CONFIRMS = re.compile("confirm(ed)?|true_alarm|real|bestätigt|已?确认")
+_REJECTS = re.compile("reject(ed)?|false_positive|not_a_fault|abgelehnt|已?驳回")
+_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
+
+
+def is_review(header: Sequence[str]) -> bool:
+    return {"event_id", "verdict"} <= {"_".join(title.casefold().split()) for title in header}
+
+
+def review_mark(cell: str) -> str:
+    """`fault`, `normal` or `unclear`. A bare `ok` may mean that the alarm is right, or that the machine is."""
+    word, mark = names.key(cell), mark_of(cell)
+    if _CONFIRMS.fullmatch(word) or mark in ("fault", "yes"):
+        return "fault"
+    is_rejected = _REJECTS.fullmatch(word) or mark in ("normal", "informational", "no")
+    return "normal" if is_rejected and word not in ("ok", "okay", "good") else "unclear"
+
+
+def as_text(cell: str) -> str:
+    """A cell that no spreadsheet takes for a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def as_written(cell: str) -> str:
+    """The opposite of `as_text`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

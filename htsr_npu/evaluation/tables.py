@@ -1,0 +1,95 @@
+"""An evaluation's results as tables of text, for the terminal and for the page."""
+
+from collections.abc import Iterator, Mapping
+
+from htsr_npu.evaluation.baselines import BLIND
+from htsr_npu.evaluation.exact import METRICS
+from htsr_npu.evaluation.storage import BLANK
+from htsr_npu.evaluation.types import Estimate, Evaluation, HesScores, Metrics, ModelResult, Scores
+
+# With fewer, all of them lean the same way by chance more often than one time in twenty.
+FEWEST_GROUPS_TO_TELL = 6
+# A heading, a header and rows.
+Table = tuple[str, list[str], list[list[str]]]
+
+
+def tables_of(evaluation: Evaluation) -> Iterator[Table]:
+    """The exact metrics, HES and the paired differences, as far as there are any."""
+    results = evaluation.models
+    if scores := exact_rows(evaluation):
+        yield from _exact(scores)
+    if judged := {name: each.hes for name, each in results.items() if each.hes}:
+        yield _hes(judged)
+    leads = [(name, other, lead.overall) for name, each in results.items() for other, lead in each.lead.items()]
+    if pairs := [*leads, *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
+        shown = ("reward", "balanced_accuracy", "iou", "hes")
+        metrics = [name for name in shown if any(getattr(pair[2], name) for pair in pairs)]
+        rows = [[f"{a} - {b}", *(_difference(each, name) for name in metrics)] for a, b, each in pairs]
+        yield "Differences on the same questions [95%]", ["", *metrics], rows
+
+
+def exact_rows(evaluation: Evaluation) -> dict[str, Scores]:
+    """Each model, then each with blank images, then the best blind policy and the detector."""
+    scores = {name: each.exact for name, each in evaluation.models.items() if each.exact}
+    return scores | _baselines([evaluation.models[name] for name in scores]) if scores else {}
+
+
+def _baselines(results: list[ModelResult]) -> dict[str, Scores]:
+    blanks = {f"{each.model}, {BLANK}": each.baselines[BLANK] for each in results if BLANK in each.baselines}
+    return blanks | {
+        name: each
+        for name, each in results[0].baselines.items()
+        if name != BLANK and (name in results[0].lead or not name.startswith(BLIND))
+    }
+
+
+def _exact(scores: Mapping[str, Scores]) -> Iterator[Table]:
+    first = next(iter(scores.values()))
+    whole = first.overall
+    metrics = [name for name in METRICS[1:] if any(getattr(each.overall, name) for each in scores.values())]
+    groups = f", from {whole.groups} recordings or machines" if whole.groups != whole.series else ""
+    rows = [
+        [name, _interval(each.overall.reward), *(_value(getattr(each.overall, metric)) for metric in metrics)]
+        for name, each in scores.items()
+    ]
+    yield f"{whole.questions} questions about {whole.series} series{groups}", ["", "reward [95%]", *metrics], rows
+    if len(levels := list(first.by_level)) > 1:
+        rows = [
+            [name, *(_value(each.by_level[level].reward) if level in each.by_level else "" for level in levels)]
+            for name, each in scores.items()
+        ]
+        yield "Reward by level", ["", *levels], rows
+
+
+def _hes(scores: Mapping[str, HesScores]) -> Table:
+    judge = next(iter(scores.values())).judge
+    rows = [
+        [name, _interval(each.estimate), *(f"{x:.3f}" for x in (each.overall.ss, each.overall.da, each.overall.aq))]
+        for name, each in scores.items()
+    ]
+    heading = f"HES, judged by {judge.model} at {judge.at}, with embeddings of {judge.embeddings}"
+    return heading, ["", "HES [95%]", "SS", "DA", "AQ"], rows
+
+
+def _difference(metrics: Metrics, name: str) -> str:
+    """With words for whether it is more than noise. Higher is better for every metric that is compared."""
+    if (figure := getattr(metrics, name)) is None:
+        return ""
+    if figure.low is None or (metrics.groups or metrics.series) < FEWEST_GROUPS_TO_TELL:
+        words = "too few recordings to tell"
+    elif figure.excludes_zero:
+        words = f"{'better' if figure.value > 0 else 'worse'}, more than noise"
+    else:
+        words = "within noise"
+    return f"{_interval(figure, '+')} {words}"
+
+
+def _value(figure: Estimate | None) -> str:
+    return f"{figure.value:.3f}" if figure else ""
+
+
+def _interval(figure: Estimate | None, sign: str = "") -> str:
+    if not figure:
+        return ""
+    spread = "" if figure.low is None else f" [{figure.low:{sign}.2f}, {figure.high:{sign}.2f}]"
+    return f"{figure.value:{sign}.3f}{spread}"
