@@ -43,7 +43,7 @@ def _rows(scored: Scored) -> dict[str, Any]:
     }
 
 
-def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -59,7 +59,7 @@ def tables(scored: Mapping[str, Scored], seconds: Mapping[str, float]) -> str:
             [f"{each['model']} minus {each['minus']}", *(_cell(each.get(column), "+") for column in COLUMNS[:2])]
             for each in results["differences"]
         ]
-        text += [_markdown([dataset, *COLUMNS], rows), _markdown(["Paired difference", *COLUMNS[:2]], gains)]
+        text += [markdown([dataset, *COLUMNS], rows), markdown(["Paired difference", *COLUMNS[:2]], gains)]
     times = ", ".join(f"{name} {value / 60:.1f}" for name, value in sorted(seconds.items()))
     return "\n".join([*text, f"All stages took {sum(seconds.values()) / 60:.0f} minutes: {times}.\n"])
 

@@ -58,7 +58,7 @@ def diagnose(
         }
         found = asdict(event) | named | _span_in_file(export, aligned, event.start, event.end)
         del found["claims"]
-        events.append(found | {"id": _event_id(file, found, len(events))})
+        events.append(found | {"id": _event_id(found, len(events))})
     claims = [window.claim for window in windows if window.claim]
     verdict = "fault" if events else next((each for each in ("unusable", "incomplete") if each in verdicts), "normal")
     if any(claim.verdict == "fault" and claim.urgency == "none" for claim in claims):
@@ -104,9 +104,9 @@ def diagnose(
     }
 
 
-def _event_id(file: Path | None, event: dict[str, Any], number: int) -> str:
+def _event_id(event: dict[str, Any], number: int) -> str:
     """It starts with a letter, so that no spreadsheet takes it for a number."""
-    return f"e-{key_of(file and str(file.absolute()), event['start'] or event['rows'][0], event['cause'], number)[:10]}"
+    return f"e-{key_of(event['start'] or event['rows'][0], event['cause'], number)[:10]}"
 
 
 def _verdict(window: Window, unseen: Sequence[str]) -> str:

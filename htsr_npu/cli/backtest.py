@@ -147,7 +147,8 @@ def _print(result: "Backtest", as_json: bool) -> None:
         chosen = "" if promise is None else f", chosen for {promise:g} false alarms a day"
         print(f"An alarm takes {AlarmRule(threshold=result.threshold, agreement=result.agreement)}{chosen}.")
         print_table(wording.HEADER, wording.rows_of(result.to_dict()))
-        if claimed := sorted({name for row in result.confusion.values() for name in row}):
+        if wording.names_a_cause(result.confusion):
+            claimed = sorted({name for row in result.confusion.values() for name in row})
             print()
             rows = ([true, *(row.get(name, "") for name in claimed)] for true, row in result.confusion.items())
             print_table(["true \\ claimed", *claimed], rows)

@@ -18,6 +18,7 @@ EXACT = {
     **{f"{family} lora": {"family": family, "checkpointing": family != "llama"} for family in SERVED},
     **{f"{family} full": {"family": family, "lora": False, "checkpointing": family == "qwen3_vl"} for family in SERVED},
     "entropy loss": {"family": "qwen3_vl", "entropy": True},
+    "warm start": {"family": "smolvlm", "supervised": True},
     "split groups": {"family": "qwen3_vl", "budget": 100},
     "flat rows": {"family": "qwen3_vl", "skip_flat_rows": True, "budget": 100},
     "whole base": {"family": "qwen3_vl", "budget": 100, "checkpointing": True, **WHOLE},

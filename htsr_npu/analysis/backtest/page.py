@@ -43,6 +43,7 @@ def write_backtest_page(
         header=wording.HEADER,
         rows=wording.rows_of(document),
         chart=chart,
+        names_a_cause=wording.names_a_cause(document["confusion"]),
         mistakes=[_drawn(*each, rule, read) for each in _worst(recordings, outcomes)],
     )
 

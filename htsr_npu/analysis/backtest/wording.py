@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from htsr_npu.analysis.backtest.outcomes import MISSED, NORMAL, NOT_NAMED
+
 HEADER = ("", "faults found", "false alarms a day", "normal time under alarm", "median delay")
 
 
@@ -10,6 +12,11 @@ def rows_of(document: Mapping[str, Any]) -> list[list[str]]:
     """The model's row with its intervals, and then each baseline's."""
     rows = {document["model"]: document, **document["baselines"]}
     return [[name, *(_cell(figures, *column) for column in _COLUMNS.items())] for name, figures in rows.items()]
+
+
+def names_a_cause(confusion: Mapping[str, Mapping[str, int]]) -> bool:
+    """Without one, the table of causes only repeats the counts."""
+    return any({true, *claimed} - {MISSED, NORMAL, NOT_NAMED} for true, claimed in confusion.items())
 
 
 def _duration(seconds: float) -> str:

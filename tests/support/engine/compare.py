@@ -18,7 +18,7 @@ from verl.utils.device import get_device_name
 from verl.utils.distributed import initialize_global_process_group
 from verl.workers.config import ActorConfig, FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig, PolicyLossConfig
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
-from verl.workers.utils.losses import ppo_loss
+from verl.workers.utils.losses import ppo_loss, sft_loss
 from verl.workers.utils.padding import response_from_nested
 
 from htsr_npu.models.families import tower_pattern
@@ -42,6 +42,7 @@ DEFAULTS = {
     "loss_mode": "vanilla",
     "wrap_policy": {},
     "broken_kernel": None,
+    "supervised": False,
 }
 BROKEN_KERNELS = {"wrong": lambda query, *_: query, "failing": lambda query, *_: query.view(-1, 997)}
 
@@ -113,6 +114,8 @@ def make_batch(config, case):
             flat = case["skip_flat_rows"] and (number == 1 or dist.get_rank())
             columns = {"prompts": inputs["input_ids"][0], "responses": answer, "input_ids": ids}
             columns |= {"position_ids": positions, "response_mask": mask, "loss_mask": mask}
+            if case["supervised"]:
+                columns["loss_mask"] = (torch.arange(len(ids)) >= len(ids) - len(answer)).long()
             columns |= {"old_log_probs": noise() - 6, "ref_log_prob": noise() - 6, "advantages": noise() * (not flat)}
             rows.append((columns, seen))
     rows = [rows[index] for index in torch.randperm(len(rows), generator=generator)]
@@ -143,7 +146,7 @@ def passes(engine, batch, case, **settings):
     tokens = []
     hook = engine.module.get_input_embeddings().register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
     with engine.train_mode():
-        output = engine.forward_backward_batch(batch, partial(ppo_loss, actor))
+        output = engine.forward_backward_batch(batch, partial(sft_loss if case["supervised"] else ppo_loss, actor))
         found["loss"] = torch.tensor(sum(output["loss"]))
         summed = output["metrics"].keys() & {"actor/pg_loss", "actor/entropy_loss", "kl_loss"}
         found |= {name: torch.tensor(output["metrics"][name].aggregate()) for name in summed}

@@ -26,7 +26,9 @@ def save(folder, name, table):
 
 
 def fit(sources, folder, **options):
-    data = htsr_npu.import_data(sources, folder / "data", **SMALL, windows_per_fault=12, **options).path
+    data = htsr_npu.import_data(
+        sources, folder / "data", **SMALL | {"level": "L3"}, windows_per_fault=12, **options
+    ).path
     return data, htsr_npu.fit_detector(data, folder / "trees").path
 
 

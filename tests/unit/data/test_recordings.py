@@ -244,8 +244,11 @@ def test_tickets_and_faulty_files_score_only_the_verdict(tmp_path):
 def test_skab_passes_its_audit_and_valve_answers_cite_the_flow(skab):
     assert api.audit(skab).passed
     answers = [row["extra_info"] for row in faulty(rows_of(skab)) if truth_of(row)["level"] == "L2"]
-    cited = [each["answer"].partition("<answer>")[0] for each in answers if each["source"].startswith("valve")]
-    flow, heat = (sum(word in answer for answer in cited) for word in ("Flow", "Temperature"))
+    cited = [(each["source"], each["answer"].partition("<answer>")[0]) for each in answers]
+    # In the first file the motor really cools by 3 °C, while the flow moves by half its noise.
+    assert not any("Flow" in answer for source, answer in cited if source == "valve1/0.csv")
+    others = [answer for source, answer in cited if source.startswith("valve") and source != "valve1/0.csv"]
+    flow, heat = (sum(word in answer for answer in others) for word in ("Flow", "Temperature"))
     assert flow > 5 * heat
 
 

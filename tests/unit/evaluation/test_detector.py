@@ -21,6 +21,7 @@ from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.card import Card
 from htsr_npu.task.claim import format_claim, parse_truth
 from plants_made import SMALL, recording
+from services import remote
 
 
 def plant(day):
@@ -68,6 +69,19 @@ def test_evaluate_takes_it_as_a_model(fitted, tmp_path):
     assert scores["balanced_accuracy"]["value"] > 0.9
     assert scores["start_error"]["value"] < 0.03
     assert scores["cause"]["value"] > 0.8
+
+
+def test_its_page_shows_the_causes_and_the_worst_mistakes(fitted, tmp_path):
+    data, _ = fitted
+    with remote("EMPTY") as server:
+        server.chat = lambda body: "<b>So. " + format_claim({"verdict": "normal"})
+        htsr_npu.evaluate("calm", data_dir=data, results_dir=tmp_path, base_url=server.url, rpm=0, blank=False)
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<h2>A missed fault") == 6
+    assert page.count("data:image/png") == 6
+    assert "&lt;b&gt;So." in page
+    assert "<title>classical detector</title>" in page
+    assert "<th>missed</th>" in page.partition("Causes, by calm")[2]
 
 
 def test_injected_faults_never_count_beside_real_ones(fitted, tmp_path):

@@ -32,6 +32,8 @@ def test_exact_metrics_of_a_worked_case():
         "event_f1": (2, 5),
         "iou": (pytest.approx(1 / 3), 1),
         "cause": (1, 3),
+        "faults_found": (1, 1),
+        "start_error": (pytest.approx(0.15), 2),
     }
     assert {earned for earned, _ in tally("It leaks.", TRUTH).values()} == {0}
     normal = Truth.model_validate({"level": "L2", "length": 1000, "verdict": "normal", "events": []})
@@ -87,7 +89,8 @@ def test_two_models_beside_the_baselines(pump, oracle, tmp_path):
     good, lazy = report["models"]["good"], report["models"]["lazy"]
     figures = {name: each["value"] for name, each in good["exact"]["overall"].items() if isinstance(each, dict)}
     assert figures == pytest.approx(
-        dict.fromkeys(["reward", "valid", "verdict", "iou", "event_f1", "cause", "urgency"], 1) | {"false_alarms": 0}
+        dict.fromkeys(["reward", "valid", "verdict", "iou", "event_f1", "cause", "urgency"], 1)
+        | {"false_alarms": 0, "faults_found": 1, "balanced_accuracy": 1, "start_error": 0}
     )
     assert list(good["exact"]) == ["overall", "by_level", "by_machine", "by_length", "by_severity"]
     assert lazy["exact"]["by_severity"]["normal"]["reward"]["value"] == 1

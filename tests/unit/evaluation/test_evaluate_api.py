@@ -41,7 +41,7 @@ def test_it_is_silent_and_typed_and_gives_the_commands_json(bench, evaluate, cap
     assert (good.hes.estimate.low, good.hes.judge.model) == (pytest.approx(1), "qwen-plus")
     assert good.lead["blind: best fixed guess"].overall.reward.value < 0
     assert (difference.model, difference.minus, difference.metrics.hes.value) == ("junk", "org/m", pytest.approx(-1))
-    assert set(result.files) == {
+    assert set(result.files) == {bench.results / "report.html"} | {
         path for path in bench.results.rglob("*.json*") if not path.name.endswith("_cache.jsonl")
     }
     assert "secret" not in repr(result) + json.dumps(result.to_dict())

@@ -16,14 +16,21 @@ from htsr_npu.inference.endpoints import SERVICES, judge_endpoints, model_endpoi
 from htsr_npu.inference.options import server_options
 from htsr_npu.inference.service import Endpoint
 
-PACKAGES = {"evaluate": "evaluation", "analyze": "analysis", "merge": "models", "serve": "inference"}
+PACKAGES = {
+    "evaluate": "evaluation",
+    "analyze": "analysis",
+    "backtest": "analysis",
+    "merge": "models",
+    "serve": "inference",
+}
+OF_A_SHELL = ("--json", "--fleet", "--fail-on-fault")
 URLS = ["http://a.invalid/v1", "http://a.invalid/other", "http://b.invalid/v1"]
 
 
 def flags_of(name):
     """Each flag's parameter, by the keyword that it should be."""
     options = [each for each in typer.main.get_command(app).commands[name].params if each.opts[0].startswith("--")]
-    return {each.opts[0][2:].replace("-", "_"): each for each in options if each.opts != ["--json"]}
+    return {each.opts[0][2:].replace("-", "_"): each for each in options if each.opts[0] not in OF_A_SHELL}
 
 
 @pytest.mark.parametrize(("name", "package"), PACKAGES.items())
@@ -31,6 +38,8 @@ def test_each_flag_is_a_keyword_with_the_same_default(name, package):
     keywords = inspect.signature(getattr(import_module(f"htsr_npu.{package}.api"), name)).parameters
     defaults = {key: inspect.Parameter.empty if flag.required else flag.default for key, flag in flags_of(name).items()}
     assert len(defaults) >= 5
+    # A function writes a page only if it is asked to.
+    defaults |= {"out": None} if name == "backtest" else {}
     assert {key: keywords[key].default for key in defaults} == defaults
 
 

@@ -9,14 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htsr_npu import report
 from htsr_npu._base.errors import HtsrError, UsageError
-from htsr_npu.data.toy_task import picture
+from htsr_npu.data.toy_task import picture, write_verdict_task
 from htsr_npu.runs.api import compare_to_baseline, record_baseline
 from htsr_npu.runs.baseline import read_baseline
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, Samples, write_samples
 from htsr_npu.series.plot import marks
+from htsr_npu.training.record import describe_file
+from htsr_npu.training.report import report
 from services import command
 
 MEMORY, SPEED = "actor/perf/max_memory_allocated_gb", "perf/throughput"
@@ -151,3 +152,25 @@ def test_a_report_overlays_runs_marks_intervals_and_keeps_text_text(tmp_path):
     assert "75%" in page.partition("<td>sampling</td>")[2].partition("</td>")[0]
     assert "waiting has not finished a step" in page
     assert "is not a run folder" in command("report", tmp_path, expect=1).stderr
+
+
+def test_a_report_draws_the_blind_reward_and_says_why_a_claim_is_invalid(tmp_path, verdict_task):
+    run, data = RunFolder(made_run(tmp_path / "run")), shutil.copytree(verdict_task, tmp_path / "data")
+    files = {split: data / f"{split}.parquet" for split in ("train", "val")}
+    run.write_record(run.record().model_copy(update={"data": list(map(describe_file, files.values()))}))
+    config = {"data": {f"{split}_files": [str(path)] for split, path in files.items()}}
+    (run.path / "config.yaml").write_text(json.dumps(config | {"reward": {"reward_model": {"model_path": None}}}))
+    answers = [{"text": text, "reward": 0} for text in ('<answer>{"verdict": "no"}</answer>', '<answer>{"verdict"')]
+    truth = json.dumps({"level": "L1", "length": 10, "verdict": "normal"})
+    write_samples(
+        run.path,
+        Samples(step=1, samples=[Sample(question="?", ground_truth=truth, plots=[], plot_width=None, answers=answers)]),
+    )
+
+    page = report(run.path).path.read_text()
+    # Every question of that task has the same answer.
+    assert "best blind policy: 1.00" in page.partition("<figcaption>Reward<")[2].partition("</figure>")[0]
+    assert "verdict: Input should be" in page
+    assert "may have been cut off" in page
+    shutil.copy(write_verdict_task(tmp_path / "other", plots=9) / "train.parquet", data)
+    assert "blind" not in report(run.path).path.read_text()

@@ -65,7 +65,7 @@ def test_a_simulated_dataset(tmp_path):
     plots = {row["images"][0]["bytes"] for row in splits[0]}
     assert {Image.open(io.BytesIO(png)).size for png in plots} == {(512, 512)}
     assert (folder / "train.parquet").stat().st_size < 1.2 * sum(map(len, plots)), "a plot is stored once"
-    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 1
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == 2
     card = json.loads((folder / "htsr.json").read_text())
     assert list(card["equipment"]) == ["coal_mill", "pump", "transformer", "wind_turbine"]
     for row in at_level(splits[0], "L3"):
