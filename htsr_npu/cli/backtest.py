@@ -144,7 +144,7 @@ def _print(result: "Backtest", as_json: bool) -> None:
             f"{result.false_alarms} false alarms in {result.normal_hours:.1f} normal hours"
         )
         promise = result.promised_false_alarms_per_day
-        chosen = "" if promise is None else f", chosen for {promise:g} false alarms a day"
+        chosen = "" if promise is None else f", chosen to keep false alarms to {promise:g} a day"
         print(f"An alarm takes {AlarmRule(threshold=result.threshold, agreement=result.agreement)}{chosen}.")
         print_table(wording.HEADER, wording.rows_of(result.to_dict()))
         if wording.names_a_cause(result.confusion):

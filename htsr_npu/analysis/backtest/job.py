@@ -1,7 +1,8 @@
 """The steps of a backtest: read, label and ask about each recording, choose a rule, and count."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,7 @@ class BacktestJob:
         for path in filter(None, (saved, self.cache)):
             require_writable(path)
         recordings, rule = self._answered(), self.method.rule
-        for doubt, names in self._doubts.items():
-            warn(printable(f"{some(names, 3)}: {doubt}"))
+        _warn_by_kind(self._doubts)
         options = self.method.window_options
         like = AlarmRule(window=options.size, samples=options.samples)
         has_normal_time = any(each.timeline.normal_seconds[-1] for each in recordings)
@@ -136,12 +136,12 @@ class BacktestJob:
         if (rule := best_rule(tried, rate, recordings)) is None:
             fewest = min(found["false_alarms_per_day"] for _, found in tried)
             raise HtsrError(
-                f"No rule keeps to {rate:g} false alarms a day without staying on for much of the normal time. "
+                f"No rule keeps false alarms to {rate:g} a day without staying on for much of the normal time. "
                 f"The fewest are {fewest:.3g}. Allow more, or retrain with the false alarms rejected."
             )
         if (days := tried[0][1]["normal_hours"] / 24) * rate < FEWEST_EXPECTED_ALARMS:
             needed = f" That takes {FEWEST_EXPECTED_ALARMS / rate:.3g} days." if rate else ""
-            warn(f"{days:.3g} days of normal running are too short to show {rate:g} false alarms a day.{needed}")
+            warn(f"{days:.3g} days of normal running are too short to show a rate of {rate:g} a day.{needed}")
         inform("The rule was chosen on these recordings, so backtest it on others to see what it really does.")
         return rule
 
@@ -189,6 +189,16 @@ def _baseline_windows(aligned: AlignedSeries, spans: Sequence[tuple[int, int]]) 
     found = [[Event(start=each.start, end=each.end) for each in detect(aligned.series.window(*span))] for span in spans]
     claims = [Claim(verdict="fault" if events else "normal", events=events[:MAX_EVENTS]) for events in found]
     yield "classical detector", [Window(*span, claim=claim) for span, claim in zip(spans, claims, strict=True)]
+
+
+def _warn_by_kind(doubts: Mapping[str, Sequence[str]]) -> None:
+    """One warning for all that differ only in their numbers, or a hundred recordings would give a hundred."""
+    kinds = defaultdict(list)
+    for doubt in doubts:
+        kinds[re.sub(r"(?<= )-?\d[\d.,e+-]*", "", doubt)].append(doubt)
+    for first, *others in kinds.values():
+        alike = [name for doubt in others for name in doubts[doubt]]
+        warn(printable(f"{some(doubts[first], 3)}: {first}" + (f" Likewise {some(alike, 3)}." if alike else "")))
 
 
 def _warn_of_the_figures(document: dict[str, Any]) -> None:

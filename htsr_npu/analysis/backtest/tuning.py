@@ -17,6 +17,9 @@ MOST_THRESHOLDS = 40
 # An alarm that never ends is one false alarm. So a rule may keep only this share of normal time under alarm, or as
 # much as the allowed false alarms would if each lasted a window.
 ALARM_SHARES = (0.05, 0.5)
+# Of the allowed rate. The rest is spent only to find more faults, since new recordings will do worse.
+FREELY_SPENT = 0.5
+EVEN = 0.5
 
 Trial = tuple[AlarmRule, dict[str, Any]]
 
@@ -50,22 +53,26 @@ def trials(recordings: Sequence[Answered], like: AlarmRule) -> list[Trial]:
 
 
 def best_rule(tried: Sequence[Trial], rate: float, recordings: Sequence[Answered]) -> AlarmRule | None:
-    """The rule that finds most faults within the rate, then with the fewest false alarms, and then soonest.
+    """The rule that finds most faults within the rate, or None if none keeps to it.
 
-    Of equals it is the middle one, which is furthest from being wrong on new data. None if no rule keeps to the rate.
+    A few known faults say little about the next one. So of equals it is not the strictest, but the quickest and the
+    nearest to the model's own verdict that leaves some of the rate to spare.
     """
     lengths = [each.timeline.seconds[each.windows[0].end - 1] for each in recordings]
     share = float(np.clip(rate * np.median(lengths) / DAY, *ALARM_SHARES))
+
+    def demerit(trial: Trial) -> tuple[float, ...]:
+        rule, found = trial
+        excess = max(0, found["false_alarms_per_day"] - FREELY_SPENT * rate)
+        delay = found["median_delay_seconds"] or 0
+        return -found["detected"], excess, delay, rule.agreement, abs((rule.threshold or EVEN) - EVEN)
+
     fitting = [
-        (rule, (-found["detected"], found["false_alarms"], found["median_delay_seconds"] or 0, rule.agreement))
+        (rule, found)
         for rule, found in tried
         if found["false_alarms_per_day"] <= rate and found["normal_share_under_alarm"] <= share
     ]
-    if not fitting:
-        return None
-    best = min(merit for _, merit in fitting)
-    equals = [rule for rule, merit in fitting if merit == best]
-    return equals[len(equals) // 2].model_copy(update={"false_alarms_per_day": rate})
+    return min(fitting, key=demerit)[0].model_copy(update={"false_alarms_per_day": rate}) if fitting else None
 
 
 def _thresholds(recordings: Sequence[Answered]) -> list[float | None]:
@@ -75,4 +82,4 @@ def _thresholds(recordings: Sequence[Answered]) -> list[float | None]:
         return [None]
     between = (np.append(0, seen) + np.append(seen, 1)) / 2
     from_the_top = np.unique(np.geomspace(1, len(between), MOST_THRESHOLDS).round().astype(int))
-    return sorted({0.5, *between[-from_the_top].tolist()} - {0.0})
+    return sorted({EVEN, *between[-from_the_top].tolist()} - {0.0})

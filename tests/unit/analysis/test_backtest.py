@@ -156,10 +156,13 @@ def test_a_rule_is_chosen_saved_and_followed_by_analyze(model, tmp_path):
     before = htsr_npu.analyze(frames["a"], **asked)
     assert [each.probability for each in before.events] == pytest.approx([0.65, 0.75])
 
+    # A rate with room to spare is not traded for a stricter rule.
+    assert htsr_npu.backtest(frames, false_alarms_per_day=6, **asked).threshold == 0.5
+
     tuned = htsr_npu.backtest(frames, false_alarms_per_day=1, save=True, out=tmp_path / "page.html", **asked)
     assert figures(tuned)[:3] == (2, 2, 0)
     assert 0.65 < tuned.threshold < 0.75
-    assert any("too short to show 1 false alarms a day" in each for each in tuned.warnings)
+    assert any("too short to show a rate of 1 a day" in each for each in tuned.warnings)
     assert "Faults found against false alarms" in tuned.page.read_text()
     assert [each.rows for each in htsr_npu.analyze(frames["a"], **asked).events] == [(210, 240)]
     assert htsr_npu.backtest(frames, **asked).promised_false_alarms_per_day == 1
@@ -172,7 +175,7 @@ def test_a_rule_is_chosen_saved_and_followed_by_analyze(model, tmp_path):
 def test_an_alarm_that_never_ends_is_not_chosen_for_its_one_false_alarm(model):
     server, asked = model
     server.chat = lambda body: fault((0, WINDOW))
-    with pytest.raises(htsr_npu.HtsrError, match="No rule keeps to 5 false alarms"):
+    with pytest.raises(htsr_npu.HtsrError, match="No rule keeps false alarms to 5 a day"):
         htsr_npu.backtest(blips_and_faults(), false_alarms_per_day=5, save=True, **asked)
     assert not list(asked["card"].glob("*.alarm"))
 
