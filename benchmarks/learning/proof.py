@@ -33,7 +33,13 @@ WARM_EPOCHS = 3
 SEEDS = (1, 2)
 GRPO_STEPS = 30
 GRPO_RECIPE = ("localise", "mixed")
-GRPO_SETTINGS = {"trainer.val_before_train": False, "trainer.test_freq": -1, "trainer.save_freq": 10}
+GRPO_SETTINGS = {
+    # A verdict has two values, so four answers show a question's spread about as well as eight.
+    "actor_rollout_ref.rollout.n": 4,
+    "trainer.val_before_train": False,
+    "trainer.test_freq": -1,
+    "trainer.save_freq": 10,
+}
 # Of each dataset, among the real windows. They keep the model's times from drifting.
 INJECTED_BESIDE_REAL = 40
 # The supervised controls start from a trained model, and so take smaller steps than the warm start.
@@ -136,6 +142,7 @@ class Experiment:
                 results_dir=out,
                 base_url="",
                 judge_base_url="",
+                workers=64,
                 progress=to_stderr,
             ).to_dict()
             differences = [
@@ -148,8 +155,10 @@ class Experiment:
 
 
 def _step_seconds(run: Path) -> float:
+    """At the median pace, as SFT's is measured, so that neither start-up nor another process counts."""
     entries = metrics.read_metrics(run / "metrics.jsonl")
-    return sum(data.get(metrics.STEP_SECONDS, 0) for _, data in entries)
+    seconds = [data[metrics.STEP_SECONDS] for _, data in entries if metrics.STEP_SECONDS in data]
+    return len(seconds) * statistics.median(seconds)
 
 
 def main(arguments: Sequence[str]) -> int:

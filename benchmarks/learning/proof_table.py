@@ -10,7 +10,7 @@ from htsr_npu.evaluation.storage import BLANK
 TREES, WARM, VERDICTS, EXACT = "trees", "warm", "sft-verdicts", "sft-exact"
 LEAST_REWARD, LEAST_BALANCED_ACCURACY, LEAST_LEAD, NEAR_EXACT = 0.70, 0.75, 0.18, 0.03
 # What GRPO's gain is judged by. It was chosen on the validation split.
-GAIN = "balanced_accuracy"
+GAIN = "reward"
 COLUMNS = ("reward", "balanced_accuracy", "false_alarms", "iou", "start_error")
 Scored = Mapping[str, Any]
 
