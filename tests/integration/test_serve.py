@@ -102,7 +102,7 @@ def test_smolvlm_reads_a_plot_and_takes_the_benchmark(smolvlm, pump, test_data, 
 
 
 @pytest.mark.slow
-def test_evaluate_starts_a_server_for_a_run_once(learned, verdict_task, tiny_model, tmp_path):
+def test_evaluate_loads_a_run_once(learned, verdict_task, tiny_model, tmp_path):
     folder = shutil.copytree(learned[0], tmp_path / "run")
     flags = [
         "--data-dir",
@@ -119,7 +119,7 @@ def test_evaluate_starts_a_server_for_a_run_once(learned, verdict_task, tiny_mod
         run([*LOOPBACK, *HTSR, "evaluate", "--models", folder, *flags], HTSR_DEVICE="cpu") for _ in range(2)
     )
     assert json.loads(first.stdout)["models"][str(folder)]["exact"]["overall"]["reward"]["value"] == 1
-    assert ("Starting transformers" in first.stderr, "Starting" in again.stderr, again.stdout) == (
+    assert ("Loading " in first.stderr, "Loading " in again.stderr, again.stdout) == (
         True,
         False,
         first.stdout,

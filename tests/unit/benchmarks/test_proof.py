@@ -28,7 +28,7 @@ def results(reward=0.8, accuracy=0.9, blank=0.2, low=0.01, exact=0.6, blind=0.4)
             GRPO: {"exact": scores(reward, accuracy), "yardsticks": baselines | {BLANK: scores(blank)}},
             EXACT: {"exact": scores(exact, 0.9), "yardsticks": baselines | {BLANK: scores(0.0)}},
         },
-        "differences": [{"model": GRPO, "minus": WARM, "reward": gain | {"low": 0.02}, "balanced_accuracy": gain}],
+        "differences": [{"model": GRPO, "minus": WARM, "reward": gain, "balanced_accuracy": gain | {"low": 0.02}}],
     }
 
 
@@ -53,7 +53,7 @@ def test_each_shortfall_fails_its_own_claim(wells, pump, claim):
 def test_the_tables_show_the_best_blind_policy_and_the_gains():
     text = tables({WELLS: results()}, {GRPO: 120})
     assert "| blind | 0.400 | 0.500 |" in text
-    assert f"| {GRPO} minus {WARM} | +0.050 [+0.02, +0.10] | +0.050 [+0.01, +0.10] |" in text
+    assert f"| {GRPO} minus {WARM} | +0.050 [+0.01, +0.10] | +0.050 [+0.02, +0.10] |" in text
 
 
 def test_no_arm_sees_labels_that_it_should_not(tmp_path):
