@@ -15,6 +15,7 @@ from htsr_npu.series.trace import PAUSE
 
 HOUR, DAY = 3600, 86_400
 RESAMPLES = 2000
+Z_95 = 1.96
 MISSED, NORMAL, NOT_NAMED = "missed", "normal", "not named"
 
 
@@ -126,11 +127,28 @@ def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
         drawn.append(_rates(weights @ counts) | {"median_delay_seconds": np.median(own) if len(own) else np.nan})
     faulty, finding, _, normal, _ = np.count_nonzero(counts, axis=0)
     recordings = {"detected_share": faulty, "median_delay_seconds": finding}
-    return {
+    intervals = {
         name: np.nanpercentile([each[name] for each in drawn], [2.5, 97.5]).tolist()
         for name in drawn[0]
         if recordings.get(name, normal) > 1
     }
+    # Recordings that all agree resample to no width, though three faults found of three prove little.
+    for name, (low, high) in _score_intervals(counts.sum(axis=0)).items():
+        if name in intervals:
+            intervals[name] = [min(low, intervals[name][0]), max(high, intervals[name][1])]
+    return intervals
+
+
+def _score_intervals(totals: Readings) -> dict[str, list[float]]:
+    """What the counts leave open even if all events are independent: Wilson's interval, and its like for a rate."""
+    faults, detected, false_alarms, normal, _ = totals
+
+    def around(count: float, variance: float) -> Readings:
+        return count + Z_95**2 / 2 + np.array([-1, 1]) * Z_95 * np.sqrt(variance + Z_95**2 / 4)
+
+    share = around(detected, detected * (faults - detected) / (faults or np.nan)) / (faults + Z_95**2)
+    rate = around(false_alarms, false_alarms) * DAY / (normal or np.nan)
+    return {"detected_share": share.clip(0, 1).tolist(), "false_alarms_per_day": rate.clip(0).tolist()}
 
 
 def _rates(totals: Readings) -> dict[str, float]:

@@ -142,6 +142,15 @@ def test_intervals_are_over_recordings(model):
     assert (result.detected_share, result.intervals["detected_share"]) == (0.5, [0, 1])
 
 
+def test_a_few_recordings_without_a_mistake_leave_room_for_doubt(model):
+    hits = {str(day): table([(210, 240)], [(210, 240, "leak")], day=day) for day in (1, 2, 3)}
+    result = htsr_npu.backtest(hits, **model[1])
+    assert (result.detected, result.false_alarms) == (3, 0)
+    # With z = 1.96, three of three allow 3 / (3 + z²), and no event allows z² of them.
+    assert result.intervals["detected_share"] == pytest.approx([3 / 6.8416, 1])
+    assert result.intervals["false_alarms_per_day"] == pytest.approx([0, 3.8416 * 24 / result.normal_hours])
+
+
 def blips_and_faults():
     return {
         "a": table([(60, 70), (210, 240)], [(210, 240, "leak")]),
