@@ -19,6 +19,7 @@ def terminal() -> Iterator[None]:
     columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
     display = bars.Progress(*columns, console=console, transient=True)
     tasks: dict[str, bars.TaskID] = {}
+    under_way: dict[str, Progress] = {}
     last_line = time.monotonic()
 
     def show(report: Progress) -> None:
@@ -26,9 +27,13 @@ def terminal() -> Iterator[None]:
         if report.kind not in ("count", "counted"):
             to_stderr(report)
         elif not console.is_terminal:
-            if report.kind == "count" and report.done and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+            under_way[report.message] = report
+            if report.kind == "counted":
+                del under_way[report.message]
+            elif report.done and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                to_stderr(Progress("info", str(report)))
+                # A count within another, such as one file's windows, says little alone.
+                to_stderr(Progress("info", "; ".join(map(str, under_way.values()))))
         elif report.kind == "count":
             if report.message not in tasks:
                 display.start()

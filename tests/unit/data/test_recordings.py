@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -241,15 +242,24 @@ def test_tickets_and_faulty_files_score_only_the_verdict(tmp_path):
         assert taught.endswith("</answer>" if is_whole else '{"verdict": "fault')
 
 
-def test_skab_passes_its_audit_and_valve_answers_cite_the_flow(skab):
+def test_skab_passes_its_audit_and_valve_answers_cite_what_moved(skab):
     assert api.audit(skab).passed
-    answers = [row["extra_info"] for row in faulty(rows_of(skab)) if truth_of(row)["level"] == "L2"]
-    cited = [(each["source"], each["answer"].partition("<answer>")[0]) for each in answers]
-    # In the first file the motor really cools by 3 °C, while the flow moves by half its noise.
-    assert not any("Flow" in answer for source, answer in cited if source == "valve1/0.csv")
-    others = [answer for source, answer in cited if source.startswith("valve") and source != "valve1/0.csv"]
-    flow, heat = (sum(word in answer for answer in others) for word in ("Flow", "Temperature"))
-    assert flow > 5 * heat
+    # A valve lowers the flow, but in two files the motor cools by 3 °C while the flow has hardly moved.
+    cited = Counter()
+    for row in faulty(rows_of(skab)):
+        about, truth = row["extra_info"], truth_of(row)
+        if truth["level"] != "L2" or not about["source"].startswith("valve"):
+            continue
+        series, (event,) = read_series(series_path(skab, about["series_id"])), truth["events"]
+        for name in ("Volume Flow RateRMS", "Temperature"):
+            values = series.channel(name)
+            falls = values[: event["start"]].mean() - values[event["start"] : event["end"]]
+            is_cited = name in about["answer"].partition("<answer>")[0]
+            cited[name] += is_cited
+            # Normal running moves the flow by about 1 l/min, and the temperature by up to 2 °C.
+            assert is_cited or falls.mean() < 2.5, about["answer"]
+            assert not is_cited or falls.max() > 1.5, about["answer"]
+    assert cited["Volume Flow RateRMS"] > cited["Temperature"] > 0
 
 
 @pytest.mark.slow
