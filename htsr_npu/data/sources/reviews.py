@@ -17,7 +17,9 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
 
 
 def is_review(header: Sequence[str]) -> bool:
-    return {"event_id", "verdict"} <= {"_".join(title.casefold().split()) for title in header}
+    """A reviewer may have deleted the ids, or the model's figures."""
+    titles = {"_".join(title.casefold().split()) for title in header}
+    return "verdict" in titles and ("event_id" in titles or {"probability", "windows"} <= titles)
 
 
 def review_mark(cell: str) -> str:

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 import htsr_npu
 from datasets_made import rows_of
 from htsr_npu.analysis import asking
-from htsr_npu.data.sources.reviews import as_text, as_written
+from htsr_npu.data.sources.logs import read_log
+from htsr_npu.data.sources.reviews import COLUMNS, as_text, as_written
+from htsr_npu.series.reader import ReadOptions
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.claim import format_claim
 from plants_made import SMALL, recording
@@ -173,6 +175,19 @@ def test_a_rejected_alarm_is_gone_after_retraining(trees, history, tmp_path):
         (str(times[each["start"]])[:16], each["cause"]) for times, own in windows_of("leaking.csv") for each in own
     }
     assert starts == {("2026-01-28T08:25", "dichtung_lädiert")}
+
+
+@pytest.mark.parametrize("deleted", [[], ["event_id"], ["probability", "windows"]])
+def test_a_review_is_read_as_one_without_the_columns_that_a_reviewer_has_no_use_for(tmp_path, deleted):
+    rows = [
+        ["e-1", "a.csv", "2026-01-01 01:00", "2026-01-01 02:00", "confirmed", "leak", 0.9, 2, "flow", "stop"],
+        ["e-2", "a.csv", "2026-01-01 05:00", "2026-01-01 06:00", "false alarm", "leak", 0.6, 1, "flow", "stop"],
+    ]
+    pd.DataFrame(rows, columns=COLUMNS).drop(columns=deleted).to_csv(tmp_path / "events.csv", index=False)
+    fault, rejected = read_log(tmp_path / "events.csv", ReadOptions(), []).entries
+    # The channels are the model's guess, and no label.
+    assert (fault.normal, fault.doubt, list(fault.channels)) == (False, None, [])
+    assert rejected.rejected
 
 
 @given(st.text(st.sampled_from("'=+-@ \t\ra1＝")))
