@@ -26,6 +26,9 @@ USUAL_WINDOW = 2000
 # An edge that is read off a plot may be out by this share of the window.
 EDGE_SLACK = 0.02
 NO_READINGS = "there are no readings"
+# The trees take the noise of a much shorter window, which averages out less, for a fault.
+SHORTEST_SHARE = 0.25
+TOO_SHORT = "there are too few rows, under a quarter of the shortest window that the detector was fitted on"
 NOT_ASKED = "the command was stopped before it was answered"
 
 _Job = tuple[tuple[int, int], list[dict[str, object]], ToolContext]
@@ -137,10 +140,12 @@ def detect_windows(
     detector: Detector, aligned: AlignedSeries, spans: list[tuple[int, int]], advance: Callable[[int], None]
 ) -> list[Window]:
     """Have the learned detector judge each span."""
-    windows = []
+    windows, shortest = [], min(aligned.equipment.lengths or [0])
     for span in spans:
         if np.isnan((series := aligned.series.window(*span)).values).all():
             windows.append(Window(*span, problem=NO_READINGS))
+        elif len(series) < SHORTEST_SHARE * shortest:
+            windows.append(Window(*span, problem=TOO_SHORT))
         else:
             found = detector.detect(series, aligned.machine)
             suspected = [Event.model_validate(each) for each in found.events]

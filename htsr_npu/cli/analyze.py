@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from htsr_npu._base.progress import report
+from htsr_npu._base.wording import counted
 from htsr_npu.cli import model_options, reader_options, window_options
 from htsr_npu.cli.data.dataset_options import Json
 from htsr_npu.cli.tables import print_table
@@ -142,12 +143,13 @@ def _print_fleet(fleet: "Fleet", as_json: bool) -> None:
         print(json.dumps(fleet.to_dict()), flush=True)
     else:
         counts = Counter(each.verdict for each in fleet.files)
-        print(f"{len(fleet.files)} exports: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        print(f"{counted(len(fleet.files), 'export')}: {verdicts}")
         if worst := [each for each in fleet.files if each.verdict != "normal"][:FILES_PRINTED]:
             rows = ([each.name, each.verdict, len(each.events) or "", each.urgency or ""] for each in worst)
             print_table(["export", "verdict", "events", "urgency"], rows)
     if warned := sum(bool(each.warnings) for each in fleet.files):
-        typer.echo(f"warning: {warned} exports have warnings, which the index shows.", err=True)
+        typer.echo(f"warning: the index shows warnings about {counted(warned, 'export')}.", err=True)
     typer.echo(f"Wrote {fleet.index} and {fleet.table}", err=True)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from htsr_npu._base.progress import report
+from htsr_npu._base.wording import counted
 from htsr_npu.cli import model_options, reader_options, window_options
 from htsr_npu.cli.data import label_options
 from htsr_npu.cli.data.dataset_options import Json
@@ -140,8 +141,8 @@ def _print(result: "Backtest", as_json: bool) -> None:
         print(json.dumps(result.to_dict()), flush=True)
     else:
         print(
-            f"{result.recordings} recordings: {result.detected} of {result.faults} faults found, and "
-            f"{result.false_alarms} false alarms in {result.normal_hours:.1f} normal hours"
+            f"{counted(result.recordings, 'recording')}: {result.detected} of {result.faults} faults found, and "
+            f"{counted(result.false_alarms, 'false alarm')} in {result.normal_hours:.1f} normal hours"
         )
         promise = result.promised_false_alarms_per_day
         chosen = "" if promise is None else f", chosen to keep false alarms to {promise:g} a day"

@@ -20,7 +20,7 @@ from htsr_npu.analysis.backtest.types import Backtest
 from htsr_npu.analysis.job import Method
 from htsr_npu.analysis.sources import NamedSource
 from htsr_npu.analysis.types import IncompleteAnalysis
-from htsr_npu.analysis.windows import NO_READINGS, Window
+from htsr_npu.analysis.windows import NO_READINGS, TOO_SHORT, Window
 from htsr_npu.data.sources.causes import Catalogue
 from htsr_npu.data.sources.labeller import UNLABELLED, Labeller, Labels, mask_of
 from htsr_npu.data.sources.labels import LabelOptions
@@ -168,7 +168,7 @@ class BacktestJob:
 
 
 def _has_failed(window: Window) -> bool:
-    return window.problem not in (None, NO_READINGS) and not window.answer
+    return window.problem not in (None, NO_READINGS, TOO_SHORT) and not window.answer
 
 
 def _timeline(aligned: AlignedSeries, labels: Labels, windows: Sequence[Window]) -> Timeline:

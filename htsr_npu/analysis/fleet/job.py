@@ -14,6 +14,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.pages import write_page
 from htsr_npu._base.progress import counting, inform
 from htsr_npu._base.staging import file_name, replace_text, require_writable
+from htsr_npu._base.wording import counted
 from htsr_npu.analysis.asking import Asker, asking
 from htsr_npu.analysis.diagnosis import write_report
 from htsr_npu.analysis.fleet.table import write_table
@@ -51,7 +52,7 @@ class FleetJob:
                 write_table(summaries, self.out / TABLE, self.out / STATE / "table")
                 counts = {verdict: sum(each["verdict"] == verdict for each in summaries) for verdict in WORST_FIRST}
                 about = {"model": self.method.model.name, "rule": self.method.rule, "table": TABLE, "counts": counts}
-                write_page("fleet", self.out / INDEX, title=f"{len(summaries)} exports", files=summaries, **about)
+                write_page("fleet", self.out / INDEX, title=counted(len(summaries), "export"), files=summaries, **about)
         except Timeout:
             raise HtsrError(f"Another command is writing {self.out}. Wait for it, or choose another --out.") from None
         fleet = Fleet.of(summaries, self.method.model.name, self.out / INDEX, self.out / TABLE, warnings)

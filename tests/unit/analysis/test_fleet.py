@@ -103,6 +103,16 @@ def test_a_later_run_asks_only_about_new_windows_and_keeps_the_ids(trees, tmp_pa
     assert grown.rows[1] > first.rows[1]
 
 
+def test_an_export_that_has_just_begun_raises_no_alarm_and_is_judged_when_it_has_grown(trees, tmp_path):
+    day, plant = recording(29, labelled=False), tmp_path / "plant"
+    save(plant, "today.csv", day[:20])
+    with pytest.raises(htsr_npu.IncompleteAnalysis, match="too few rows") as stop:
+        htsr_npu.analyze(plant, trees, out=tmp_path / "out")
+    assert [(each.verdict, each.events) for each in stop.value.result.files] == [("unusable", ())]
+    save(plant, "today.csv", day[:200])
+    assert [each.verdict for each in htsr_npu.analyze(plant, trees, out=tmp_path / "out").files] == ["normal"]
+
+
 def test_after_a_stop_it_goes_on_where_it_was(trees, tmp_path):
     for day in (24, 25):
         save(tmp_path / "plant", f"{day}.csv", recording(day, rows=400, labelled=False))
