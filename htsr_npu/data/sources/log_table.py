@@ -100,6 +100,7 @@ def find_table(rows: Sequence[LogRow], chosen: Chosen, is_file: Callable[[str], 
     # Totals and remarks say nothing about what a column holds.
     filled = [(row.cells, [cell for cell in row.cells if cell] or [""]) for row in body]
     typical = [cells for cells, own in filled if own[1:] and any(map(shape_of, own)) and not names.is_a(TOTAL, own[0])]
+    typical = [cells for cells in typical if not reviews.counts_rows(header, cells)] or typical
     columns = [LogColumn(index, name, [cells[index] for cells in typical]) for index, name in enumerate(header)]
     if reviews.is_review(header):
         body = [LogRow(row.line, list(map(reviews.as_written, row.cells))) for row in body]
@@ -137,13 +138,18 @@ def read_entries(
     table: LogTable, order: DateOrder | None, is_excel: bool, notes: list[str]
 ) -> tuple[list[LogEntry], list[tuple[str, Reason]]]:
     """Read a log's entries. Also return the place of each other row, with the reason for skipping it."""
-    reasons = [(row, _reason_to_skip(table, row)) for row in table.rows]
+    counted = {
+        row.line: replace(_entry(table, row), steps=_steps(table, row))
+        for row in table.rows
+        if reviews.counts_rows(table.header, row.cells)
+    }
+    reasons = [(row, _reason_to_skip(table, row)) for row in table.rows if row.line not in counted]
     rows = [row for row, reason in reasons if reason is None]
     skipped = [(row.where, reason) for row, reason in reasons if reason and not (rows and reason == "no_time")]
     if not rows:
-        if all(reason != "informational" for _, reason in skipped):
+        if not counted and all(reason != "informational" for _, reason in skipped):
             raise Unreadable("it has no entries.")
-        return [], skipped
+        return [*counted.values()], skipped
     entries = [_entry(table, row) for row in rows]
     for index in range(1, len(entries)):
         if names.is_a(DITTO, entries[index].cause):
@@ -161,7 +167,7 @@ def read_entries(
     ends = [" ".join(table.cells(row, "end")) for row in rows if row.line in timed]
     timed = dict(zip(timed, with_ends(list(timed.values()), ends, notes), strict=True))
     untimed = {row.line: _entry(table, row) for row, reason in reasons if reason == "no_time"}
-    return [*timed.values(), *between_neighbours(untimed, timed)], skipped
+    return [*timed.values(), *between_neighbours(untimed, timed), *counted.values()], skipped
 
 
 def _mark(table: LogTable, row: LogRow) -> str | None:

@@ -22,6 +22,14 @@ def is_review(header: Sequence[str]) -> bool:
     return "verdict" in titles and ("event_id" in titles or {"probability", "windows"} <= titles)
 
 
+def counts_rows(header: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether a row of a review has row numbers, as an export without times gives, whatever the other rows have."""
+    if not is_review(header):
+        return False
+    edges = [cell for title, cell in zip(header, cells, strict=True) if names.key(title) in ("start", "end")]
+    return len(edges) == 2 and all(cell.isdecimal() for cell in edges)
+
+
 def review_mark(cell: str) -> str:
     """`fault`, `normal` or `unclear`. A bare `ok` may mean that the alarm is right, or that the machine is."""
     word, mark = names.key(cell), mark_of(cell)

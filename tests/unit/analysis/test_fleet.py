@@ -200,6 +200,19 @@ def test_a_review_is_read_as_one_without_the_columns_that_a_reviewer_has_no_use_
     assert rejected.rejected
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("timed", [0, 1, 3])
+def test_a_review_may_mix_exports_with_and_without_times(tmp_path, timed, suffix):
+    # A workbook's days are numbers of this size too.
+    edges = [(45000, 45100), (7, 90), *[("2026-01-01 01:00", "2026-01-01 02:00")] * timed]
+    rows = [[f"e-{n}", f"{n}.csv", *edge, "fault", "", 0.9, 2, "", ""] for n, edge in enumerate(edges)]
+    table, path = pd.DataFrame(rows, columns=COLUMNS), tmp_path / f"events{suffix}"
+    (table.to_csv if suffix == ".csv" else table.to_excel)(path, index=False)
+    entries = sorted(read_log(path, ReadOptions(), []).entries, key=lambda each: each.file)
+    assert [each.steps for each in entries[:2]] == edges[:2]
+    assert [bool(each.period) for each in entries] == [False, False, *[True] * timed]
+
+
 @given(st.text(st.sampled_from("'=+-@ \t\ra1＝")))
 def test_no_cell_is_a_formula_and_each_comes_back_as_it_was(cell):
     assert as_text(cell).lstrip()[:1] not in list("=+-@＝")
