@@ -217,7 +217,7 @@ def test_doctor_on_emulated_dies_with_an_unsourced_toolkit():
 def test_a_child_reaches_the_emulated_dies_from_a_shell_without_the_toolkit():
     start = (
         "import subprocess, sys; from htsr_npu.stack.devices import detect, profile_for\n"
-        "from htsr_npu.training.environment import process_environment\n"
+        "from htsr_npu.stack.devices.environment import process_environment\n"
         "child = [sys.executable, '-c', 'import torch, torch_npu; print(torch.npu.device_count())']\n"
         "subprocess.run(child, env=process_environment(profile_for(detect()), {}, for_vllm=True), timeout=300)"
     )
