@@ -19,6 +19,7 @@ from htsr_npu.task.claim import Claim
 
 # JSON, under a suffix that no loader of models and no digest of their weights looks at.
 RULE_SUFFIX = ".alarm"
+THRESHOLD_UNUSED = "Some windows have no probability, so the threshold is not applied to them. See --samples."
 
 
 class AlarmRule(BaseModel):
@@ -43,6 +44,10 @@ class AlarmRule(BaseModel):
     def events(self, judged: Sequence[Window]) -> list[MergedEvent]:
         """A file that is too short for so many windows needs only all of its own."""
         return [each for each in join_events(judged) if each.claimed_by >= min(self.agreement, len(judged))]
+
+    def lacks_a_probability(self, windows: Sequence[Window]) -> bool:
+        """Whether some window keeps the model's own verdict, though there is a threshold."""
+        return self.threshold is not None and any(each.claim and each.probability is None for each in windows)
 
     def _judged(self, window: Window) -> Window:
         if self.threshold is None or window.probability is None or window.claim is None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from htsr_npu._base.pages import write_page
-from htsr_npu.analysis.alarms import AlarmRule
+from htsr_npu.analysis.alarms import THRESHOLD_UNUSED, AlarmRule
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.coverage import Coverage, percent, stretches
 from htsr_npu.analysis.windows import Window, question_level
@@ -44,10 +44,8 @@ def diagnose(
     warnings = [*export.warnings, *aligned.warnings]
     spelled = {canonical(name): name for name in [*aligned.series.channels, *aligned.equipment.causes]}
     events, rule = list[dict[str, Any]](), rule or AlarmRule()
-    if rule.threshold is not None and any(each.claim and each.probability is None for each in windows):
-        warnings.append(
-            "Some windows have no probability, so the saved threshold is not applied to them. See --samples."
-        )
+    if rule.lacks_a_probability(windows):
+        warnings.append(THRESHOLD_UNUSED)
     for event in rule.events(windows):
         if unknown := [name for name in [event.cause, *event.channels] if name and name not in spelled]:
             warnings.append(f"The model names {', '.join(unknown)}, which it was not offered.")

@@ -10,7 +10,7 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting, inform, warn
 from htsr_npu._base.staging import require_writable
-from htsr_npu.analysis.alarms import AlarmRule, is_scaled, place_to_save, save_rule
+from htsr_npu.analysis.alarms import THRESHOLD_UNUSED, AlarmRule, is_scaled, place_to_save, save_rule
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.asking import Asker, asking
 from htsr_npu.analysis.backtest.outcomes import Outcome, Timeline, figures_of, intervals_of, outcome_of
@@ -67,6 +67,8 @@ class BacktestJob:
         tried = trials(recordings, like) if has_normal_time and (self.rate is not None or self.page) else []
         if self.rate is not None:
             rule = self._chosen(tried, recordings, self.rate)
+        if any(rule.lacks_a_probability(each.windows) for each in recordings):
+            warn(THRESHOLD_UNUSED)
         outcomes = [each.outcome(rule) for each in recordings]
         document = self._document(recordings, outcomes, rule)
         _warn_of_the_figures(document)

@@ -181,6 +181,19 @@ def test_a_rule_is_chosen_saved_and_followed_by_analyze(model, tmp_path):
         htsr_npu.analyze(frames["a"], **asked)
 
 
+def test_a_saved_threshold_that_an_endpoint_gives_no_probabilities_for_is_not_dropped_in_silence(model):
+    server, asked = model
+    server.chat, frames = weighs, blips_and_faults()
+    tuned = htsr_npu.backtest(frames, false_alarms_per_day=1, save=True, **asked)
+    assert not any("is not applied" in each for each in tuned.warnings)
+
+    server.chat = sees
+    again = htsr_npu.backtest(frames, **asked)
+    assert (tuned.false_alarms, again.false_alarms) == (0, 2)
+    for result in (again, htsr_npu.analyze(frames["a"], **asked)):
+        assert any("threshold is not applied" in each for each in result.warnings)
+
+
 def test_an_alarm_that_never_ends_is_not_chosen_for_its_one_false_alarm(model):
     server, asked = model
     server.chat = lambda body: fault((0, WINDOW))
