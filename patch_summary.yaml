@@ -267,3 +267,13 @@ patches:
     functions: [FSDPEngine.forward_backward_batch]
     <<: *fsdp-engine
     drop_when: verl resets the state of every recurrent model between packed rows.
+  - id: verl-sft-epoch-end
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/sft-epoch-end.diff}
+    symptom: SFT that is resumed at an epoch's end skips the next epoch, and may end before its last step
+    cause: The data loader gets back the state of an epoch that is used up, while the trainer begins the next.
+    functions: [CheckpointHandler.load_checkpoint]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/checkpoint/checkpoint_handler.py
+    in_memory: true
+    checked: run
+    drop_when: verl's SFT trainer begins a whole epoch after such a checkpoint.

@@ -99,6 +99,7 @@ def warm_model(request: SftRequest, out: Path) -> None:
         run = RunFolder(folder.with_name(f"{file_name(out.resolve().name)}-run-{_digest(request)}"))
         try:
             run_sft(request, run)
+            _require_the_last_step(run)
         except BaseException as error:
             if saved := run.saved_steps():
                 inform(f"Step {saved[-1]} is saved in {run.path}. The same command goes on from there.")
@@ -117,6 +118,12 @@ def warm_model(request: SftRequest, out: Path) -> None:
             inform(f"The training is kept. To finish, run: {again}")
             raise
     shutil.rmtree(run.path, ignore_errors=True)
+
+
+def _require_the_last_step(run: RunFolder) -> None:
+    """verl exits 0 when its epochs run out, and an earlier save would pass for the whole training."""
+    if (last := run.record().steps) not in run.saved_steps():
+        raise HtsrError(f"The warm start ended before its last step, {last}. The log is {run.log}")
 
 
 def _digest(request: SftRequest) -> str:

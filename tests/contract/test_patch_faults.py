@@ -27,7 +27,7 @@ from smi_samples import a3
 pytestmark = pytest.mark.timeout(900)
 LORA = {"lora-import", "lora-signature"}
 OWN_FAULTS = {"metrics-append", "checkpoint-order", "tracker-rename", "weight-load-hang", "separate-logging"}
-WRONG_RESULTS = {"equal-length-positions", "critic-adapter", "engine-seed", "recurrent-packing"}
+WRONG_RESULTS = {"equal-length-positions", "critic-adapter", "engine-seed", "recurrent-packing", "sft-epoch-end"}
 OWN_FAULTS |= {"offload-wait", *WRONG_RESULTS}
 
 

@@ -3,16 +3,19 @@
 import importlib
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 from unittest.mock import MagicMock, patch
 
 import torch
 import transformers
 from tensordict import TensorDict
+from torchdata.stateful_dataloader import StatefulDataLoader
 from transfer_queue import KVBatchMeta
 from verl.trainer.config import CheckpointConfig
 from verl.trainer.ppo.v1 import trainer_base
 from verl.utils import tensordict_utils as tu
+from verl.utils.checkpoint.checkpoint_handler import CheckpointHandler
 from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 from verl.workers.engine.base import maybe_fix_3d_position_ids
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
@@ -75,6 +78,22 @@ def packed_rows_stay_apart():
     return all(ours[:-1].allclose(theirs[:, 0], atol=1e-4) for ours, theirs in zip(found, alone, strict=True))
 
 
+def rows_after_a_resume(step):
+    """What the epoch in which SFT goes on gives, of three batches."""
+    first, second = (
+        CheckpointHandler(
+            MagicMock(get_data_parallel_rank=lambda: 0),
+            StatefulDataLoader(range(3)),
+            default_local_dir=str(FOLDER / f"stopped after {step}"),
+        )
+        for _ in range(2)
+    )
+    list(islice(first.train_dataloader, step))
+    first.save_checkpoint(step)
+    assert second.load_checkpoint() == step
+    return [batch.item() for batch in second.train_dataloader]
+
+
 def what_is_right():
     return {
         "rows of other lengths": positions_survive(9, 7, 9),
@@ -82,6 +101,8 @@ def what_is_right():
         "verl-critic-adapter": critic_keeps_its_adapter(),
         "verl-engine-seed": one_seed_gives_one_adapter(),
         "verl-recurrent-packing": packed_rows_stay_apart(),
+        "a resume within an epoch": rows_after_a_resume(2) == [2],
+        "verl-sft-epoch-end": rows_after_a_resume(3) == [0, 1, 2],
     }
 
 

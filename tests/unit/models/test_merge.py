@@ -319,7 +319,7 @@ def trainer(adapter, monkeypatch):
 
     def train(command, env, run, report):
         run.log.write_text("trained")
-        (step := run.checkpoints / "global_step_1").mkdir(parents=True)
+        (step := run.checkpoints / "global_step_3").mkdir(parents=True)
         torch.save(state, step / SHARD)
         (step / META).write_text('{"r": 4, "lora_alpha": 8}')
 
@@ -352,7 +352,14 @@ def test_a_warm_start_that_cannot_be_merged_keeps_its_run(trainer, verdict_task,
     assert f"htsr-npu merge {kept} --out {out}" in capsys.readouterr().err
     trainer[UP] = adapter[UP]
     warm(verdict_task, out, base, "optim.lr=1e-5")
-    assert RunFolder(kept).saved_steps() == [1]
+    assert RunFolder(kept).saved_steps() == [3]
+
+
+def test_a_warm_start_that_ends_early_gives_no_model(trainer, verdict_task, base, out):
+    with pytest.raises(HtsrError, match="ended before its last step, 5"):
+        warm(verdict_task, out, base, "trainer.total_training_steps=5")
+    (kept,) = out.parent.iterdir()
+    assert RunFolder(kept).saved_steps() == [3]
 
 
 def test_a_warm_start_keeps_its_best_step_and_resumes_on_the_same_data_alone(
