@@ -192,12 +192,13 @@ def compare(folder, case):
 def main(folder):
     initialize_global_process_group(timeout_second=120)
     head.CHUNK_TOKENS = 50
-    results = {}
-    for name, case in json.loads((folder / "cases.json").read_text()).items():
-        if not dist.get_rank():
+    cases = json.loads((folder / "cases.json").read_text())
+    # Before any engine: on an NPU, verl then swaps in a class of experts whose weights transformers never fills.
+    if not dist.get_rank():
+        for case in cases.values():
             families.build(case["family"], folder / case["family"])
-        dist.barrier()
-        results[name] = compare(folder / case["family"], DEFAULTS | case)
+    dist.barrier()
+    results = {name: compare(folder / case["family"], DEFAULTS | case) for name, case in cases.items()}
     (folder / f"rank{dist.get_rank()}.json").write_text(json.dumps(results))
     dist.destroy_process_group()
 
