@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.reliability.drill import history, still_alive
 from harness import (
-    LEARNING,
+    LEARNING_APART,
     TINY_SIZES,
     UNVALIDATED,
     assert_trained,
@@ -176,10 +176,10 @@ def test_a_lost_node_comes_back_and_its_sigterm_stops_the_run(node, tmp_path):
 
 @pytest.mark.slow
 def test_a_rollout_on_another_node_gets_the_weights(node, tmp_path):
-    settings = [*LEARNING, "trainer.save_freq=-1"]
+    settings = [*LEARNING_APART, "trainer.save_freq=-1"]
     separate = {"RECIPE": "separate", "ROLLOUT_NODES": 1}
     with node(0, *settings, **separate) as leader, node(1, *settings, **separate) as other:
-        read_until(leader, "step 1/17")
+        read_until(leader, "step 1/30")
         trees = [psutil.Process(each.pid).children(recursive=True) for each in (leader, other)]
         trainers, rollouts = (
             [sum(title in " ".join(each.cmdline()) for each in still_alive(tree)) for tree in trees]

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers as hf
 
-from harness import LEARNING, UNVALIDATED, changed_weights, htsr, steps_of, train, train_to_baseline
+from harness import LEARNING, LEARNING_APART, UNVALIDATED, changed_weights, htsr, steps_of, train, train_to_baseline
 from htsr_npu.models.merge_weights import read_adapter
 from htsr_npu.models.tiny import build_tiny_model
 from services import command
@@ -92,16 +92,16 @@ def test_text_with_retrieval_a_depth_and_a_reward_of_ones_own(tmp_path):
 @pytest.mark.slow
 def test_a_separate_rollout_gets_the_adapter_also_after_a_resume(tiny_model, verdict_task, tmp_path):
     variables = {"RECIPE": "separate", "DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": tmp_path}
-    train(*LEARNING, *UNVALIDATED, **variables)
+    train(*LEARNING_APART, *UNVALIDATED, **variables)
     steps = steps_of(tmp_path)
     rewards = [step["critic/score/mean"] for step in steps]
     assert np.mean(rewards[-3:]) > np.mean(rewards[:3]) + 0.2, "only new weights can make the rollout answer better"
     assert max(step["training/off_policy/trajectory_staleness/max"] for step in steps) <= 2
     assert "CheckpointEngineWorker" in (tmp_path / "train.log").read_text()
 
-    said = train(*LEARNING, *UNVALIDATED, "trainer.total_training_steps=20", **variables).stderr
-    assert "resuming after step 17" in said
-    later = [step["critic/score/mean"] for step in steps_of(tmp_path)[17:]]
+    said = train(*LEARNING, *UNVALIDATED, "trainer.total_training_steps=33", **variables).stderr
+    assert "resuming after step 30" in said
+    later = [step["critic/score/mean"] for step in steps_of(tmp_path)[30:]]
     assert len(later) == 3
     assert min(later) > np.mean(rewards[:3]) + 0.2
 

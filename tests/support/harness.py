@@ -31,6 +31,8 @@ LEARNING = [
     "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=16",
     "trainer.total_training_steps=17",
 ]
+# A separate rollout samples a step behind, in an order that no seed fixes, so its gain needs longer to pass the noise.
+LEARNING_APART = [*LEARNING, "trainer.total_training_steps=30"]
 # The settings of the GRPO baseline.
 GRPO = [*TINY_SIZES, "actor_rollout_ref.actor.optim.lr=1e-3", "trainer.total_training_steps=8", *UNVALIDATED]
 
