@@ -2,11 +2,21 @@
 
 import importlib.util
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from htsr_npu._base.errors import HtsrError
+
+
+def load_module(location: Path | str) -> ModuleType:
+    """Load what verl's settings name: a file, `file://FILE` or `pkg://MODULE`."""
+    if not str(location).startswith("pkg:/"):
+        return load_file(Path(str(location).removeprefix("file://")))
+    with _explaining_errors(location):
+        return importlib.import_module(str(location).removeprefix("pkg:").strip("/").replace("/", "."))
 
 
 def load_file(path: Path) -> ModuleType:
@@ -20,8 +30,17 @@ def _load(path: Path, source: bytes | None) -> ModuleType:
     if source is None or spec is None or spec.loader is None:
         raise HtsrError(f"{path} is not a Python file.")
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    try:
+    with _explaining_errors(path):
         spec.loader.exec_module(module)
-    except Exception as error:
-        raise HtsrError(f"{path} cannot be loaded: {type(error).__name__}: {error}") from error
     return module
+
+
+@contextmanager
+def _explaining_errors(location: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        message = f"{location} cannot be loaded: {type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            message += f". Install the package that holds it, with: {sys.executable} -m pip install PACKAGE"
+        raise HtsrError(message) from error
