@@ -1,11 +1,13 @@
 """A reward in a user's own file, in verl's form or in one of EasyR1's. Whatever takes a reward calls it from here."""
 
 import asyncio
+import importlib.util
 import inspect
 import math
+import symtable
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +26,10 @@ _FORMS = (
     "Or, as in EasyR1, it takes a list of dicts (response, response_length, ground_truth) and returns a list of dicts "
     "with 'overall', or one of each if the file sets REWARD_TYPE = 'sequential'."
 )
+
+
+class RewardRaised(HtsrError):
+    """A reward raised an exception, which may not come again: a judge's server may have been down."""
 
 
 class RewardNotFinite(HtsrError):
@@ -110,17 +116,29 @@ class UserFunction:
     def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
+        except HtsrError:
+            raise
         except (Exception, SystemExit) as error:
             file = self.label.rpartition(":")[0]
             lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename.endswith(file)]
             place = f" in line {lines[-1]}" if lines else ""
-            raise HtsrError(f"{self.label} raised {type(error).__name__}{place}: {error}") from error
+            raise RewardRaised(f"{self.label} raised {type(error).__name__}{place}: {error}") from error
 
 
 def split_name(text: str) -> tuple[Path, str | None]:
     """The file and the function that `FILE.py:NAME` or `FILE.py` names."""
     file, colon, name = text.rpartition(":")
     return (Path(file), name) if colon and name.isidentifier() else (Path(text), None)
+
+
+def default_name(path: Path) -> str:
+    """The function that `load_reward` takes without a name, told without running the file."""
+    with suppress(OSError, SyntaxError, ValueError):
+        defined = symtable.symtable(
+            importlib.util.decode_source(path.read_bytes()), str(path), "exec"
+        ).get_identifiers()
+        return next((each for each in DEFAULT_NAMES if each in defined), DEFAULT_NAMES[0])
+    return DEFAULT_NAMES[0]
 
 
 def load_reward(

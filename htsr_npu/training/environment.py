@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from htsr_npu.config.switches import GROUP_ENGINE, TOWER_CACHE, group_engine_is_on, tower_cache
 from htsr_npu.runs.folder import RunFolder
@@ -40,6 +40,16 @@ def run_variables(
         "VERL_FILE_LOGGER_PATH": str(run.metrics),
         "TENSORBOARD_DIR": str(run.path / "tensorboard"),
     }
+
+
+def logger_variables(loggers: Sequence[str], run: RunFolder, environ: Mapping[str, str]) -> dict[str, str]:
+    """SwanLab writes into the run's folder, and stays offline unless the user has given a key or a mode."""
+    if "swanlab" not in loggers:
+        return {}
+    mode = environ.get("SWANLAB_MODE") or ("cloud" if environ.get("SWANLAB_API_KEY") else "offline")
+    variables = {"SWANLAB_MODE": mode, "SWANLAB_LOG_DIR": environ.get("SWANLAB_LOG_DIR") or str(run.path / "swanlab")}
+    # verl logs in whenever it finds a key, in any mode.
+    return variables | ({"SWANLAB_API_KEY": ""} if mode in ("offline", "local", "disabled") else {})
 
 
 def _cluster_variables(profile: Profile, environ: Mapping[str, str]) -> dict[str, str]:

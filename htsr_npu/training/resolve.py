@@ -26,14 +26,17 @@ from htsr_npu.models.families import tower_pattern
 from htsr_npu.models.footprint import device_bytes
 from htsr_npu.models.hub import local_folder
 from htsr_npu.models.shape import ModelShape
+from htsr_npu.rewards.user import DEFAULT_NAMES, default_name, split_name
 from htsr_npu.stack.devices import Hardware
 from htsr_npu.stack.devices.detect import probe
 from htsr_npu.training.cluster.ray_cluster import NODE_SETTINGS, driver_arguments
-from htsr_npu.training.environment import run_variables
+from htsr_npu.training.environment import logger_variables, run_variables
 from htsr_npu.training.memory_plan import PLANNED, overrides_of, plan_memory
 from htsr_npu.training.request import LaunchRequest
 
 FORKING_PROGRAM = "htsr_npu.verl_ext.cpu.forked_main"
+# Progress, supervision and resuming all read the first.
+KEPT_LOGGERS = ("file", "tensorboard")
 
 
 def resolve(request: LaunchRequest) -> ResolvedConfig:
@@ -66,6 +69,7 @@ class _Resolver:
                 ("sharding, offloading and the micro-batch", self._memory),
                 ("the reward model's folder", self._reward_model),
                 ("the trainer's settings", self._trainer),
+                ("the rewards' files", self._reward_files),
                 ("Ray's address", self._cluster),
             ):
                 with self._settling(what):
@@ -146,13 +150,25 @@ class _Resolver:
             self.settled.append(f"reward.reward_model.model_path={text(_fetched(str(name)))}")
 
     def _trainer(self, settings: DictConfig) -> None:
-        loggers = settings.trainer.logger or []
-        loggers = list(loggers) if OmegaConf.is_list(loggers) or not loggers else [loggers]
-        if "file" not in loggers:
-            # Progress, supervision and resuming all read it.
-            self.settled.append(f"trainer.logger=[{','.join(map(text, [*loggers, 'file']))}]")
+        self.settled += logger_overrides(settings)
+        self.variables |= logger_variables(loggers_of(settings), self.request.run, self.request.environ)
         self.settled += absolute_paths(RecipeOptions.of(settings))
         self.settled += trainer_overrides(settings, group_engine_is_on(self.request.environ))
+
+    def _reward_files(self, settings: DictConfig) -> None:
+        """verl takes a reward's file and function apart, and a worker on another node starts in another folder."""
+        own = (f"htsr.rewards.{name}" for name in OmegaConf.select(settings, "htsr.rewards") or {})
+        for section in ("reward.custom_reward_function", *own):
+            given, name = (OmegaConf.select(settings, f"{section}.{key}") for key in ("path", "name"))
+            if not given or str(given).startswith("pkg://"):
+                continue
+            path, named = split_name(str(given).removeprefix("file://"))
+            path = path.expanduser().absolute()
+            if name in (None, DEFAULT_NAMES[0]):
+                name = named or default_name(path)
+            elif named not in (None, name):
+                raise UsageError(f"{section}.path names the function {named}, and {section}.name {name}. Give one.")
+            self.settled += under(section, {"path": text(path), "name": text(name)})
 
     def _cluster(self, settings: DictConfig) -> None:
         if self.fields["nodes"] == 1:
@@ -173,6 +189,18 @@ def _keys_set_by(override: str) -> Iterator[str]:
     yield key
     if value.startswith("{"):
         yield from (each for each in PLANNED if each.startswith(f"{key}.") and each.rpartition(".")[2] in value)
+
+
+def loggers_of(settings: DictConfig) -> list[str]:
+    loggers = settings.trainer.logger or []
+    return list(loggers) if OmegaConf.is_list(loggers) or not loggers else [loggers]
+
+
+def logger_overrides(settings: DictConfig) -> list[str]:
+    """Keep the loggers that write into the run's folder, whichever others the user has named."""
+    loggers = loggers_of(settings)
+    missing = [each for each in KEPT_LOGGERS if each not in loggers]
+    return [f"trainer.logger=[{','.join(map(text, [*loggers, *missing]))}]"] if missing else []
 
 
 def missing_data() -> UsageError:

@@ -126,16 +126,6 @@ def test_verl_logs_the_words_that_we_look_for_when_it_swallows_an_agent_loops_er
     assert SWALLOWED_ERROR in caplog.text
 
 
-def test_the_reward_that_verl_wraps_is_the_first_argument_of_its_partial():
-    from omegaconf import OmegaConf
-    from verl.trainer.ppo.reward import get_custom_reward_fn
-
-    from htsr_npu.rewards import compute_score
-
-    reward = {"custom_reward_function": {"path": "pkg://htsr_npu.rewards", "name": "compute_score"}}
-    assert get_custom_reward_fn(OmegaConf.create({"reward": reward})).args[0] is compute_score
-
-
 def test_the_replacements_reach_their_callers():
     from verl.workers import engine_workers
     from verl.workers.config import model

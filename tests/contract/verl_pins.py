@@ -21,7 +21,6 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # What we rely on without overriding it or naming a private name, which no reading of our source can find.
 RELIED_ON = {
     "verl.trainer.main_ppo.TaskRunnerV1.run": "finds the trainer by trainer_mode, and shares its config with it",
-    "verl.trainer.ppo.reward.get_custom_reward_fn": "the reward manager looks inside this partial",
     "verl.trainer.ppo.v1.replay_buffer.ReplayBuffer._wait_for_next_poll": "sleeps for the poll_interval that we set",
     "verl.trainer.ppo.v1.trainer_base.PPOTrainer._step_once": "the order in which our overrides run",
     "verl.trainer.ppo.v1.agent_loop_tq.AgentLoopManagerTQ._init_agent_loop_workers": "starts our class of workers",

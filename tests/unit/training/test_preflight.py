@@ -7,11 +7,11 @@ import shutil
 import signal
 import sys
 import time
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from omegaconf import OmegaConf
 
 from engine import families
 from harness import USER_VARIABLES, read_until, run, started
@@ -231,13 +231,14 @@ def test_a_damaged_config_stops_a_resume_with_a_message():
 
 @pytest.mark.parametrize("score", ["nan", "inf"])
 def test_a_reward_that_is_not_finite_is_not_restarted(score, tmp_path, monkeypatch):
-    from htsr_npu.config.options import RecipeOptions
     from htsr_npu.verl_ext.task.reward_manager import WeightedRewards
 
-    manager = SimpleNamespace(_task=lambda **_: float(score), _own={}, _model=None, options=RecipeOptions())
+    manager = WeightedRewards(
+        OmegaConf.create({"reward": {"reward_model": {"model_path": None}}}), None, lambda **_: float(score)
+    )
     monkeypatch.setenv(METRICS_VARIABLE, str(tmp_path / "metrics.jsonl"))
     with pytest.raises(HtsrError):
-        asyncio.run(WeightedRewards._score(manager, "answer", {}, data_source="htsr", ground_truth=""))
+        asyncio.run(manager.compute_score("answer", {}, data_source="htsr", ground_truth=""))
     (event,) = EventReader(tmp_path).new_events()
     fault = failure_of(event.kind, event.message, tmp_path)
     assert (str(fault).splitlines()[0], fault.may_pass) == ("A reward gave a NaN or an infinity:", False)
