@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from htsr_npu.rewards import compute_score
     from htsr_npu.series.reader import Export
     from htsr_npu.training.api import TrainingRun, fit_detector, train, warm_start
+    from htsr_npu.training.easyr1.api import Conversion, convert_easyr1
 
     __version__: str
 
 __all__ = [
     "Analysis",
     "Backtest",
+    "Conversion",
     "Dataset",
     "Evaluation",
     "Export",
@@ -40,6 +42,7 @@ __all__ = [
     "analyze",
     "backtest",
     "compute_score",
+    "convert_easyr1",
     "evaluate",
     "fit_detector",
     "import_data",
@@ -60,6 +63,7 @@ _NAMES_BY_MODULE = {
     "rewards": ("compute_score",),
     "series.reader": ("Export",),
     "training.api": ("TrainingRun", "fit_detector", "train", "warm_start"),
+    "training.easyr1.api": ("Conversion", "convert_easyr1"),
 }
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from htsr_npu._base.errors import HtsrError
 
@@ -31,6 +31,19 @@ def open_picture(source: object, folder: Path | None = None) -> Image.Image:
         raise HtsrError(f"{_name(source)} is not in a known format; save it as PNG or JPEG") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise HtsrError(f"{_name(source)} cannot be read ({error}); replace it") from None
+
+
+def plain_picture_file(source: object, folder: Path | None = None) -> bytes:
+    """A file that looks to any program as `source` does to `open_picture`: its own if that does, or else a PNG."""
+    picture, file = open_picture(source, folder), picture_bytes(source, folder)
+    stored = _decoder(file)
+    is_plain = stored.format in ("PNG", "JPEG") and stored.mode in ("RGB", "L") and not stored.has_transparency_data
+    if is_plain and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        return file
+    png = io.BytesIO()
+    # Without the old file's colour profile, which may be for CMYK.
+    picture.save(png, "PNG", icc_profile=None)
+    return png.getvalue()
 
 
 def picture_bytes(source: object, folder: Path | None = None) -> bytes:

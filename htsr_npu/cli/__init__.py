@@ -13,6 +13,7 @@ from htsr_npu.cli import (
     backtest,
     baseline,
     bundle,
+    convert,
     data,
     detector,
     doctor,
@@ -29,6 +30,7 @@ from htsr_npu.cli.progress import terminal
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(data.app, name="data")
+app.add_typer(convert.app, name="convert")
 app.command("warm-start")(warm_start.warm_start)
 app.command("launch")(launch.launch)
 app.add_typer(detector.app, name="detector")

@@ -1,0 +1,92 @@
+"""Read the rows and the pictures of a file of questions, for `data import` and `convert` alike."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.json_lines import read_json_lines, whole_characters
+from htsr_npu._base.pictures import plain_picture_file
+from htsr_npu.data.files import columns_of, read_rows
+
+SUFFIXES = (".parquet", ".jsonl", ".json")
+PICTURE_COLUMNS = ("images", "image_paths", "image", "image_path")
+PLACEHOLDER = "<image>"
+SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
+
+
+def rows_in(path: Path, columns: Collection[str] | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row's place, for a message, and its cells by their column's name in lower case.
+
+    `columns` spares reading the others, where the format allows that.
+    """
+    if path.suffix.lower() == ".parquet":
+        names = [name for name in columns_of(path) if columns is None or name.strip().lower() in columns]
+        rows = read_rows(path, names or columns_of(path))
+    elif path.suffix.lower() == ".json" and (listed := _json_array(path)) is not None:
+        rows = iter(listed)
+    else:
+        yield from read_json_lines(path)
+        return
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            raise HtsrError(f"{path}, row {number} is not a JSON object.")
+        yield f"{path}, row {number}", {name.strip().lower(): cell for name, cell in row.items()}
+
+
+def _json_array(path: Path) -> list[Any] | None:
+    """None for JSON lines, which often have the same suffix."""
+    try:
+        text = path.read_text(encoding="utf-8-sig").lstrip()
+        return whole_characters(json.loads(text)) if text.startswith("[") else None
+    except UnicodeDecodeError:
+        raise HtsrError(f"{path} is not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise HtsrError(f"{path} is not JSON ({error}).") from None
+
+
+def split_named(name: str) -> str | None:
+    """The split that a word of this name stands for, if any does."""
+    return next((SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS), None)
+
+
+def folders_near(file: Path) -> list[Path]:
+    """Where the pictures of a file of questions are looked for, if the user names no folder."""
+    return [file.parent, file.parent / "images", file.absolute().parent.parent]
+
+
+def picture_cell(row: dict[str, Any]) -> Any:
+    """What the row has in one of the usual columns for pictures."""
+    return next((row[name] for name in PICTURE_COLUMNS if row.get(name)), None)
+
+
+def find_pictures(cell: Any, folders: Sequence[Path], option: str) -> list[bytes | Path]:
+    """The pictures of a cell, which holds one, a list, or a list as JSON text. `option` is how to name their folder."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        try:
+            cell = json.loads(cell)
+        except (ValueError, RecursionError):
+            raise HtsrError(f"{cell[:80]} is not a JSON list of paths") from None
+    return [_found(each, folders, option) for each in (cell if isinstance(cell, list) else [cell] if cell else [])]
+
+
+def _found(source: Any, folders: Sequence[Path], option: str) -> bytes | Path:
+    if isinstance(source, dict):
+        source = source.get("bytes") or source.get("path") or source.get("image") or source
+    if isinstance(source, bytes):
+        return source
+    if not isinstance(source, str) or re.match("data:image|https?://", source):
+        return plain_picture_file(source)
+    name = source.removeprefix("file://").replace("\\", "/")
+    if (path := next((folder / name for folder in folders if (folder / name).is_file()), None)) is None:
+        raise HtsrError(f"the picture {source} is not in {folders[0]}; name its folder with {option}")
+    return path
+
+
+def lacking_placeholders(text: str, pictures: int) -> str:
+    """What to put before a prompt, so that it marks the place of each picture. Raises if it marks only some."""
+    if (marked := text.count(PLACEHOLDER)) not in (0, pictures):
+        raise HtsrError(f"its prompt has {marked} of {PLACEHOLDER}, and the row has {pictures} pictures")
+    return PLACEHOLDER * (pictures - marked)
