@@ -103,11 +103,6 @@ def bench(tmp_path, servers):
 
 
 @pytest.fixture(scope="session")
-def easyr1(test_data):
-    return test_data.parent / "sources" / "EasyR1"
-
-
-@pytest.fixture(scope="session")
 def vllm_environment(tmp_path_factory):
     python = harness.ROOT / ".venv-vllm" / "bin" / "python"
     assert python.exists(), "tests/run.sh makes the vLLM environment"

@@ -1,7 +1,7 @@
 """Each patch on the released sources: where it applies, the fault before it, and no fault after.
 
 Released code runs as it is written. Where its module cannot be imported on this machine, the one function is
-taken from it and given stand-ins for the hardware.
+taken from it and given stand-ins for the hardware. EasyR1 has no wheel: see easyr1_trees.py.
 """
 
 import ast
@@ -18,6 +18,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from easyr1_trees import CHECKOUT, add_easyr1
 from harness import ROOT, run
 from htsr_npu.doctor.composition import annotated_names, classes_in
 from htsr_npu.stack.patching import Site, apply_patches, survey
@@ -25,6 +26,7 @@ from releases import add_release, add_tree, add_version, release, snapshot
 from smi_samples import a3
 
 pytestmark = pytest.mark.timeout(900)
+EASYR1 = "0.3.3.dev0"
 LORA = {"lora-import", "lora-signature"}
 OWN_FAULTS = {"metrics-append", "checkpoint-order", "tracker-rename", "weight-load-hang", "separate-logging"}
 WRONG_RESULTS = {"equal-length-positions", "critic-adapter", "engine-seed", "recurrent-packing", "sft-epoch-end"}
@@ -72,14 +74,14 @@ def test_what_a_pair_of_verl_and_vllm_needs(tmp_path, verl, vllm, expected):
     assert needed(site) == set()
 
 
-@pytest.mark.parametrize("tree", ["v0.3.0", "v0.3.1", "v0.3.2", "b44b311"])
+@pytest.mark.parametrize("tree", ["0.3.0", "0.3.1", "0.3.2", EASYR1, CHECKOUT])
 @pytest.mark.parametrize(
     ("vllm", "expected"),
     [("0.11.2", set()), ("0.12.0", {"lora-signature", "tp-group"}), ("0.13.0", {*LORA, "tp-group", "mm-cache-flag"})],
 )
-def test_easyr1_uses_only_names_that_its_vllm_has(tmp_path, easyr1, tree, vllm, expected):
-    site = add_version(add_tree(tmp_path, easyr1 / tree), "vllm", vllm)
-    assert needed(site) == (expected if tree == "b44b311" else expected - LORA)
+def test_easyr1_uses_only_names_that_its_vllm_has(tmp_path, tree, vllm, expected):
+    site = add_version(add_easyr1(tmp_path, tree), "vllm", vllm)
+    assert needed(site) == (expected if (site / "verl/utils/vllm_utils.py").exists() else expected - LORA)
     source = release("vllm", vllm) / "vllm"
     arguments = annotated_names(classes_in(source / "engine/arg_utils.py")["EngineArgs"])
     for patched in before_and_after(site):
@@ -104,22 +106,25 @@ def test_verls_group_getter(tmp_path, verl):
 @pytest.mark.parametrize(
     ("vllm", "trees", "fault"),
     [
-        pytest.param("0.11.2", ["easyr1", "0.6.1"], None, marks=pytest.mark.slow),
-        ("0.12.0", ["easyr1", "0.6.0", "0.6.1"], "lora_extra_vocab_size"),
-        ("0.13.0", ["easyr1", "0.6.0", "0.6.1"], "vllm.lora.models"),
+        pytest.param("0.11.2", [EASYR1, "0.6.1"], None, marks=pytest.mark.slow),
+        ("0.12.0", [EASYR1, "0.6.0", "0.6.1"], "lora_extra_vocab_size"),
+        ("0.13.0", [EASYR1, "0.6.0", "0.6.1"], "vllm.lora.models"),
+        ("0.12.0", [CHECKOUT], "lora_extra_vocab_size"),
+        ("0.13.0", [CHECKOUT], "vllm.lora.models"),
         pytest.param("0.28.0", ["0.9.1"], None, marks=pytest.mark.slow),
         ("0.29.0", ["0.9.1"], "get_unstacked_mapper"),
     ],
 )
-def test_an_adapter_loads_into_the_released_vllm(tmp_path, easyr1, vllm, trees, fault):
+def test_an_adapter_loads_into_the_released_vllm(tmp_path, vllm, trees, fault):
     files = []
     for tree in trees:
         for stage in ("before", "after"):
             site = add_version(tmp_path / tree / stage, "vllm", vllm)
-            add_tree(site, easyr1 / "b44b311") if tree == "easyr1" else add_release(site, "verl", tree)
+            is_easyr1 = tree in (EASYR1, CHECKOUT)
+            add_easyr1(site, tree) if is_easyr1 else add_release(site, "verl", tree)
             if stage == "after":
                 apply_patches(Site(site))
-            files.append(site / "verl/utils" / ("vllm_utils.py" if tree == "easyr1" else "vllm/utils.py"))
+            files.append(site / "verl/utils" / ("vllm_utils.py" if is_easyr1 else "vllm/utils.py"))
     script = [ROOT / ".venv-vllm/bin/python", ROOT / "tests/support/faults/load_adapter.py", *files]
     outcomes = json.loads(run(script, PYTHONPATH=release("vllm", vllm)).stdout.splitlines()[-1])
     assert outcomes[1::2] == ["loaded"] * len(trees)
