@@ -1,5 +1,7 @@
 """Locate the top-level files of the repository, which a wheel carries inside the package."""
 
+import shlex
+import sys
 from pathlib import Path
 
 from htsr_npu._base.errors import UsageError
@@ -11,6 +13,14 @@ def bundled(name: str) -> Path:
     """Locate `launch`, `patches` or `patch_summary.yaml`, in a checkout or an installed wheel."""
     in_wheel = _PACKAGE / "bundled"
     return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent) / name
+
+
+def install_command(stack: str) -> str:
+    """The command that installs a stack, such as `cpu`. The installer needs a clone, so beside a wheel it is pip."""
+    if (_PACKAGE / "bundled").is_dir():
+        python = shlex.quote(sys.executable)
+        return f"{python} -m pip install 'htsr-npu[{stack}]' && {python} -m htsr_npu apply-patches"
+    return f"bash {shlex.quote(str(bundled('launch') / 'install.sh'))} {stack}"
 
 
 def script_path(name: str) -> Path:

@@ -26,7 +26,7 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Check the environment, the settings and the data, without starting anything. Exits 1 on an error."""
+    """Check the environment, the settings and the data, without starting a run. Exits 1 on an error."""
     from htsr_npu.training.check_launch import check_launch
 
     findings = check_launch(device and device.value, script, overrides or [], waive or [], environment_only)

@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.resources import install_command
 
 _one_at_a_time = threading.Lock()
 
@@ -24,7 +25,7 @@ def compose_config(name: str, overrides: list[str], verl: Path | None = None) ->
     if verl is None:
         spec = find_spec("verl")
         if spec is None or spec.origin is None:
-            raise HtsrError("verl is not installed in this environment. Run launch/install.sh.")
+            raise HtsrError(f"verl is not installed in this environment. Run: {install_command('cpu|cuda|ascend')}")
         verl = Path(spec.origin).parent
     try:
         with _hydra_of_our_own(), initialize_config_dir(str(verl / "trainer" / "config"), version_base=None):

@@ -37,6 +37,7 @@ _LAUNCH = [
     Variable("HTSR_TOWER_CACHE", "", "A folder that keeps a frozen vision tower's features. It is never pruned."),
     Variable("HTSR_MACHINE_SETTINGS", "", "A file in the form of a recipe, for every run on this machine."),
     Variable("HTSR_WAIVE", "", "The ids of doctor's findings to pass over, with commas."),
+    Variable("HTSR_DOCTOR_CACHE", "`~/.cache/htsr-npu/doctor`", "Where doctor remembers its passes over the rows."),
     Variable("HTSR_PYTHON", "the active one, else `.venv`'s", "The interpreter that the launch scripts use."),
 ]
 _NODES = [

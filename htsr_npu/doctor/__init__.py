@@ -1,4 +1,4 @@
-"""Checks of an environment and a run's settings. None imports torch, verl or vLLM, which may be broken."""
+"""Checks of an environment and a run's settings. torch, verl and vLLM may be broken, so only a child imports them."""
 
 from collections.abc import Collection
 
@@ -7,6 +7,7 @@ from htsr_npu.doctor.checks import (
     capacity,
     data,
     extensions,
+    ignored,
     literals,
     lora,
     recipes,
@@ -34,7 +35,8 @@ ENVIRONMENT_CHECKS = (
 RUN_CHECKS = (
     settings.keys,
     literals.paths,
-    settings.ignored,
+    ignored.settings,
+    settings.engine,
     settings.training,
     settings.device,
     extensions.options,
@@ -59,7 +61,7 @@ RUN_CHECKS = (
 
 
 def run_checks(context: CheckContext, waived: Collection[str] = (), environment_only: bool = False) -> list[Finding]:
-    """Run every check. A finding whose id is `waived` counts as ok."""
+    """Run every check but those of `trial`. A finding whose id is `waived` counts as ok."""
     checks = ENVIRONMENT_CHECKS + (() if environment_only else RUN_CHECKS)
     findings = [finding for check in checks for finding in check(context)]
     return [finding.waived() if finding.id in waived else finding for finding in findings]

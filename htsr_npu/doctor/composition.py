@@ -21,19 +21,37 @@ from htsr_npu.stack.patching.packages import Package
 
 # Sections whose keys verl passes on without looking at them, and our own.
 PASSED_ON = ("hydra", "ray_kwargs.ray_init", "transfer_queue", "htsr.", "data.htsr", SHARD_BASE)
+# verl reads these, though neither its files nor its classes have them.
+ALSO_READ = (
+    *(f"reward.reward_kwargs{end}" for end in ("", ".max_resp_len", ".overlong_buffer_cfg")),
+    *(f"reward.reward_kwargs.overlong_buffer_cfg.{name}" for name in ("enable", "len", "penalty_factor", "log")),
+)
+# Keys of EasyR1 whose nearest key in verl means something else.
+FROM_EASYR1 = {
+    "algorithm.kl_coef": "actor_rollout_ref.actor.kl_loss_coef",
+    "algorithm.disable_kl": "actor_rollout_ref.actor.use_kl_loss",
+    "data.rollout_batch_size": "data.train_batch_size",
+    "data.max_pixels": "data.mm_processor_kwargs.max_pixels",
+    "data.min_pixels": "data.mm_processor_kwargs.min_pixels",
+    "trainer.max_steps": "trainer.total_training_steps",
+    "trainer.val_freq": "trainer.test_freq",
+    "trainer.save_limit": "trainer.max_actor_ckpt_to_keep",
+}
+_CONVERT = "`htsr-npu convert easyr1` takes EasyR1's keys"
 
 
 @dataclass
 class Composition:
     """The settings to check, and the `unknown` keys that were set aside, each with a remedy.
 
-    Unless `whole`, verl's config could not be read, and `config` holds the overrides alone.
+    Unless `whole`, verl's config could not be read, and `config` holds the overrides alone. `defaults` are verl's own.
     """
 
     config: DictConfig
     whole: bool
     unknown: dict[str, str] = field(default_factory=dict)
     problem: str = ""
+    defaults: DictConfig = field(default_factory=OmegaConf.create)
 
 
 def compose_leniently(verl: Package | None, overrides: list[str], composed: DictConfig | None = None) -> Composition:
@@ -45,7 +63,8 @@ def compose_leniently(verl: Package | None, overrides: list[str], composed: Dict
         configs = verl.folder / "trainer" / "config"
         keys = {override: re.split("=", override.lstrip("+~"))[0] for override in overrides}
         groups = [each for each, key in keys.items() if re.search("[@/]", key) or (configs / key).is_dir()]
-        base = OmegaConf.to_container(compose_config("ppo_trainer", groups, verl.folder))
+        defaults = compose_config("ppo_trainer", groups, verl.folder)
+        base = OmegaConf.to_container(defaults)
         for override, key in keys.items():
             if override not in groups and (remedy := _remedy(verl.folder, base, key, override.startswith("+"))):
                 unknown[key] = remedy
@@ -54,8 +73,8 @@ def compose_leniently(verl: Package | None, overrides: list[str], composed: Dict
             copy.deepcopy(composed) if composed and not unknown else compose_config("ppo_trainer", known, verl.folder)
         )
         OmegaConf.set_readonly(config, False)
-        mistyped = _restore_numbers(config, OmegaConf.create(base), [keys[override] for override in known])
-        return Composition(config, True, unknown, "; ".join(mistyped))
+        mistyped = _restore_numbers(config, defaults, [keys[override] for override in known])
+        return Composition(config, True, unknown, "; ".join(mistyped), defaults)
     except HtsrError as error:
         return Composition(_alone(overrides), False, unknown, str(error))
 
@@ -88,19 +107,29 @@ def _remedy(verl: Path, base: Any, key: str, added: bool) -> str | None:
     """None for a key that verl will read."""
     if key.startswith(PASSED_ON):
         return None
+    if key in FROM_EASYR1 or key.startswith("worker."):
+        return f"{_CONVERT}." + (f" Here, use {FROM_EASYR1[key]}" if key in FROM_EASYR1 else "")
     section, parts = base, key.split(".")
     while parts and isinstance(section, dict) and parts[0] in section:
         section = section[parts.pop(0)]
     if not parts or isinstance(section, list):
         return None
-    if not section or _is_read(verl, section, parts[0]):
+    if not section or key in ALSO_READ or _is_read(verl, section, parts[0]):
         return None if added else f"verl reads it, but its config file lacks it. Write +{key}"
-    candidates = list(_keys(base))
-    nearest = next((each for each in candidates if each.endswith(f".{key}")), None)
+    candidates = [*_keys(base), *ALSO_READ]
+    # A key that only looks a little like this one would do something else.
     same_name = [each for each in candidates if each.endswith(f".{key.rpartition('.')[2]}")]
-    close = difflib.get_close_matches(key, candidates, n=1, cutoff=0.9)
-    nearest = nearest or (close or difflib.get_close_matches(key, same_name or candidates, n=1, cutoff=0))[0]
-    return f"The nearest key is {nearest}"
+    nearest = [
+        *(each for each in candidates if each.endswith(f".{key}")),
+        *(each for each in difflib.get_close_matches(key, candidates, cutoff=0.9) if _is_misspelt(key, each)),
+        *difflib.get_close_matches(key, same_name, n=1, cutoff=0),
+    ]
+    return f"The nearest key is {nearest[0]}" if nearest else f"No key of verl's is like it. {_CONVERT}."
+
+
+def _is_misspelt(key: str, real: str) -> bool:
+    """By their last words, since a long section's name makes any two of its keys look alike."""
+    return difflib.SequenceMatcher(None, *(each.rpartition(".")[2] for each in (key, real))).ratio() >= 0.8
 
 
 def _keys(section: Any, prefix: str = "") -> Iterator[str]:

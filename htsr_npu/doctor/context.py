@@ -1,7 +1,7 @@
 """What doctor's checks look at: the settings, the hardware, the installed packages, the model and the data."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +30,8 @@ __all__ = ["ACTOR", "MODEL", "ROLLOUT", "CheckContext"]
 class CheckContext(RunSettings):
     """A launch as the checks see it. Each fact is looked up when a check first needs it.
 
-    `settings` is what `overrides` compose to, where that is known already.
+    `settings` is what `overrides` compose to, where that is known already. `asked` are the keys that the user has set
+    after the script's name.
     """
 
     profile: Profile
@@ -40,6 +41,7 @@ class CheckContext(RunSettings):
     nodes: int = 1
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
     settings: DictConfig | None = field(default=None, repr=False)
+    asked: Collection[str] = ()
 
     @classmethod
     def of(cls, config: ResolvedConfig, has_data: bool, environ: Mapping[str, str]) -> "CheckContext":

@@ -129,7 +129,7 @@ FIRST_CAUSES = (
     FailurePattern(
         r"Current device type: [\w.]+ does not match the installed version's",
         "vllm-ascend was built for another chip",
-        "Use the image for this chip, or run `bash launch/install.sh ascend` on this machine.",
+        "Use the image for this chip, or build vllm-ascend from its source on this machine, as docs/ascend.md says.",
         may_pass=False,
     ),
     FailurePattern(

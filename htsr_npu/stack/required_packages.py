@@ -5,6 +5,7 @@ from contextlib import suppress
 from importlib import metadata
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.resources import install_command
 from htsr_npu.stack.devices import all_kinds
 from htsr_npu.stack.install.catalogue import load_stacks
 from htsr_npu.stack.patching import Site
@@ -23,7 +24,7 @@ def check_packages(*names: str) -> None:
     site = Site()
     if missing := [name for name in names or ("verl", "torch", "transformers", *MODULES) if site.find(name) is None]:
         stacks = "|".join(reversed(load_stacks()))
-        raise HtsrError(f"This environment lacks {', '.join(missing)}. Run: bash launch/install.sh {stacks}")
+        raise HtsrError(f"This environment lacks {', '.join(missing)}. Run: {install_command(stacks)}")
 
 
 def installed_versions() -> dict[str, str]:

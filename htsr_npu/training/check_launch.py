@@ -7,7 +7,7 @@ from dataclasses import replace
 from htsr_npu._base.errors import UsageError
 from htsr_npu._base.finding import Finding
 from htsr_npu.stack.devices import default_profile, detect
-from htsr_npu.training.preflight import findings_for
+from htsr_npu.training.preflight import Preflight
 from htsr_npu.training.resolve import resolve
 from htsr_npu.training.scripts import read_script
 
@@ -19,8 +19,12 @@ def check_launch(
     waived: Sequence[str] = (),
     environment_only: bool = False,
     environ: Mapping[str, str] = os.environ,
+    quick: bool = False,
 ) -> list[Finding]:
-    """Check `script`, or the usual one for `device` or this machine. The hardware may be absent."""
+    """Check `script`, or the usual one for `device` or this machine. The hardware may be absent.
+
+    `quick` leaves out what needs a child process: the names, the rows and the rewards.
+    """
     if device or script:
         # These say which device is meant, whatever the variable does.
         environ = {name: value for name, value in environ.items() if name != "HTSR_DEVICE"}
@@ -30,4 +34,6 @@ def check_launch(
         raise UsageError(f"{script} is for {request.profile.title}, not for --device {device}.")
     if not script and not environ.get("DEVICES_PER_NODE") and hardware.chips:
         request = replace(request, ranks=min(request.ranks, len(hardware.chips)))
-    return findings_for(request, resolve(request), waived, environment_only)
+    checks = Preflight(request, resolve(request), waived)
+    findings = checks.quick_findings(environment_only)
+    return findings if quick or environment_only else findings + checks.trial(findings, calls_rewards=False)[1]

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.finding import Finding
 from htsr_npu._base.process import outliving_the_terminal
 from htsr_npu._base.progress import copied_to, warn
 from htsr_npu.config.resolved import ResolvedConfig, Unresolved
@@ -17,6 +19,9 @@ from htsr_npu.training.job import TrainingJob
 from htsr_npu.training.record import record_of
 from htsr_npu.training.request import MEGATRON, LaunchRequest
 from htsr_npu.training.resolve import NotFetched, missing_data, resolve
+
+if TYPE_CHECKING:
+    from htsr_npu.doctor.trial import Trial
 
 UNTRIED_SCRIPTS = ("grpo_qwen3next_80b_a3",)
 
@@ -72,18 +77,37 @@ def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedCon
 def prepare_job(request: LaunchRequest, config: ResolvedConfig) -> TrainingJob:
     """Check the config, and fetch the models that it lacks. Doctor goes first, so that no download is in vain."""
     # It imports doctor, which a dry run has no time for.
-    from htsr_npu.training import preflight
+    from htsr_npu.training.preflight import Preflight, act_on
 
-    findings = preflight.findings_for(request, config)
-    preflight.act_on(findings)
+    said: list[Finding] = []
+
+    def checked(config: ResolvedConfig) -> "Trial":
+        checks = Preflight(request, config)
+        quick = checks.quick_findings()
+        act_on([each for each in quick if each not in said])
+        trial, tried = checks.trial(quick, calls_rewards=True)
+        act_on(tried)
+        said.extend(quick)
+        return trial
+
+    trial = checked(config)
     if absent := [each.error.model for each in config.unresolved if isinstance(each.error, NotFetched)]:
         for model in absent:
             model_folder(model)
-        config = resolve(request)
         # Some checks need the model's own config and tokenizer.
-        preflight.act_on([finding for finding in preflight.findings_for(request, config) if finding not in findings])
-    env = process_environment(config.profile, config.variables, environ=request.environ)
+        trial = checked(config := resolve(request))
+    if trial.questions and config.final_settings.data.filter_overlong_prompts:
+        config = _with_questions(config, trial.questions)
+    env = process_environment(config.profile, config.variables, environ=request.environ) | trial.variables
     return TrainingJob(config, record_of(config), env, cluster_of(config))
+
+
+def _with_questions(config: ResolvedConfig, questions: int) -> ResolvedConfig:
+    """verl counts an epoch's steps from the rows that its filter leaves."""
+    settings = config.final_settings
+    epoch = questions // settings.data.train_batch_size
+    steps = settings.trainer.total_training_steps or epoch * settings.trainer.total_epochs
+    return replace(config, questions=questions, steps=steps)
 
 
 def _follow_node_0(config: ResolvedConfig, environ: Mapping[str, str]) -> None:

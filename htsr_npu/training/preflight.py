@@ -7,15 +7,48 @@ from htsr_npu._base.finding import MissingPatch
 from htsr_npu._base.progress import Progress, report, warn
 from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.doctor import CheckContext, Finding, run_checks
+from htsr_npu.doctor.trial import Trial
+from htsr_npu.runs.events import METRICS_VARIABLE
+from htsr_npu.stack.devices import load_profile
+from htsr_npu.stack.devices.environment import process_environment
+from htsr_npu.training.environment import run_variables
 from htsr_npu.training.request import LaunchRequest
+
+
+class Preflight:
+    """Doctor's checks of the config that `request` was resolved to: first the quick ones, and then the trial."""
+
+    def __init__(self, request: LaunchRequest, config: ResolvedConfig, waived: Sequence[str] = ()) -> None:
+        self._request, self._config, self._waived = request, config, [*waived, *_waived_ids(request.environ)]
+        self._context = CheckContext.of(config, request.has_data, request.environ)
+        self._context.asked = [each.lstrip("+").partition("=")[0] for each in request.trailing]
+
+    def quick_findings(self, environment_only: bool = False) -> list[Finding]:
+        return run_checks(self._context, self._waived, environment_only)
+
+    def trial(self, quick: Sequence[Finding], calls_rewards: bool) -> tuple[Trial, list[Finding]]:
+        """Run the trainer's own code in a child, given what the quick checks found."""
+        trial = Trial(self._context, self._child_environment(quick), self._waived)
+        found = trial.findings(quick, calls_rewards)
+        return trial, [each.waived() if each.id in self._waived else each for each in found]
+
+    def _child_environment(self, quick: Sequence[Finding]) -> dict[str, str]:
+        """The run's own. Names and rows are the same on any device, so where the run could not start, a CPU's."""
+        request, profile, variables = self._request, self._config.profile, self._config.variables
+        if not self._config.hardware.chips or any(each.level == "error" for each in quick):
+            profile = load_profile("cpu", {})
+            variables = run_variables(profile, request.run, 1, 1, environ=request.environ)
+        env = process_environment(profile, variables, environ=request.environ)
+        # What the child finds is no event of the run. Its threads each take a row, and so need none of their own.
+        del env[METRICS_VARIABLE]
+        return env | {"OMP_NUM_THREADS": "1"}
 
 
 def findings_for(
     request: LaunchRequest, config: ResolvedConfig, waived: Sequence[str] = (), environment_only: bool = False
 ) -> list[Finding]:
-    """What doctor finds in the config that `request` was resolved to."""
-    context = CheckContext.of(config, request.has_data, request.environ)
-    return run_checks(context, [*waived, *_waived_ids(request.environ)], environment_only)
+    """What the quick checks find."""
+    return Preflight(request, config, waived).quick_findings(environment_only)
 
 
 def act_on(findings: Sequence[Finding], quiet: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""What doctor finds in a launch script, asked in this process."""
+"""What doctor's quick checks find in a launch script, asked in this process."""
 
 import pytest
 
@@ -18,10 +18,10 @@ def clean_environment(monkeypatch):
 
 def findings(name, *overrides):
     """The warnings and errors, by id."""
-    found = {each.id: each for each in check_launch(script=name, overrides=overrides) if each.level != "ok"}
+    found = {each.id: each for each in check_launch(script=name, overrides=overrides, quick=True) if each.level != "ok"}
     assert all(each.remedy for each in found.values())
     return found
 
 
 def about_settings(found):
-    return {id: each.level for id, each in found.items() if id == "patch-size" or not id.startswith(OF_THE_MACHINE)}
+    return {id: each.level for id, each in found.items() if not id.startswith(OF_THE_MACHINE)}

@@ -1,8 +1,8 @@
-"""Checks of the `htsr` section: the user's own rewards, tools and documents. None of their code is run."""
+"""Checks of the `htsr` section: the user's own rewards, tools and documents. `trial` runs their code."""
 
-import ast
 import re
-from pathlib import Path
+
+from omegaconf import OmegaConf
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok
@@ -10,6 +10,8 @@ from htsr_npu.config.options import RecipeOptions
 from htsr_npu.doctor.context import ROLLOUT, CheckContext
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import KEYS
+from htsr_npu.rewards.overlong import overlong_penalty
+from htsr_npu.rewards.user import split_name
 from htsr_npu.runs.baseline import read_baseline
 
 REWARD_MODEL = "reward.reward_model"
@@ -55,10 +57,24 @@ def _rewards(run: CheckContext, given: RecipeOptions) -> Findings:
     weights = [given.task_weight, *(each.weight for each in given.rewards.values())]
     if not any(weights) and not (given.reward_model_weight and run.get(f"{REWARD_MODEL}.model_path")):
         yield error("no-reward", "Every reward has a weight of 0.", "Set htsr.task_weight=1, or add a reward.")
-    for name, reward in given.rewards.items():
+    for name in given.rewards:
         if name in (*KEYS, "reward", "reward_model", "acc"):
             yield error("own-reward", f"{name} is already the name of a part of the score.", "Choose another name.")
-        yield from _python_file("own-reward", reward.path, reward.name)
+    task = "reward.custom_reward_function"
+    paths = {f"htsr.rewards.{name}": str(each.path) for name, each in given.rewards.items()}
+    for key, path in (paths | {task: str(run.get(f"{task}.path", "pkg://"))}).items():
+        file, function = split_name(path.removeprefix("file://"))
+        if function:
+            yield error(
+                "own-reward", f"{key}.path also names a function.", f"Set {key}.path={file} {key}.name={function}"
+            )
+        elif not path.startswith("pkg://") and not file.is_file():
+            yield error("own-reward", f"{key}.path is {file}, which is no file.", "Correct the path.")
+    if run.get("reward.reward_manager.name") == "htsr" and (settings := run.get("reward.reward_kwargs")):
+        try:
+            overlong_penalty(OmegaConf.to_container(settings, resolve=True))
+        except HtsrError as problem:
+            yield error("overlong", str(problem), "RECIPE=dapo shows these settings.")
 
 
 def _reward_model(run: CheckContext, given: RecipeOptions) -> Findings:
@@ -93,7 +109,8 @@ def _tools(run: CheckContext, given: RecipeOptions) -> Findings:
         except HtsrError as problem:
             yield error("documents", str(problem), "Set htsr.documents to a folder or a JSONL file.")
     for path in given.tool_files:
-        yield from _python_file("own-tools", path, None)
+        if not path.is_file():
+            yield error("own-tools", f"htsr.tool_files names {path}, which is no file.", "Correct the path.")
     if given.uses_tools and given.turns < 2:
         yield error("turns", "In one turn a model can call no tool.", "Set htsr.turns=3")
     if given.tools and run.has_data and not searches and not given.tool_files:
@@ -108,17 +125,6 @@ def _tools(run: CheckContext, given: RecipeOptions) -> Findings:
                 "No tool can be offered: zoom and analyze_interval need a dataset's series, and query_rag documents.",
                 "Set htsr.documents, htsr.retrieval_url or htsr.tool_files.",
             )
-
-
-def _python_file(id: str, path: Path, function: str | None) -> Findings:
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError) as problem:
-        yield error(id, f"{path} cannot be read as Python: {problem}.", "Correct the path or the file.")
-        return
-    names = {getattr(node, key, None) for node in ast.walk(tree) for key in ("name", "asname", "id")}
-    if function and function not in names:
-        yield error(id, f"{path} has no {function}.", "Name the function in the reward's `name`.")
 
 
 def _replay(run: CheckContext, given: RecipeOptions) -> Findings:

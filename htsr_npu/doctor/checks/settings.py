@@ -1,4 +1,4 @@
-"""Checks for settings that verl rejects late, accepts and ignores, or that are wrong for the device."""
+"""Checks for settings that verl rejects late, or that are wrong for the device."""
 
 import re
 
@@ -7,13 +7,6 @@ from htsr_npu.config.switches import GROUP_ENGINE
 from htsr_npu.doctor.context import ACTOR, MODEL, ROLLOUT, CheckContext
 from htsr_npu.models.families import tower_pattern
 from htsr_npu.models.footprint import SHARD_BASE, base_is_whole
-
-# Sections that verl 0.9 still accepts, and no longer copies to where it reads them.
-MOVED = {
-    "custom_reward_function": "reward.custom_reward_function",
-    "reward_model": "reward.reward_model",
-    "sandbox_fusion": "reward.sandbox_fusion",
-}
 
 
 def keys(run: CheckContext) -> Findings:
@@ -36,20 +29,8 @@ def keys(run: CheckContext) -> Findings:
             )
 
 
-def ignored(run: CheckContext) -> Findings:
-    """Check for settings that verl accepts and does not act on."""
-    for key in (override.lstrip("+").partition("=")[0] for override in run.overrides):
-        section, _, rest = key.partition(".")
-        if section in MOVED:
-            yield error("moved-reward-key", f"verl accepts {key} and ignores it.", f"Use {MOVED[section]}.{rest}")
-    if run.get(f"{ACTOR}.freeze_vision_tower"):
-        yield warning(
-            "freeze-vision-tower",
-            "verl accepts freeze_vision_tower and ignores it.",
-            f"With LoRA, {MODEL}.exclude_modules freezes the tower.",
-        )
-    if run.get(f"{ACTOR}.use_prefix_grouper"):
-        yield warning("prefix-grouper", "verl accepts use_prefix_grouper, and nothing calls that code.", "Remove it.")
+def engine(run: CheckContext) -> Findings:
+    """Check the engine's switches, which change its speed and memory but not its results."""
     if (shard_base := run.get(SHARD_BASE)) is not None and not isinstance(shard_base, bool):
         yield error("frozen-base", f"{SHARD_BASE} is {shard_base!r}.", "Give True or False.")
     elif shard_base is False and not base_is_whole(run, run.variable(GROUP_ENGINE) != "0"):
@@ -57,20 +38,6 @@ def ignored(run: CheckContext) -> Findings:
             "frozen-base",
             "shard_frozen_base=False changes nothing here.",
             "It needs an adapter and the group engine, and offload_policy has to be off.",
-        )
-    clip, low, high = (run.get(f"{ACTOR}.clip_ratio{end}", 0.2) for end in ("", "_low", "_high"))
-    if clip != 0.2 and low == high == 0.2:
-        yield warning(
-            "clip-ratio", "clip_ratio alone changes nothing.", f"Set {ACTOR}.clip_ratio_low and clip_ratio_high."
-        )
-    if run.get(f"{ROLLOUT}.multi_turn.enable") and run.get(f"{ROLLOUT}.agent.default_agent_loop") in (
-        "htsr_group",
-        "single_turn_agent",
-    ):
-        yield warning(
-            "multi-turn",
-            "multi_turn.enable alone still gives one turn.",
-            f"Use RECIPE=tools, or for verl's own tools set {ROLLOUT}.agent.default_agent_loop=tool_agent",
         )
     engines = [f"actor_rollout_ref.{role}.fsdp_config.use_torch_compile" for role in ("actor", "ref")]
     wants_eager = not run.profile.device_kind.supports_torch_compile or run.get(f"{ACTOR}.use_torch_compile") is False
@@ -86,6 +53,8 @@ def training(run: CheckContext) -> Findings:
     """Check for settings with which training fails late, learns nothing or saves nothing."""
     if run.get("algorithm.adv_estimator") == "grpo" and run.get(f"{ROLLOUT}.n", 1) < 2:
         yield error("group-size", "GRPO compares answers, and there is one to each question.", f"Set {ROLLOUT}.n=8")
+    if run.get("algorithm.adv_estimator") == "remax" and run.get("trainer.use_v1"):
+        yield error("estimator", "This trainer samples no greedy answer, which remax needs.", "Use grpo or rloo.")
     if run.get("trainer.save_freq", -1) <= 0 and not run.get("trainer.val_only"):
         yield warning("no-checkpoints", "Nothing will be saved, not even at the end.", "Set trainer.save_freq above 0.")
     if run.get("data.truncation", "error") != "error":
@@ -100,23 +69,21 @@ def training(run: CheckContext) -> Findings:
             "flash-attn is asked for and not installed.",
             f"Set {MODEL}.override_config.attn_implementation=sdpa",
         )
-    if run.shape is None or not run.shape.vision:
-        return
-    patch = run.shape.vision.get("patch_size")
-    if patch and run.get("data.image_patch_size", 14) != patch:
-        yield warning(
-            "patch-size",
-            "verl's length filter would size images unlike the rollout.",
-            f"Set data.image_patch_size={patch}",
+    if run.sends_adapter and run.get(f"{MODEL}.target_modules", "all-linear") == "all-linear" and tower_is_trained(run):
+        yield error(
+            "tower-adapter",
+            "The vision tower would be trained, and vLLM ignores its adapters.",
+            f"Use RECIPE=tower, or set {MODEL}.exclude_modules='{tower_pattern(run.model_folder)}'",
         )
-    if run.sends_adapter and run.get(f"{MODEL}.target_modules", "all-linear") == "all-linear":
-        excluded, layer = run.get(f"{MODEL}.exclude_modules", ""), run.shape.model_family.tower_layer
-        if not _excludes(excluded, layer):
-            yield error(
-                "tower-adapter",
-                "The vision tower would be trained, and vLLM ignores its adapters.",
-                f"Set {MODEL}.exclude_modules='{tower_pattern(run.model_folder)}'",
-            )
+
+
+def tower_is_trained(run: CheckContext) -> bool:
+    """Whether the model has a vision tower, and nothing keeps training off it."""
+    if run.shape is None or not run.shape.vision:
+        return False
+    return not run.lora_rank or not _excludes(
+        run.get(f"{MODEL}.exclude_modules", ""), run.shape.model_family.tower_layer
+    )
 
 
 def _excludes(excluded: str | list[str], layer: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from htsr_npu._base.resources import bundled
+from htsr_npu._base.resources import bundled, install_command
 
 TORCH = ("torch", "torchvision", "torchaudio")
 # How the names begin of the libraries that the public builds of torch bring along.
@@ -106,7 +106,7 @@ class Stack:
 
     @property
     def reinstall_remedy(self) -> str:
-        return f"Run: bash launch/install.sh {self.name}"
+        return f"Run: {install_command(self.name)}"
 
     @property
     def lock(self) -> Path:

@@ -1,13 +1,12 @@
 """An agent loop in which the model may call tools between its turns."""
 
 import asyncio
-import io
 from typing import cast
 
-from PIL import Image
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput, register
 from verl.utils.profiler import simple_timer
 
+from htsr_npu._base.pictures import open_picture
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.runs import events
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
@@ -96,6 +95,5 @@ class ToolLoop(GroupAgentLoop):
         first, *rest = result.text.split(IMAGE_PLACEHOLDER)
         parts: list[Part] = [{"type": "text", "text": first}]
         for picture, text in zip(result.pictures, rest, strict=True):
-            image = Image.open(io.BytesIO(picture)).convert("RGB")
-            parts += [{"type": "image", "image": image}, {"type": "text", "text": text}]
+            parts += [{"type": "image", "image": open_picture(picture)}, {"type": "text", "text": text}]
         return {"role": "user", "content": parts}

@@ -14,6 +14,7 @@ LISTED = [variable.name for variables in VARIABLES_BY_TOPIC.values() for variabl
 ENVIRONMENT = re.compile(r"(.*\.)?(environ|env|environment|variables)")
 # The launcher passes these to its own processes.
 INTERNAL = {"HTSR_DESCRIBE", "HTSR_CPU_VISIBLE_DEVICES", "RANK", "LOCAL_RANK", "WORLD_SIZE", "VERL_FILE_LOGGER_PATH"}
+INTERNAL |= {"HTSR_PROMPT_LENGTHS"}
 # Other programs define these, and we only respect them.
 FOREIGN = {"PATH", "CC", "CPATH", "USER", "PYTHONPATH", "ASCEND_HOME_PATH", "HF_HUB_DISABLE_XET", "VLLM_VERSION"}
 FOREIGN |= {"VERL_USE_EXTERNAL_MODULES", "DIST_INIT_METHOD", "TMPDIR", "RAY_JOB_CONFIG_JSON_ENV_VAR"}

@@ -199,7 +199,7 @@ class Ascend(DeviceKind):
                 "vllm-ascend-build",
                 f"This vllm-ascend was built for {built}, and does not start on {run.profile.title}.",
                 f"Use vllm-ascend's image for {needed}. "
-                f"Or run on this machine: bash launch/install.sh {run.stack.name}",
+                "Or build vllm-ascend from its source on this machine, as docs/ascend.md says.",
             )
 
     def check_packages(self, run: CheckedRun) -> Findings:
