@@ -8,7 +8,7 @@ import typer
 
 from htsr_npu._base.progress import report
 from htsr_npu.cli import model_options
-from htsr_npu.cli.data.dataset_options import Json, Levels
+from htsr_npu.cli.data.dataset_options import Json, Level
 
 if TYPE_CHECKING:
     from htsr_npu.evaluation.api import Evaluation
@@ -19,7 +19,7 @@ def evaluate(
     models: Annotated[
         list[str] | None, typer.Option(help="Folders, runs or hub names; or names at VLM_BASE_URL.")
     ] = None,
-    data_dir: Annotated[Path, typer.Option(help="A dataset, or the folder of a benchmark's pictures.")] = Path(
+    data_dir: Annotated[Path, typer.Option(help="A dataset in verl's columns, or a benchmark's folder.")] = Path(
         "Data/benchmark_tb"
     ),
     benchmark_dir: Annotated[
@@ -27,7 +27,17 @@ def evaluate(
     ] = None,
     results_dir: Annotated[Path, typer.Option(help="Gets each model's folder.")] = Path("results/benchmark_eval_v2"),
     split: Annotated[str, typer.Option(help="The split whose questions are asked.")] = "test",
-    level: Levels = None,
+    reward: Annotated[
+        str | None,
+        typer.Option(help="FILE.py[:NAME], or a built-in reward. By default, the one that data_source names."),
+    ] = None,
+    reward_kwargs: Annotated[
+        str | None, typer.Option(help="A JSON object of keyword arguments for that file's function.")
+    ] = None,
+    level: Annotated[
+        list[Level] | None,
+        typer.Option(case_sensitive=False, help="For the built-in task: ask only these questions. Repeatable."),
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Ask a random sample of this many questions.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the sample.")] = 0,
     eval_only: Annotated[bool, typer.Option("--eval-only", help="Score the stored predictions.jsonl.")] = False,
@@ -35,9 +45,11 @@ def evaluate(
         bool, typer.Option("--only-answered", help="With --eval-only: allow missing answers.")
     ] = False,
     blank: Annotated[bool | None, typer.Option(help="Also ask with blank images. By default, for a dataset.")] = None,
-    plain: Annotated[bool, typer.Option("--plain", help="Ask a benchmark's bare questions, with no claim.")] = False,
+    plain: Annotated[bool, typer.Option("--plain", help="Ask a benchmark's questions without our prompt.")] = False,
     temperature: Annotated[float | None, typer.Option(min=0, help="By default, 0; for a benchmark, 0.3.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="By default, 512; for a benchmark, 2048.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="By default, as a run was trained, or 512; for a benchmark, 2048.")
+    ] = None,
     weights: Annotated[str | None, typer.Option(help="Your name for an endpoint's weights, for the cache.")] = None,
     rpm: model_options.Rpm = 300,
     workers: model_options.Workers = 20,
@@ -64,7 +76,7 @@ def evaluate(
         bool, typer.Option("--allow-empty", help="Score an endpoint's empty replies as the model's own.")
     ] = False,
 ) -> None:
-    """Score models beside blind policies and a detector. JUDGE_BASE_URL or JUDGE_API_KEY adds HES."""
+    """Score models on any dataset, and compare them with each other and with blank pictures."""
     from htsr_npu.evaluation import api
 
     try:
@@ -74,6 +86,8 @@ def evaluate(
             benchmark_dir=benchmark_dir,
             results_dir=results_dir,
             split=split,
+            reward=reward,
+            reward_kwargs=reward_kwargs,
             level=level,
             limit=limit,
             seed=seed,

@@ -24,7 +24,7 @@ MaxLength = Annotated[int | None, typer.Option(min=64, help="vLLM's limit on pro
 MaxPixels = Annotated[
     int | None,
     typer.Option(
-        min=4096, envvar="MAX_PIXELS", help=f"For a model that was not merged here. By default, {MAX_PIXELS}."
+        min=4096, envvar="MAX_PIXELS", help=f"For a model that was not trained here. By default, {MAX_PIXELS}."
     ),
 ]
 

@@ -9,7 +9,9 @@ from htsr_npu._base import progress
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(help="Run folders, finished or live. Several are overlaid.")],
+    runs: Annotated[
+        list[Path], typer.Argument(help="Run folders, finished or live. Several are overlaid and compared.")
+    ],
     out: Annotated[Path | None, typer.Option(help="By default, report.html in the first run's folder.")] = None,
 ) -> None:
     """Write one page with a run's rewards, health, time, memory and sample answers."""

@@ -1,7 +1,7 @@
 """Print an evaluation's results."""
 
 from htsr_npu.cli.tables import print_table
-from htsr_npu.evaluation.tables import tables_of
+from htsr_npu.evaluation.tables import limits_of, tables_of
 from htsr_npu.evaluation.types import Evaluation
 
 
@@ -16,5 +16,5 @@ def print_scoreboard(evaluation: Evaluation) -> None:
     for name, each in results.items():
         for note in each.notes:
             print(f"note: {name}: {note}")
-        if each.cut_off:
-            print(f"note: {name}: {each.cut_off} answers were cut off; see --max-tokens.")
+    for limit in limits_of(evaluation):
+        print(f"note: {limit}")

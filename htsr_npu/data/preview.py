@@ -1,4 +1,4 @@
-"""Write a page of a dataset's plots, with their labels and questions."""
+"""Write a page of a dataset's prompts, pictures and answers. The sensor task's plots get their labels marked."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,8 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from htsr_npu._base.pages import write_page
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.pages import for_page, write_page
 from htsr_npu.data.examples import Example, read_examples, splits_in
+from htsr_npu.data.files import count_rows
+from htsr_npu.data.verl_rows import as_seen, data_sources, read_verl_rows, split_file
+from htsr_npu.rewards.htsr import DATA_SOURCE
 from htsr_npu.series.plot import marks
 from htsr_npu.series.store import series_path
 from htsr_npu.task.card import Card
@@ -27,8 +31,24 @@ class _Entry:
 
 
 def write_preview(folder: Path, out: Path, count: int, split: str | None = None, seed: int = 0) -> int:
-    """Write a page of `count` series drawn at random, and return how many it shows."""
+    """Write a page of `count` rows, or of the sensor task's series, drawn at random. Returns how many it shows."""
     splits = [split] if split else splits_in(folder) or ["train"]
+    files = [split_file(folder, name) for name in splits]
+    if all(data_sources(file) == {DATA_SOURCE} for file in files):
+        return _write_series(folder, splits, out, count, seed)
+    every = [(file, row) for file in files for row in range(count_rows(file))]
+    chosen = {every[index] for index in np.random.default_rng(seed).permutation(len(every))[:count]}
+    entries = [
+        (each, list(map(for_page, each.picture_files())))
+        for file in files
+        for each in read_verl_rows(file)
+        if (file, each.row) in chosen
+    ]
+    write_page("questions", out, title=f"{folder.resolve().name}: {len(entries)} of {len(every)} rows", entries=entries)
+    return len(entries)
+
+
+def _write_series(folder: Path, splits: list[str], out: Path, count: int, seed: int) -> int:
     names = dict.fromkeys(
         (each.split, each.series_id) for name in splits for each in read_examples(folder, name, pictures=False)
     )
@@ -57,6 +77,8 @@ def _entry(folder: Path, questions: list[Example], width: int | None) -> _Entry:
         fullest.about.get("severity"),
         source != fullest.series_id and source,
     ]
-    return _Entry(
-        fullest.series_id, [each for each in about if each], truth, questions, fullest.picture_bytes(), faults
-    )
+    try:
+        plots = list(map(as_seen, fullest.pictures))
+    except HtsrError as problem:
+        raise HtsrError(f"{folder / fullest.split}.parquet, row {fullest.row}: {problem}.") from None
+    return _Entry(fullest.series_id, [each for each in about if each], truth, questions, plots, faults)

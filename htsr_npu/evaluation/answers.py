@@ -8,6 +8,7 @@ from datetime import datetime
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting
+from htsr_npu.evaluation.exact import Tally
 from htsr_npu.evaluation.generation import ModelClient, SamplingOptions, ask_all, identify
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
 from htsr_npu.evaluation.question_sets import QuestionSet
@@ -28,6 +29,8 @@ class ModelAnswers:
 
     They were `asked` now, or else read from the folder. Where that held a finished evaluation, their results may have
     been `set_aside` for it, or have `replaced` it with others.
+
+    `tallies` are the scores of the `rows`, once they have been scored, and `thinking_depth` is what they were asked at.
     """
 
     model: str
@@ -42,6 +45,8 @@ class ModelAnswers:
     set_aside: bool = False
     replaced: bool = False
     had_empty_replies: bool = False
+    tallies: list[Tally] = field(default_factory=list)
+    thinking_depth: int | None = None
 
     def warn(self, *warnings: str | None) -> None:
         """Add the warnings that are new and not empty."""
@@ -62,6 +67,7 @@ def ask_model(
     question_set.pictures(question_set.cases)
     contents = question_set.contents
     answers, cache = ModelAnswers(model, folder, question_set, asked=True), Cache(folder.path / ANSWER_CACHE)
+    answers.thinking_depth = sampling.chat_settings.options.thinking_depth
     had_answers, weights = bool(cache.entries), identify(client, question_set, sampling, cache)
     is_another = had_answers and weights not in cache.entries
     cache.put(weights, model)
@@ -79,8 +85,10 @@ def ask_model(
         return [
             case.row
             | {"prediction": reply.text, "model": model, "cut_off": reply.cut_off, "content": content}
+            | {"max_tokens": sampling.max_tokens}
             | ({"thinking": reply.thinking} if reply.thinking else {})
             | ({"turns": reply.turns} if reply.turns else {})
+            | ({"response": reply.whole, "tokens": reply.length} if question_set.reward else {})
             for case, content, reply in zip(question_set.cases, contents, replies, strict=True)
             if isinstance(reply, Reply)
         ]
@@ -110,6 +118,8 @@ def ask_model(
 
 def detector_answers(model: str, detector: Detector, question_set: QuestionSet, folder: ResultsFolder) -> ModelAnswers:
     """The learned detector's answers. It needs each series' readings, and takes no time worth caching."""
+    if question_set.reward:
+        raise HtsrError(f"{model} is a detector, which only the sensor task's own reward scores.")
     if lacking := sum(case.readings is None for case in question_set.cases):
         raise HtsrError(f"{model} is a detector, and {lacking} questions of {question_set.source} have no readings.")
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -123,7 +133,7 @@ def detector_answers(model: str, detector: Detector, question_set: QuestionSet, 
                 {**row, "prediction": given[row["id"]], "model": model, "cut_off": False, "content": content}
             )
             advance(len(question_set.cases))
-    if any(case.example.truth.level == "L1" and case.example.truth.trends for case in question_set.cases):
+    if any(case.labelled.truth.level == "L1" and case.labelled.truth.trends for case in question_set.cases):
         answers.notes.append("The detector names no trends, which L1 scores.")
     return answers
 
@@ -144,7 +154,7 @@ def stored_answers(
 
 
 def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: bool) -> None:
-    """Keep the stored answers that are about these questions' series, and account for the others."""
+    """Keep the stored answers that are to these very questions, and account for the others."""
     path, given = answers.folder.predictions, {identity(row): row for row in answers.rows}
     found = [
         (case, content, given[identity(case.row)])
@@ -154,9 +164,10 @@ def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: b
     if not found:
         raise HtsrError(f"{path} answers no question of {question_set.source}.")
     fitting = [(case, content, row) for case, content, row in found if False not in _agreement(content, row)]
+    subject = "pictures or prompts" if question_set.reward else "series"
     if not fitting:
         raise HtsrError(
-            f"The answers in {path} are about other series than those of {question_set.source}, "
+            f"The answers in {path} are about other {subject} than those of {question_set.source}, "
             "though the ids are the same. "
             "Pass the --data-dir that they were asked with, or leave out --eval-only to ask anew."
         )
@@ -166,7 +177,7 @@ def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: b
     )
     lacking = {
         "no stored answer": len(question_set.cases) - len(found),
-        "an answer about another series": len(found) - len(fitting),
+        f"an answer about {f'other {subject}' if question_set.reward else 'another series'}": len(found) - len(fitting),
     }
     for reason, count in lacking.items():
         if count and only_answered:
@@ -177,7 +188,7 @@ def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: b
         answers.notes.append(f"{extra} stored answers are to other questions, and are left out.")
     if unchecked := [(case, row) for case, content, row in fitting if not _agreement(content, row)]:
         answers.warn(
-            f"{len(unchecked)} stored answers cannot be checked against the content of their series. "
+            f"{len(unchecked)} stored answers cannot be checked against the content of their {subject}. "
             "If the data was made again since they were given, their scores mean nothing."
         )
     if differing := sum(row["answer_gt"] != case.row["answer_gt"].strip() for case, row in unchecked):

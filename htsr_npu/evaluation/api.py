@@ -1,7 +1,9 @@
 """The public function that scores models on a dataset or a benchmark."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from htsr_npu._base import keywords
 from htsr_npu._base.keywords import PathLike, Texts
@@ -9,6 +11,7 @@ from htsr_npu._base.progress import ProgressCallback, api_call
 from htsr_npu.config.options import MAX_TURNS
 from htsr_npu.evaluation.job import EvaluationJob, hes_scorer
 from htsr_npu.evaluation.options import answer_options, question_selection, results_folders
+from htsr_npu.evaluation.rewarding import reward_choice
 from htsr_npu.evaluation.types import Evaluation, IncompleteEvaluation
 from htsr_npu.inference.endpoints import with_keywords
 from htsr_npu.inference.options import ExtraBody, Names, chat_options, model_options, server_options
@@ -29,6 +32,9 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     plain: bool = False,
+    # The reward.
+    reward: PathLike | None = None,
+    reward_kwargs: str | Mapping[str, Any] | None = None,
     # The answers.
     eval_only: bool = False,
     only_answered: bool = False,
@@ -69,7 +75,7 @@ def evaluate(
     sequential: bool = False,
     progress: ProgressCallback | None = None,
 ) -> Evaluation:
-    """Score models beside blind policies and a detector, and write the results to `results_dir`.
+    """Score models on any dataset, each beside its answers to blank pictures, and write the results to `results_dir`.
 
     Answers are cached there, so a second call asks only what is missing. The keywords are the flags of
     `htsr-npu evaluate`, whose `--help` describes each; `sequential` changes nothing, as models are taken in turn.
@@ -77,7 +83,9 @@ def evaluate(
     Args:
         models: One or several folders, runs or hub names, each of which is served for the call's duration. With an
             endpoint, they are names at that endpoint.
-        data_dir: A dataset, such as `simulate` returns, or the folder of a benchmark's pictures.
+        data_dir: A dataset in verl's columns, such as `simulate` returns, or the folder of a benchmark's pictures.
+        reward: `FILE.py[:NAME]`, or a built-in reward's name. By default, the one that each row's `data_source` names.
+        reward_kwargs: Further keyword arguments for the function in that file.
         base_url: The models' endpoint, in place of VLM_BASE_URL. An empty string serves them here regardless.
         api_key: In place of VLM_API_KEY, and like it means DashScope if there is no address. A key from the
             environment is not sent to another address than its own.
@@ -106,9 +114,11 @@ def evaluate(
             tool = tool or "analyze_interval"
         results = keywords.path_of("--results-dir", results_dir)
         folders = results_folders(models, results, output_name, eval_only)
-        questions = question_selection(data_dir, benchmark_dir, split, level, limit, seed, plain)
-        answers = answer_options(eval_only, only_answered, blank, temperature, max_tokens, weights, allow_empty)
+        scored_by = reward_choice(reward, reward_kwargs)
+        questions = question_selection(data_dir, benchmark_dir, split, level, limit, seed, plain, scored_by)
         serving = server_options(variables, server, tensor_parallel, max_length, max_pixels)
+        budget = serving.max_pixels if max_pixels or variables.get("MAX_PIXELS", "").strip() else None
+        answers = answer_options(eval_only, only_answered, blank, temperature, max_tokens, weights, allow_empty, budget)
         chat = chat_options(thinking_depth, tool, documents, retrieval_url, turns)
         access = model_options(
             variables, serving, chat, step=step, card=card, extra_body=extra_body, rpm=rpm, workers=workers

@@ -18,27 +18,27 @@ def baseline_tallies(question_set: QuestionSet) -> dict[str, list[Tally]]:
     """Each baseline's tally for each case. The detector is among them if every series has its readings."""
     answers: dict[str, dict[int, str]] = defaultdict(dict)
     for level in LEVELS:
-        asked = [case.example for case in question_set.cases if case.example.truth.level == level]
+        asked = [case.labelled for case in question_set.cases if case.labelled.truth.level == level]
         training = [each for each in question_set.training if each.truth.level == level][:FITTED_QUESTIONS]
         for seen, unseen in [(training, asked)] if training and asked else folds(asked):
             for name, policy in fit_policies(seen).items():
                 answers[BLIND + name] |= {each.row: format_claim(policy(each)) for each in unseen}
     if all(case.readings for case in question_set.cases):
-        by_series = {case.example.series_id: case.readings for case in question_set.cases if case.readings}
+        by_series = {case.labelled.series_id: case.readings for case in question_set.cases if case.readings}
         found = {
             name: [{"start": span.start, "end": span.end} for span in detect(read())]
             for name, read in by_series.items()
         }
         for case in question_set.cases:
-            events = found[case.example.series_id]
+            events = found[case.labelled.series_id]
             # It names no trend, cause or channel, and its urgency is the middle one.
             claim = {
                 "verdict": "fault" if events else "normal",
                 "events": events,
                 "urgency": "schedule" if events else "none",
             }
-            answers[CLASSICAL][case.example.row] = format_claim(claim)
+            answers[CLASSICAL][case.labelled.row] = format_claim(claim)
     return {
-        name: [tally(given[case.example.row], case.example.truth) for case in question_set.cases]
+        name: [tally(given[case.labelled.row], case.labelled.truth) for case in question_set.cases]
         for name, given in answers.items()
     }

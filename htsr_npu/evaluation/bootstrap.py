@@ -9,6 +9,8 @@ from htsr_npu.evaluation.exact import RIGHT_BY_VERDICT, Tally
 
 RESAMPLES = 2000
 BATCH = 100
+# In a tally, this comes before the name of a reward's part, which may be any word.
+PART = "part/"
 
 
 def estimate(
@@ -19,7 +21,7 @@ def estimate(
 ) -> dict[str, Any]:
     """Each metric's value and interval. With `minus`, those of the difference on the same questions.
 
-    Each question's group is resampled or, without `groups`, its series.
+    Each question's group is resampled or, without `groups`, its series. Other tasks have `groups` and no `series`.
     """
     sides = [tallies] if minus is None else [tallies, minus]
     scored = list(map(_names, sides))
@@ -41,14 +43,17 @@ def estimate(
 
     whole = values(sums.sum(axis=0))
     resampled = np.concatenate([values(np.tensordot(counts, sums, 1)) for counts in _resamples(len(sums))])
-    result: dict[str, Any] = {"n": len(tallies), "series": len(set(series)), "groups": len(sums)}
+    result: dict[str, Any] = (
+        {"n": len(tallies)} | ({"series": len(set(series))} if series else {}) | {"groups": len(sums)}
+    )
     # A metric that only one group has would get an interval of no width.
     counts = np.count_nonzero(sums[..., 1], axis=0).min(axis=0).tolist()
     counts += [min(counts[index] for index in halves)] if len(halves) == 2 else []
     for name, value, spread, count in zip([*metrics, "balanced_accuracy"], whole, resampled.T, counts, strict=False):
         if name != RIGHT_BY_VERDICT["normal"]:
             low, high = np.nanpercentile(spread, [2.5, 97.5]).tolist() if count > 1 else (None, None)
-            result[name] = {"value": float(value), "low": low, "high": high}
+            figures = result.setdefault("parts", {}) if name.startswith(PART) else result
+            figures[name.removeprefix(PART)] = {"value": float(value), "low": low, "high": high}
     return result
 
 

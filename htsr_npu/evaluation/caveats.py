@@ -10,11 +10,21 @@ FEW_GROUPS = 10
 
 def caveats(question_set: QuestionSet) -> list[str]:
     """Sentences to print below the table."""
+    if question_set.reward:
+        return list(_about_any_task(question_set))
     return [*_about_the_labels(question_set), *_about_the_size(question_set), *_about_the_baselines(question_set)]
 
 
+def _about_any_task(question_set: QuestionSet) -> Iterator[str]:
+    count, questions = len(set(question_set.groups)), len(question_set.cases)
+    if count < FEW_GROUPS:
+        alike = "" if count == questions else ", as those with the same pictures or extra_info.group count as one"
+        effect = "there is no interval" if count == 1 else "even the intervals are rough"
+        yield f"The number of independent questions is only {count}{alike}, so {effect}."
+
+
 def _about_the_labels(question_set: QuestionSet) -> Iterator[str]:
-    examples = [case.example for case in question_set.cases]
+    examples = [case.labelled for case in question_set.cases]
     faulty = [each for each in examples if each.truth.verdict == "fault"]
     if len(faulty) == len(examples):
         yield "No question is about a normal series, so false alarms go unseen, and always saying `fault` is right."
@@ -29,7 +39,7 @@ def _about_the_labels(question_set: QuestionSet) -> Iterator[str]:
 
 
 def _about_the_size(question_set: QuestionSet) -> Iterator[str]:
-    count = len({case.example.group for case in question_set.cases})
+    count = len({case.labelled.group for case in question_set.cases})
     if count == 1:
         yield "All questions are from one recording or machine, so there is no interval."
     elif count < FEW_GROUPS:
@@ -44,8 +54,8 @@ def _about_the_baselines(question_set: QuestionSet) -> Iterator[str]:
         one_each = {case.row["domain"]: case.readings for case in question_set.cases if case.readings}
         if any(not (series := read()).bands and not series.variation for read in one_each.values()):
             yield f"The {CLASSICAL} has no normal bands here, and takes each series' bulk for normal. It is weak so."
-    if any(case.example.truth.level > "L2" for case in question_set.cases):
+    if any(case.labelled.truth.level > "L2" for case in question_set.cases):
         yield f"The {CLASSICAL} names no cause, which L3 and L4 score. `detector fit` makes a baseline that does."
-    asks_when = any(case.example.truth.events for case in question_set.cases)
+    asks_when = any(case.labelled.truth.events for case in question_set.cases)
     if asks_when and question_set.training and not any(each.truth.events for each in question_set.training):
         yield "No training question has a fault's times, so the blind policies could not fit an interval."

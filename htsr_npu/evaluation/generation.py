@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from htsr_npu._base.pictures import open_picture
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.inference.cache import Cache, key_of
 from htsr_npu.inference.chat import ChatSettings
@@ -110,6 +111,11 @@ def ask_all(
 
     chat_settings, tools = sampling.chat_settings, sampling.chat_settings.fingerprint()
 
+    def is_usable(known: Reply) -> bool:
+        if question_set.reward and known.whole is None:
+            return False
+        return not known.is_empty or bool(sampling.allow_empty and known.ending)
+
     def unanswered() -> Iterator[_Job]:
         sent: set[str] = set()
         for case, pictures in zip(question_set.cases, question_set.pictures(question_set.cases), strict=True):
@@ -120,7 +126,7 @@ def ask_all(
             # With tools, two series that look alike may still get different answers.
             tool_inputs = [*tools, not blank and question_set.readings_digest(case)] if tools else []
             keys.append(key := key_of(weights, messages, sampling.settings, *tool_inputs))
-            if (known := cache.get(key, Reply)) and (not known.is_empty or (sampling.allow_empty and known.ending)):
+            if (known := cache.get(key, Reply)) and is_usable(known):
                 outcomes[key] = known
             if key in outcomes or key in sent:
                 advance(len(question_set.cases))
@@ -152,7 +158,7 @@ def _emptied(readings: Callable[[], Series]) -> Callable[[], Series]:
 
 
 def _white_like(picture: bytes) -> bytes:
-    return _white(Image.open(io.BytesIO(picture)).size)
+    return _white(open_picture(picture).size)
 
 
 @lru_cache(8)

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.progress import inform, warn
+from htsr_npu.data.verl_rows import data_sources, split_file
 from htsr_npu.evaluation import scoring
 from htsr_npu.evaluation.answers import ModelAnswers, ask_model, detector_answers, stored_answers
+from htsr_npu.evaluation.as_trained import TrainedWith, trained_with, within_budget
 from htsr_npu.evaluation.generation import ModelClient, SamplingOptions
 from htsr_npu.evaluation.hes import HesScorer
 from htsr_npu.evaluation.options import AnswerOptions, QuestionSelection
 from htsr_npu.evaluation.page import write_evaluation_page
 from htsr_npu.evaluation.predictions import ResultsFolder
-from htsr_npu.evaluation.question_sets import QuestionSet, benchmark_questions, dataset_questions
+from htsr_npu.evaluation.question_sets import QuestionSet, benchmark_questions, dataset_questions, task_questions
 from htsr_npu.evaluation.storage import require_writable_results
 from htsr_npu.evaluation.types import Evaluation, IncompleteEvaluation
 from htsr_npu.inference.cache import key_of
@@ -24,6 +26,8 @@ from htsr_npu.inference.options import ExtraBody, ModelOptions
 from htsr_npu.inference.replies import printable
 from htsr_npu.inference.request_options import read_extra_body
 from htsr_npu.inference.service import Service
+from htsr_npu.models.files import model_fingerprint
+from htsr_npu.rewards.htsr import DATA_SOURCE
 from htsr_npu.task.card import Card
 from htsr_npu.task.prompt import Prompt
 
@@ -63,10 +67,11 @@ class EvaluationJob:
         # Every model is found before the first is asked, so that a mistyped name costs no time.
         names = [] if self.answer_options.eval_only else list(self.folders)
         models = {name: find_model(name, self.model_options) for name in names}
+        trained = trained_with(list(models.values()))
         evaluated, results = [], {}
         try:
             for name in self.folders:
-                answers = self._ask(models[name]) if name in models else self._read_stored(name)
+                answers = self._ask(models[name], trained[name]) if name in models else self._read_stored(name)
                 evaluated.append(answers)
                 results[name] = scoring.results_of(answers, self.scorer)
                 with self._writing():
@@ -92,10 +97,14 @@ class EvaluationJob:
         questions, eval_only = self.questions, self.answer_options.eval_only
         # Stored answers hold their references, so HES alone can do without the questions.
         if not questions.file.is_file() and not (eval_only and self.scorer and questions.benchmark_dir is None):
+            if questions.benchmark_dir is None and any(questions.data_dir.glob("*.parquet")):
+                split_file(questions.data_dir, questions.split)
             raise HtsrError(
                 f"{questions.file} does not exist, nor {questions.data_dir / questions.split}.parquet. "
                 "Check --data-dir and --split."
             )
+        if questions.file.is_file():
+            _is_sensor_task(questions)
         for folder in self.folders.values():
             if folder.predictions.is_file() or not eval_only:
                 require_writable_results(folder)
@@ -103,16 +112,22 @@ class EvaluationJob:
     def _read_stored(self, name: str) -> ModelAnswers:
         card = card_of(name, self.model_options)
         question_set = _load_questions(self.questions, card) if self.questions.file.is_file() else None
-        return stored_answers(name, question_set, self.folders[name], self.answer_options.only_answered)
+        answers = stored_answers(name, question_set, self.folders[name], self.answer_options.only_answered)
+        depth = self.model_options.chat.thinking_depth
+        answers.thinking_depth = card.thinking_depth if depth is None else depth
+        return answers
 
-    def _ask(self, model: Model) -> ModelAnswers:
+    def _ask(self, model: Model, trained: TrainedWith) -> ModelAnswers:
         question_set, options = _load_questions(self.questions, model.card), self.answer_options
-        if self.scorer and not all(case.row["answer_gt"] for case in question_set.cases):
+        if self.scorer and not question_set.reward and not all(case.row["answer_gt"] for case in question_set.cases):
             raise HtsrError(scoring.NO_REFERENCE)
         if model.detector:
             return detector_answers(model.name, model.detector, question_set, self.folders[model.name])
-        folder, sampling = self.folders[model.name], _sampling(model, question_set, options)
+        model = within_budget(model, trained, options.max_pixels)
+        folder, sampling = self.folders[model.name], _sampling(model, trained, question_set, options)
         blank = not question_set.is_benchmark if options.blank is None else options.blank
+        if question_set.reward and not question_set.has_pictures:
+            blank = False
         with model.opened(folder.path / "server.log") as connect:
             client = ModelClient(connect, _weights_key(model, connect, options.weights), model.workers)
             return ask_model(model.name, client, question_set, sampling, folder, blank)
@@ -126,11 +141,24 @@ class EvaluationJob:
             self.write_errors.append(f"The results could not all be written: {error}. Make room, and run it again.")
 
 
+def _is_sensor_task(selection: QuestionSelection) -> bool:
+    """Whether the sensor task's own reward scores every question. Raises if some question has no reward."""
+    file, reward = selection.file, selection.reward
+    if file.suffix == ".parquet":
+        return reward.built_ins_for(data_sources(file), file) == {DATA_SOURCE}
+    if reward.built_ins_for({DATA_SOURCE}, file) != {DATA_SOURCE}:
+        raise UsageError("--reward is for a dataset. A benchmark has its own metrics.")
+    return True
+
+
 def _load_questions(selection: QuestionSelection, card: Card) -> QuestionSet:
     if selection.file.suffix == ".parquet":
         if selection.plain:
             raise UsageError("--plain is for a benchmark. A dataset's prompts are fixed when it is made.")
-        questions = dataset_questions(selection.data_dir, selection.file.stem)
+        if _is_sensor_task(selection):
+            questions = dataset_questions(selection.data_dir, selection.file.stem)
+        else:
+            questions = task_questions(selection.file, selection.reward)
     else:
         template = card.prompt_template
         prompt = None if selection.plain else Prompt(template) if template else Prompt.load()
@@ -138,9 +166,9 @@ def _load_questions(selection: QuestionSelection, card: Card) -> QuestionSet:
     return questions.narrowed(selection.levels, selection.limit, selection.seed)
 
 
-def _sampling(model: Model, question_set: QuestionSet, options: AnswerOptions) -> SamplingOptions:
+def _sampling(model: Model, trained: TrainedWith, question_set: QuestionSet, options: AnswerOptions) -> SamplingOptions:
     temperature: float | None
-    tokens, temperature = DATASET_TOKENS, DATASET_TEMPERATURE
+    tokens, temperature = trained.max_tokens or DATASET_TOKENS, DATASET_TEMPERATURE
     if question_set.is_benchmark:
         # Thinking models refuse a temperature.
         tokens, temperature = BENCHMARK_TOKENS, None if "thinking" in model.name.lower() else BENCHMARK_TEMPERATURE
@@ -148,7 +176,7 @@ def _sampling(model: Model, question_set: QuestionSet, options: AnswerOptions) -
         options.max_tokens or tokens,
         temperature if options.temperature is None else options.temperature,
         model.chat_settings,
-        model.options.extra_body,
+        ({"chat_template_kwargs": trained.chat_template} if trained.chat_template else {}) | model.options.extra_body,
         # A server that was started here hides no failure in an empty reply.
         options.allow_empty or isinstance(model.location, Path),
     )
@@ -157,7 +185,8 @@ def _sampling(model: Model, question_set: QuestionSet, options: AnswerOptions) -
 def _weights_key(model: Model, connect: Callable[[], Service], named: str | None) -> str | None:
     """What tells this model's cached answers from another's. None for an endpoint whose weights have no name."""
     if isinstance(model.location, Path):
-        return model.weights_key
+        # A copy may keep its files' times, so blocks of the weights count too.
+        return key_of(model.weights_key, model_fingerprint(model.location), model.options.server.min_pixels)
     return key_of(connect().endpoint.url, model.name, named) if named else None
 
 

@@ -9,6 +9,7 @@ from htsr_npu._base import keywords
 from htsr_npu._base.errors import UsageError
 from htsr_npu._base.keywords import PathLike, Texts
 from htsr_npu.evaluation.predictions import ResultsFolder
+from htsr_npu.evaluation.rewarding import RewardChoice
 from htsr_npu.inference.options import Names, name_of, not_negative, optional_whole_number
 from htsr_npu.task.claim import LEVELS, Level
 
@@ -26,6 +27,7 @@ class QuestionSelection:
     limit: int | None
     seed: int
     plain: bool
+    reward: RewardChoice
 
     @property
     def file(self) -> Path:
@@ -38,7 +40,7 @@ class QuestionSelection:
 
 @dataclass(frozen=True)
 class AnswerOptions:
-    """How the answers are got. What is None takes the default for a dataset or for a benchmark."""
+    """How the answers are got. What is None is as in training, or takes the default for a dataset or a benchmark."""
 
     eval_only: bool
     only_answered: bool
@@ -47,6 +49,7 @@ class AnswerOptions:
     max_tokens: int | None
     weights: str | None
     allow_empty: bool
+    max_pixels: int | None
 
 
 def question_selection(
@@ -57,6 +60,7 @@ def question_selection(
     limit: int | None,
     seed: int,
     plain: bool,
+    reward: RewardChoice,
 ) -> QuestionSelection:
     """Check the keywords that choose the questions."""
     return QuestionSelection(
@@ -67,6 +71,7 @@ def question_selection(
         optional_whole_number("--limit", limit, 1),
         keywords.whole_number("--seed", seed, 0),
         plain,
+        reward,
     )
 
 
@@ -78,6 +83,7 @@ def answer_options(
     max_tokens: int | None,
     weights: str | None,
     allow_empty: bool,
+    max_pixels: int | None,
 ) -> AnswerOptions:
     """Check the keywords that say how the answers are got."""
     if isinstance(temperature, float) and not math.isfinite(temperature):
@@ -90,6 +96,7 @@ def answer_options(
         optional_whole_number("--max-tokens", max_tokens, 1),
         None if weights is None else str(weights),
         allow_empty,
+        max_pixels,
     )
 
 

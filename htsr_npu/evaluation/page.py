@@ -1,18 +1,18 @@
-"""An evaluation as a page: the tables, faults found against false alarms, causes, and each model's worst answers."""
+"""An evaluation as a page: the tables and each model's worst answers, and the sensor task's chart and causes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from htsr_npu._base.pages import write_page
+from htsr_npu._base.pages import for_page, write_page
 from htsr_npu._base.pages.scatter import scatter
 from htsr_npu.evaluation.answers import ModelAnswers
+from htsr_npu.evaluation.bootstrap import PART
 from htsr_npu.evaluation.question_sets import Case, QuestionSet
-from htsr_npu.evaluation.tables import exact_rows, tables_of
+from htsr_npu.evaluation.tables import exact_rows, limits_of, tables_of
 from htsr_npu.evaluation.types import Evaluation
 from htsr_npu.rewards.events import match_events
-from htsr_npu.rewards.htsr import score_answer
 from htsr_npu.series.plot import marks
 from htsr_npu.task.claim import Claim, claim_problem, parse_claim
 
@@ -40,21 +40,47 @@ def write_evaluation_page(evaluation: Evaluation, evaluated: Sequence[ModelAnswe
         about=f"The questions of {scored[0][1].source}" if scored else "Stored answers",
         caveats=list(dict.fromkeys(caveat for each in evaluation.models.values() for caveat in each.caveats)),
         tables=tables,
+        notes=list(limits_of(evaluation)),
         chart=scatter(points, "false alarms, of the normal series", in_percent=True) if points else None,
-        models=[_about(*each) for each in scored],
+        models=[_about(answers, questions) for answers, questions in scored if not questions.reward],
+        worst={answers.model: _worst(answers, questions) for answers, questions in scored if questions.reward},
     )
     return [out]
 
 
+def _worst(answers: ModelAnswers, question_set: QuestionSet) -> list[dict[str, Any]]:
+    """Any task's answers with the lowest rewards. A reward has no set top, so only the model's best are left out."""
+    rewards = [each["reward"][0] for each in answers.tallies]
+    best = max(rewards)
+    poor = [index for index, reward in enumerate(rewards) if reward < best] or range(len(rewards))
+    chosen = sorted(sorted(poor, key=rewards.__getitem__)[:MISTAKES])
+    rows, pictures = question_set.verl_rows, question_set.pictures([question_set.cases[index] for index in chosen])
+    shown = [
+        {
+            "row": rows[index],
+            "pictures": list(map(for_page, files)),
+            "answer": answers.rows[index]["response"],
+            "reward": rewards[index],
+            "parts": {
+                name.removeprefix(PART): value
+                for name, (value, _) in answers.tallies[index].items()
+                if name != "reward"
+            },
+        }
+        for index, files in zip(chosen, pictures, strict=False)
+    ]
+    return sorted(shown, key=lambda each: each["reward"])
+
+
 def _about(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
     pairs = [(case, row["prediction"]) for case, row in zip(question_set.cases, answers.rows, strict=True)]
-    rewards = [score_answer(answer, case.example.truth)["score"] for case, answer in pairs]
+    rewards = [each["reward"][0] for each in answers.tallies]
     # One for each recording first, since its windows are much alike.
     seen, ranks = Counter[str](), {}
     for index in sorted(
         (index for index, reward in enumerate(rewards) if reward < POOR_REWARD), key=rewards.__getitem__
     ):
-        seen[group := pairs[index][0].example.group] += 1
+        seen[group := pairs[index][0].labelled.group] += 1
         ranks[index] = (seen[group], rewards[index])
     worst = sorted(
         index for index in sorted(ranks, key=ranks.__getitem__)[:MISTAKES] if pairs[index][0].has_its_pictures
@@ -75,7 +101,7 @@ def _confusion(pairs: Sequence[tuple[Case, str]]) -> dict[str, Counter[str]]:
     """Over the questions that ask for a cause."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for case, answer in pairs:
-        truth, claim = case.example.truth, parse_claim(answer)
+        truth, claim = case.labelled.truth, parse_claim(answer)
         if truth.level < "L3" or truth.events is None:
             continue
         claimed = (claim.events if claim else None) or []
@@ -91,7 +117,7 @@ def _confusion(pairs: Sequence[tuple[Case, str]]) -> dict[str, Counter[str]]:
 
 
 def _mistake(case: Case, answer: str, question_set: QuestionSet) -> dict[str, Any]:
-    truth, claim = case.example.truth, parse_claim(answer)
+    truth, claim = case.labelled.truth, parse_claim(answer)
 
     def spans(side: Claim | None) -> list[tuple[float, float]]:
         # Where the steps lie is known only in the plots that we drew.
@@ -110,7 +136,7 @@ def _mistake(case: Case, answer: str, question_set: QuestionSet) -> dict[str, An
     )
     return {
         "title": title,
-        "name": case.example.about.get("source") or case.example.series_id,
+        "name": case.labelled.about.get("source") or case.labelled.series_id,
         "level": truth.level,
         "true": times or truth.verdict,
         "answer": answer,

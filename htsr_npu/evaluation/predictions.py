@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, field_validator
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.json_lines import read_json_lines
@@ -29,6 +29,7 @@ class _Prediction(BaseModel):
     domain: str = "unknown"
     difficulty: str = "unknown"
     content: dict[str, str] | None = None
+    response: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
 
     @field_validator("domain", "difficulty", mode="before")
     @classmethod
@@ -94,6 +95,9 @@ def read_answers(path: Path) -> list[Row]:
         except ValidationError as error:
             first = error.errors()[0]
             raise HtsrError(f"{where}: {' '.join(map(str, first['loc']))}: {first['msg']}.") from None
+        # Another program's answer to a question of any task holds its reasoning, which a reward has to see.
+        if not row["level"]:
+            row.setdefault("response", str(fields.get("prediction") or ""))
         row["prediction"], thinking = without_thinking(row.get("prediction", ""))
         rows[identity(row)] = row | ({"thinking": thinking} if thinking else {})
     return list(rows.values())

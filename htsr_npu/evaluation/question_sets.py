@@ -1,7 +1,6 @@
 """The questions of an evaluation: those of a dataset, or of a benchmark in LongTS-Industrial's layout."""
 
 import hashlib
-import io
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.data.examples import Example, read_examples
 from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
+from htsr_npu.data.verl_rows import VerlRow, as_seen, read_verl_rows
+from htsr_npu.evaluation.rewarding import RewardChoice
 from htsr_npu.inference.cache import key_of
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
@@ -33,14 +33,20 @@ PLAIN_SYSTEM = (
 
 @dataclass(frozen=True)
 class Case:
-    """One question about one series.
+    """One question: an `Example` of the sensor task, or a row of any other.
 
-    `example.about` holds the series' id, its equipment, and the question with its reference answer.
+    The `about` of an `Example` holds the series' id, its equipment, and the question with its reference answer.
     """
 
-    example: Example
+    example: Example | VerlRow
     difficulty: str
     readings: Callable[[], Series] | None
+
+    @property
+    def labelled(self) -> Example:
+        """The question, for the code that only the sensor task reaches."""
+        assert isinstance(self.example, Example)
+        return self.example
 
     @property
     def has_its_pictures(self) -> bool:
@@ -49,13 +55,16 @@ class Case:
     @property
     def row(self) -> dict[str, str]:
         """The fields of `predictions.jsonl` that say what was asked."""
-        info = self.example.about
+        if isinstance(asked := self.example, VerlRow):
+            where = {"id": asked.name, "level": "", "domain": asked.data_source, "difficulty": self.difficulty}
+            return where | {"question": asked.text, "answer_gt": asked.reference}
+        info = asked.about
         return {
-            "id": self.example.series_id,
-            "level": self.example.truth.level,
+            "id": asked.series_id,
+            "level": asked.truth.level,
             "domain": info.get("equipment") or "unknown",
             "difficulty": self.difficulty,
-            "question": info.get("question") or self.example.text,
+            "question": info.get("question") or asked.text,
             "answer_gt": info.get("answer") or "",
         }
 
@@ -66,6 +75,8 @@ class QuestionSet:
 
     `training` is what blind policies may be fitted on. `pictures` gives those of each case, in order.
     `injected_left_out` counts the questions about injected faults that would have counted beside real ones.
+
+    Without a `reward`, the questions are the sensor task's, and get its metrics and baselines.
     """
 
     cases: list[Case]
@@ -76,11 +87,31 @@ class QuestionSet:
     plot: PlotSettings | None = None
     sampled_from: list[Case] = field(default_factory=list, repr=False)
     injected_left_out: int = 0
+    reward: RewardChoice | None = None
     _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def verl_rows(self) -> list[VerlRow]:
+        """The questions that the `reward` scores."""
+        return [case.example for case in self.cases if isinstance(case.example, VerlRow)]
+
+    @property
+    def has_pictures(self) -> bool:
+        return any("pictures" in each for each in self.contents)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """For each case, what it shares with the questions that are not independent of it."""
+        if not self.reward:
+            return [case.labelled.group for case in self.cases]
+        return [
+            f"group {group}" if (group := _group(row.about)) is not None else content.get("pictures", row.name)
+            for row, content in zip(self.verl_rows, self.contents, strict=True)
+        ]
 
     def readings_digest(self, case: Case) -> str | None:
         """A digest of the case's readings, or None if it has none."""
-        name = case.example.series_id
+        name = case.row["id"]
         if case.readings and name not in self._digests:
             series = case.readings()
             self._digests[name] = key_of(series.channels, hashlib.sha256(series.values.tobytes()).hexdigest())
@@ -88,45 +119,69 @@ class QuestionSet:
 
     @cached_property
     def contents(self) -> list[dict[str, str]]:
-        """For each case, digests of the pictures and readings that are there. A series' id may outlive them."""
+        """For each case, digests of the pictures and readings that are there. A question's id may outlive them."""
         there = all(case.has_its_pictures for case in self.cases)
         shown = self.pictures(self.cases) if there else [[]] * len(self.cases)
         digests = [
-            {"pictures": pictures and key_of([_digest(each, case) for each in pictures])}
+            {"pictures": pictures and key_of([hashlib.sha256(each).hexdigest() for each in pictures])}
             | {"readings": self.readings_digest(case)}
+            | {"prompt": self.reward and key_of(case.example.messages)}
             for case, pictures in zip(self.cases, shown, strict=True)
         ]
         return [{kind: digest for kind, digest in each.items() if isinstance(digest, str)} for each in digests]
 
     def narrowed(self, levels: Sequence[str], limit: int | None, seed: int) -> "QuestionSet":
         """A sample of the questions at these levels. It is random, since a file's first rows may all be alike."""
-        cases = [case for case in self.cases if not levels or case.example.truth.level in levels]
+        if levels and self.reward:
+            raise UsageError("--level is only for the sensor task's own reward. Leave it out.")
+        cases = [case for case in self.cases if not levels or case.labelled.truth.level in levels]
         if not cases:
             raise HtsrError(f"{self.source} has no questions{' at these levels' if levels else ''}.")
         chosen = np.sort(np.random.default_rng(seed).permutation(len(cases))[:limit])
         return replace(self, cases=[cases[index] for index in chosen], sampled_from=self.sampled_from or self.cases)
 
 
-def _digest(picture: bytes, case: Case) -> str:
+def _group(about: dict[str, Any]) -> object:
+    """Only in a question about a series does `source` name a recording. Elsewhere it names a whole file."""
+    named = [about.get("group"), *([about.get("source"), about["series_id"]] if about.get("series_id") else [])]
+    return next((each for each in named if each not in (None, "")), None)
+
+
+def _seen(example: Example) -> list[bytes]:
     try:
-        Image.open(io.BytesIO(picture)).verify()
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        raise HtsrError(f"A picture of {case.example.series_id} is damaged. Copy or make the data again.") from None
-    return hashlib.sha256(picture).hexdigest()
+        return list(map(as_seen, example.pictures))
+    except HtsrError as problem:
+        raise HtsrError(f"A picture of {example.series_id} is damaged or missing: {problem}.") from None
+
+
+def _readings_in(folder: Path, series_id: object) -> Callable[[], Series] | None:
+    path = series_path(folder, str(series_id))
+    return partial(read_series, path) if series_id and path.is_file() else None
+
+
+def task_questions(file: Path, reward: RewardChoice) -> QuestionSet:
+    """The questions of any task's split, which `reward` scores."""
+
+    def pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
+        wanted = {case.example.row for case in cases}
+        return (each.picture_files() for each in read_verl_rows(file) if each.row in wanted)
+
+    # The pictures are read again when they are needed, since all of them may not fit in memory.
+    rows = [replace(each, pictures=[]) for each in read_verl_rows(file)]
+    reward.check(rows)
+    cases = [Case(each, "unknown", _readings_in(file.parent, each.about.get("series_id"))) for each in rows]
+    return QuestionSet(cases, [], pictures, False, file, Card.read(file.parent).plot, reward=reward)
 
 
 def dataset_questions(folder: Path, split: str) -> QuestionSet:
-    """The questions of one split of a dataset."""
+    """The questions of one split of the sensor task's dataset."""
 
     def case(example: Example) -> Case:
-        path = series_path(folder, example.series_id)
-        return Case(
-            example, example.about.get("severity") or "unknown", partial(read_series, path) if path.is_file() else None
-        )
+        return Case(example, example.about.get("severity") or "unknown", _readings_in(folder, example.series_id))
 
     def pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
         rows = {case.example.row for case in cases}
-        return (each.picture_bytes() for each in read_examples(folder, split) if each.row in rows)
+        return (_seen(each) for each in read_examples(folder, split) if each.row in rows)
 
     has_training = split != "train" and (folder / "train.parquet").is_file()
     training = list(read_examples(folder, "train", pictures=False)) if has_training else []
@@ -198,7 +253,7 @@ def _benchmark_pictures(cases: Sequence[Case]) -> Iterator[list[bytes]]:
     paths = dict.fromkeys(path for case in cases for path in case.example.pictures)
     if missing := [path for path in paths if isinstance(path, Path) and not path.is_file()]:
         raise HtsrError(f"{len(missing)} of {len(paths)} pictures are missing, such as {missing[0]}. Check --data-dir.")
-    return (case.example.picture_bytes() for case in cases)
+    return (_seen(case.labelled) for case in cases)
 
 
 def _truth(record: Record, level: Level, where: str) -> Truth:

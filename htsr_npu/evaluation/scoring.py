@@ -11,23 +11,24 @@ import numpy as np
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting
+from htsr_npu.data.files import fingerprint
 from htsr_npu.evaluation import storage
 from htsr_npu.evaluation.answers import Counting, ModelAnswers, ask_model, stored_answers
 from htsr_npu.evaluation.baselines import BLIND, baseline_tallies
-from htsr_npu.evaluation.bootstrap import estimate
+from htsr_npu.evaluation.bootstrap import PART, estimate
 from htsr_npu.evaluation.caveats import caveats
 from htsr_npu.evaluation.exact import METRICS, Tally, tally
 from htsr_npu.evaluation.hes import HesScorer
 from htsr_npu.evaluation.predictions import Row, identity, write_json
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, StoredResults
-from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies
+from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies, reward_summary
 from htsr_npu.inference.cache import Cache
 from htsr_npu.inference.service import CallFailed
 
 __all__ = ["BLANK", "BLANK_FILE", "ModelAnswers", "ask_model", "compare", "conclude", "stored_answers"]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 NO_REFERENCE = "HES needs a reference answer for each question, in extra_info.answer. Or unset JUDGE_*."
 
 
@@ -40,13 +41,20 @@ def conclude(answers: ModelAnswers, scorer: HesScorer | None, progress: Counting
 
 def results_of(answers: ModelAnswers, scorer: HesScorer | None, progress: Counting = counting) -> dict[str, Any]:
     """Score a model's answers, in the form of eval_results.json. If any call failed, they hold no figure."""
+    rows, question_set = answers.rows, answers.question_set
+    reward = question_set and question_set.reward
+    if scorer and reward:
+        scorer = None
+        answers.notes.append("HES is left out: its judge does not know this task.")
     if scorer and not answers.failures:
         _grade(answers, scorer, progress)
-    rows, question_set = answers.rows, answers.question_set
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "model": answers.model,
         "questions": str(question_set.source) if question_set else None,
+        "data": fingerprint(question_set.source) if question_set and reward else None,
+        "reward": reward.label(question_set.verl_rows) if question_set and reward else None,
+        "max_tokens": rows[0].get("max_tokens") if rows else None,
         "total_samples": len(rows),
         "complete": not answers.failures,
         "failed": answers.failures.total(),
@@ -56,7 +64,11 @@ def results_of(answers: ModelAnswers, scorer: HesScorer | None, progress: Counti
         "notes": answers.notes,
         "warnings": answers.warnings,
     }
-    if answers.failures:
+    if question_set and not answers.failures:
+        answers.tallies = _tallies(answers, question_set, rows)
+    if question_set and reward:
+        results |= {} if answers.failures else _rewarded(answers, question_set) | {"caveats": caveats(question_set)}
+    elif answers.failures:
         results |= {"overall": None, "by_level": {}, "by_domain": {}, "by_difficulty": {}, "direction_dist": {}}
     else:
         results |= hes_summary(rows)
@@ -94,7 +106,7 @@ def write_results(answers: ModelAnswers, results: dict[str, Any]) -> list[Path]:
         else:
             (folder.path / BLANK_FILE).unlink(missing_ok=True)
     if answers.question_set and not answers.failures:
-        rows = [row | {"exact": _ratios(each)} for row, each in zip(rows, _tallies(answers, rows), strict=True)]
+        rows = [row | {"exact": _ratios(each)} for row, each in zip(rows, answers.tallies, strict=True)]
     folder.write_lines(storage.DETAILS_FILE, rows)
     write_json(folder.path / storage.RESULTS_FILE, results)
     return [*written, folder.path / storage.DETAILS_FILE, folder.path / storage.RESULTS_FILE]
@@ -104,7 +116,7 @@ def _grade(answers: ModelAnswers, scorer: HesScorer, progress: Counting) -> None
     if not all(row["answer_gt"] for row in answers.rows):
         raise HtsrError(NO_REFERENCE)
     lengths = (
-        [case.example.truth.length for case in answers.question_set.cases]
+        [case.labelled.truth.length for case in answers.question_set.cases]
         if answers.question_set
         else [None] * len(answers.rows)
     )
@@ -119,28 +131,43 @@ def _grade(answers: ModelAnswers, scorer: HesScorer, progress: Counting) -> None
             row["eval"] = grade
 
 
-def _tallies(answers: ModelAnswers, rows: Sequence[Row]) -> list[Tally]:
-    cases = answers.question_set.cases if answers.question_set else []
-    return [tally(row["prediction"], case.example.truth) for row, case in zip(rows, cases, strict=True)]
+def _tallies(answers: ModelAnswers, question_set: QuestionSet, rows: Sequence[Row]) -> list[Tally]:
+    if question_set.reward:
+        return question_set.reward.tallies(question_set.verl_rows, rows, answers.thinking_depth)
+    return [tally(row["prediction"], case.labelled.truth) for row, case in zip(rows, question_set.cases, strict=True)]
 
 
 def _ratios(parts: Tally) -> dict[str, float]:
-    return {name: earned / count for name, (earned, count) in parts.items() if count and name in METRICS}
+    return {
+        name: earned / count
+        for name, (earned, count) in parts.items()
+        if count and (name in METRICS or name.startswith(PART))
+    }
 
 
 def _groups(answers: ModelAnswers, ids: Sequence[str]) -> list[str]:
-    """The recording or machine of each series, where the questions say."""
-    cases = answers.question_set.cases if answers.question_set else []
-    known = {case.example.series_id.strip(): case.example.group for case in cases}
+    """The group of each id, such as a series' recording or machine, where the questions say."""
+    questions = answers.question_set
+    pairs = zip(questions.cases, questions.groups, strict=True) if questions else ()
+    known = {case.row["id"].strip(): group for case, group in pairs}
     return [known.get(name.strip(), name) for name in ids]
 
 
+def _rewarded(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
+    others = {BLANK: _tallies(answers, question_set, answers.blank)} if answers.blank else {}
+    return {
+        "exact": reward_summary(question_set, answers.tallies),
+        "yardsticks": {name: reward_summary(question_set, each) for name, each in others.items()},
+        "lead": {name: reward_summary(question_set, answers.tallies, each) for name, each in others.items()},
+    }
+
+
 def _exact(answers: ModelAnswers, question_set: QuestionSet) -> dict[str, Any]:
-    own, others = _tallies(answers, answers.rows), baseline_tallies(question_set)
+    own, others = answers.tallies, baseline_tallies(question_set)
     if not any(each["valid"][0] for each in own):
         answers.notes.append("No answer holds a valid claim, so the exact metrics say nothing about its prose.")
     if answers.blank:
-        others[BLANK] = _tallies(answers, answers.blank)
+        others[BLANK] = _tallies(answers, question_set, answers.blank)
     best = max(
         (name for name in others if name.startswith(BLIND)),
         key=lambda name: np.mean([each["reward"][0] for each in others[name]]),
@@ -172,8 +199,9 @@ def differences_of(evaluated: Sequence[ModelAnswers]) -> list[dict[str, Any]]:
         before, after = (_by_question(each) for each in (first, second))
         if shared := [key for key in after if key in before]:
             ids = [key[0] for key in shared]
+            series = [] if second.question_set and second.question_set.reward else ids
             difference = estimate(
-                [after[key] for key in shared], ids, [before[key] for key in shared], _groups(second, ids)
+                [after[key] for key in shared], series, [before[key] for key in shared], _groups(second, ids)
             )
             comparisons.append({"model": second.model, "minus": first.model, **difference})
     return comparisons
@@ -207,7 +235,7 @@ def _models_in(paired: Path) -> set[str]:
 
 
 def _by_question(answers: ModelAnswers) -> dict[tuple[str, str, str], Tally]:
-    exact = _tallies(answers, answers.rows) if answers.question_set else [{}] * len(answers.rows)
+    exact = answers.tallies or [{}] * len(answers.rows)
     return {
         identity(row): parts | hes
         for row, parts, hes in zip(answers.rows, exact, hes_tallies(answers.rows), strict=True)

@@ -67,6 +67,13 @@ class StoredResults:
         }
         return {kind for kind, is_there in present.items() if is_there}
 
+    def outdates(self, other: "StoredResults") -> bool:
+        """Whether the reward, or the content of the same file of questions, has changed since the other."""
+        new, old = self.results, other.results
+        same_file = new.get("questions") == old.get("questions")
+        other_data = same_file and old.get("data") not in (None, new.get("data"))
+        return new.get("reward") != old.get("reward") or other_data
+
     def includes(self, other: "StoredResults") -> bool:
         """Whether it holds each of the other's answers."""
         return bool(other.answers) and other.answers.items() <= self.answers.items()
@@ -90,6 +97,8 @@ def is_lesser(new: StoredResults, finished: StoredResults, asked: bool) -> bool:
     """Whether `new` failed, has fewer questions, or has fewer kinds of score for the same answers."""
     if not new.results["complete"]:
         return True
+    if new.outdates(finished):
+        return False
     # Someone has put other answers into the folder, and its results no longer belong to them.
     if not asked and finished.contradicts(new):
         return False
@@ -99,10 +108,11 @@ def is_lesser(new: StoredResults, finished: StoredResults, asked: bool) -> bool:
 def supersedes(new: StoredResults, finished: StoredResults) -> bool:
     """Whether `new` says all that `finished` does."""
     same_judge = "hes" not in finished.kinds or new.results["judge"] == finished.results.get("judge")
+    same_reward = new.results.get("reward") == finished.results.get("reward")
     same_data = finished.truth_digests.items() <= new.truth_digests.items() and new.results[
         "questions"
     ] == finished.results.get("questions")
-    return new.includes(finished) and new.kinds >= finished.kinds and same_judge and same_data
+    return new.includes(finished) and new.kinds >= finished.kinds and same_judge and same_data and same_reward
 
 
 def keep_a_copy(folder: ResultsFolder) -> Path:

@@ -17,6 +17,9 @@ def tables_of(evaluation: Evaluation) -> Iterator[Table]:
     """The exact metrics, HES and the paired differences, as far as there are any."""
     results = evaluation.models
     if scores := exact_rows(evaluation):
+        if reward := next(each.reward for each in results.values() if each.exact):
+            yield from _any_task(evaluation, scores, reward)
+            return
         yield from _exact(scores)
     if judged := {name: each.hes for name, each in results.items() if each.hes}:
         yield _hes(judged)
@@ -26,6 +29,14 @@ def tables_of(evaluation: Evaluation) -> Iterator[Table]:
         metrics = [name for name in shown if any(getattr(pair[2], name) for pair in pairs)]
         rows = [[f"{a} - {b}", *(_difference(each, name) for name in metrics)] for a, b, each in pairs]
         yield "Differences on the same questions [95%]", ["", *metrics], rows
+
+
+def limits_of(evaluation: Evaluation) -> Iterator[str]:
+    """For each model whose answers were cut off, a sentence that says how many, and where."""
+    for name, each in evaluation.models.items():
+        if each.cut_off:
+            limit = f" at a length of {each.max_tokens}" if each.max_tokens else ""
+            yield f"{name}: {each.cut_off} answers were cut off{limit}; see --max-tokens."
 
 
 def exact_rows(evaluation: Evaluation) -> dict[str, Scores]:
@@ -41,6 +52,35 @@ def _baselines(results: list[ModelResult]) -> dict[str, Scores]:
         for name, each in results[0].baselines.items()
         if name != BLANK and (name in results[0].lead or not name.startswith(BLIND))
     }
+
+
+def _any_task(evaluation: Evaluation, scores: Mapping[str, Scores], reward: str) -> Iterator[Table]:
+    first = next(iter(scores.values()))
+    whole = first.overall
+    parts = list(dict.fromkeys(part for each in scores.values() for part in each.overall.parts))
+    groups = f" in {whole.groups} groups" if whole.groups != whole.questions else ""
+    rows = [
+        [name, _interval(each.overall.reward), *(_interval(each.overall.parts.get(part)) for part in parts)]
+        for name, each in scores.items()
+    ]
+    yield f"{whole.questions} questions{groups}, scored by {reward}", ["", "reward [95%]", *parts], rows
+    if len(sources := list(first.by_source)) > 1:
+        rows = [
+            [name, *(_interval(each.by_source[key].reward) if key in each.by_source else "" for key in sources)]
+            for name, each in scores.items()
+        ]
+        yield "Reward by data source [95%]", ["", *sources], rows
+    pairs = [(each.model, each.minus, each.metrics) for each in evaluation.differences]
+    pairs += [
+        (name, other, lead.overall) for name, each in evaluation.models.items() for other, lead in each.lead.items()
+    ]
+    # More of a part need not be better, so only the reward gets words.
+    rows = [
+        [f"{a} - {b}", _difference(each, "reward"), *(_interval(each.parts.get(part), "+") for part in parts)]
+        for a, b, each in pairs
+    ]
+    if rows:
+        yield "Differences on the same questions [95%]", ["", "reward", *parts], rows
 
 
 def _exact(scores: Mapping[str, Scores]) -> Iterator[Table]:
@@ -76,7 +116,7 @@ def _difference(metrics: Metrics, name: str) -> str:
     if (figure := getattr(metrics, name)) is None:
         return ""
     if figure.low is None or (metrics.groups or metrics.series) < FEWEST_GROUPS_TO_TELL:
-        words = "too few recordings to tell"
+        words = f"too few {'recordings' if metrics.series else 'questions'} to tell"
     elif figure.excludes_zero:
         words = f"{'better' if figure.value > 0 else 'worse'}, more than noise"
     else:

@@ -13,7 +13,7 @@ Document = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure with its 95% interval, from resampling the recordings or machines. With one, there is no interval."""
+    """A figure with its 95% interval, from resampling groups of questions. With one group, there is no interval."""
 
     value: float
     low: float | None
@@ -31,6 +31,9 @@ class Metrics:
 
     `hes` is only in a difference between two models. A model's own is in `ModelResult.hes`. `start_error` is a share
     of the series' length. `groups` counts the recordings or machines that the series are from.
+
+    Any other task has only the `reward` and its `parts`, by name. It has no `series`, and its `groups` count the
+    questions that are independent of each other.
     """
 
     questions: int
@@ -48,22 +51,30 @@ class Metrics:
     start_error: Estimate | None = None
     faults_found: Estimate | None = None
     groups: int | None = None
+    parts: Mapping[str, Estimate] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stored: Document) -> "Metrics":
-        figures = {name: Estimate(**each) for name, each in stored.items() if isinstance(each, Mapping)}
-        return cls(stored["n"], stored["series"], groups=stored.get("groups"), **figures)
+        figures = {
+            name: Estimate(**each) for name, each in stored.items() if isinstance(each, Mapping) and name != "parts"
+        }
+        parts = {name: Estimate(**each) for name, each in stored.get("parts", {}).items()}
+        return cls(stored["n"], stored.get("series", 0), groups=stored.get("groups"), parts=parts, **figures)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The metrics that need no judge, overall and by group. A baseline and a lead are grouped by level only."""
+    """The metrics that need no judge, overall and by group. A baseline and a lead are grouped by level only.
+
+    Any other task than the sensor task is grouped only by its rows' `data_source`.
+    """
 
     overall: Metrics
-    by_level: Mapping[str, Metrics]
+    by_level: Mapping[str, Metrics] = field(default_factory=dict)
     by_machine: Mapping[str, Metrics] = field(default_factory=dict)
     by_length: Mapping[str, Metrics] = field(default_factory=dict)
     by_severity: Mapping[str, Metrics] = field(default_factory=dict)
+    by_source: Mapping[str, Metrics] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stored: Document) -> "Scores":
@@ -130,7 +141,8 @@ class ModelResult:
 
     `exact` needs the `questions`, and `hes` a judge. `baselines` has the scores of the blind policies, the detector
     and the model with blank images, and `lead` the model's paired difference from those that matter. `cut_off` counts
-    the answers that reached the token limit. `caveats` say what the questions cannot show.
+    the answers that reached the limit of `max_tokens`. `caveats` say what the questions cannot show. `reward` names
+    what scored any other task than the sensor task.
     """
 
     model: str
@@ -145,6 +157,8 @@ class ModelResult:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     caveats: tuple[str, ...] = ()
+    reward: str | None = None
+    max_tokens: int | None = None
 
     @property
     def complete(self) -> bool:
@@ -166,6 +180,8 @@ class ModelResult:
             notes=tuple(stored["notes"]),
             warnings=tuple(stored["warnings"]),
             caveats=tuple(stored.get("caveats", ())),
+            reward=(stored.get("reward") or {}).get("name"),
+            max_tokens=stored.get("max_tokens"),
         )
 
 

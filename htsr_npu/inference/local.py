@@ -6,9 +6,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class LocalModel:
     folder: Path
     dtype: str
     max_pixels: int | None
+    min_pixels: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Request:
     max_tokens: int
     temperature: float
     top_logprobs: int = 0
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
 
 class LocalService(Service):
@@ -54,10 +56,11 @@ class LocalService(Service):
 
     def __init__(self, folder: Path, serving: ServerOptions) -> None:
         super().__init__(Endpoint(f"http://{LOOPBACK}/v1", serving.name))
-        check_packages("torch", "transformers")
+        check_packages("torch", "transformers", "qwen-vl-utils")
         hardware = detect()
         profile = profile_for(hardware)
-        self._model = LocalModel(folder, profile.dtype, None if Card.read(folder).max_pixels else serving.max_pixels)
+        max_pixels = None if Card.read(folder).max_pixels else serving.max_pixels
+        self._model = LocalModel(folder, profile.dtype, max_pixels, serving.min_pixels)
         self._waiting: list[tuple[Request, Future[Reply]]] = []
         self._answering = threading.Lock()
         inform(f"Loading {folder}")
@@ -77,7 +80,11 @@ class LocalService(Service):
     ) -> Result:
         """Ask for one reply. Whichever thread comes first takes all the requests that are waiting by then."""
         request = Request(
-            messages, settings["max_tokens"], settings.get("temperature", 1.0), settings.get("top_logprobs", 0)
+            messages,
+            settings["max_tokens"],
+            settings.get("temperature", 1.0),
+            settings.get("top_logprobs", 0),
+            settings.get("chat_template_kwargs", {}),
         )
         done: Future[Reply] = Future()
         with self._lock:
@@ -86,7 +93,7 @@ class LocalService(Service):
             if not done.done():
                 self._answer_waiting()
         text, thinking = without_thinking((reply := done.result()).text)
-        return read(replace(reply, text=text, thinking=thinking))
+        return read(replace(reply, text=text, thinking=thinking, whole=reply.text))
 
     def _answer_waiting(self) -> None:
         count = 0

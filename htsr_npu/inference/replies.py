@@ -34,6 +34,9 @@ class Reply:
 
     `ending` is the server's reason for it. `concessions` are the settings that the service would not take. `tokens`
     are there if log-probabilities were asked for and given.
+
+    `whole` is all that the model wrote, as a reward gets it in training, and `length` counts its tokens if the server
+    did. An earlier release cached neither.
     """
 
     text: str
@@ -43,6 +46,8 @@ class Reply:
     ending: str = ""
     concessions: list[str] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
+    whole: str | None = None
+    length: int | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -77,13 +82,16 @@ def read_reply(text: str, max_tokens: int | None, allow_empty: bool) -> Reply:
     message = choice["message"]
     content, in_parts = _content(message.get("content"))
     # A model's last allowed token may be its end of text, and a server then calls that a stop.
-    used_up = not content.strip() and (body.get("usage") or {}).get("completion_tokens", -1) == max_tokens
+    counted = (body.get("usage") or {}).get("completion_tokens")
+    length = counted if isinstance(counted, int) else None
+    used_up = not content.strip() and length == max_tokens
     cut_off = ending in CUT_OFF or (used_up and max_tokens is not None)
     if not (content.strip() or cut_off or allow_empty):
         raise EmptyReply(f"the answer is empty, and was not cut at the token limit. {message.get('refusal') or ''}")
     answer, inline = without_thinking(content)
-    thinking = message.get("reasoning_content") or message.get("reasoning") or in_parts or inline
-    return Reply(answer, str(thinking), cut_off, ending=ending, tokens=_tokens(choice))
+    apart = str(message.get("reasoning_content") or message.get("reasoning") or in_parts)
+    whole = f"<think>{apart}</think>{content}" if apart and not inline else content
+    return Reply(answer, apart or inline, cut_off, ending=ending, tokens=_tokens(choice), whole=whole, length=length)
 
 
 def _tokens(choice: dict[str, Any]) -> list[Token]:

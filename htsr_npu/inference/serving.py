@@ -38,7 +38,7 @@ _HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w([\w.-]{0,94}\w)?/)?\w([\w.-]{0,94}\w
 class ServerOptions:
     """How to start a server for a model folder.
 
-    No `port` means any free one. `max_pixels` is for a model that was not merged here, and so has no budget.
+    No `port` means any free one. The pixels are for a model that was not merged here, and so has no budget.
     """
 
     name: str = "model"
@@ -49,6 +49,7 @@ class ServerOptions:
     max_length: int | None = None
     max_pixels: int = MAX_PIXELS
     arguments: list[str] = field(default_factory=list)
+    min_pixels: int | None = None
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,8 @@ def _view(folder: Path, view: Path, serving: ServerOptions) -> Path:
     view.mkdir(parents=True)
     if Card.read(folder).max_pixels is None:
         with HostProcess() as host:
-            call_reporting(host, "htsr_npu.models.loading:save_processor", folder, view, serving.max_pixels)
+            budget = (serving.max_pixels, serving.min_pixels)
+            call_reporting(host, "htsr_npu.models.loading:save_processor", folder, view, *budget)
     for file in folder.iterdir():
         if file.is_file() and not (view / file.name).exists():
             (view / file.name).symlink_to(file.resolve())

@@ -11,7 +11,7 @@ from typing import Any
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards import htsr
-from htsr_npu.rewards.reward import TEXT_PARTS, Reward
+from htsr_npu.rewards.reward import Reward
 from htsr_npu.task.claim import Truth, parse_truth
 
 __all__ = ["check_ground_truth", "compute_score"]
@@ -56,9 +56,10 @@ def unscored_parts(data_source: str | None, ground_truth: object, thinking_depth
     """The keys of a score that say nothing about this question, and that the metrics by part leave out.
 
     A `data_source` without a built-in reward has the user's own, which may pass its rows on to one of ours.
+    Unless they are the sensor task's, its parts are its own whatever their names, and none is left out.
     """
     reward = BY_DATA_SOURCE.get(data_source or "")
-    scored = set(reward.parts if reward else TEXT_PARTS)
+    scored = set(reward.parts) if reward else set(KEYS) - {"score"}
     if reward is None or data_source == htsr.DATA_SOURCE:
         with suppress(HtsrError):
             scored = htsr.scored_parts(parse_truth(str(ground_truth)))

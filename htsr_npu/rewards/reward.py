@@ -6,6 +6,8 @@ from dataclasses import dataclass
 # `score`, and the parts that it is made of, by name.
 Parts = dict[str, float]
 TEXT_PARTS = ("valid", "verdict", "length")
+# What a table or a chart calls a part of a reward for plain text, where its key is a word of the sensor task's.
+TEXT_PART_TITLES = {"verdict": "correct"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The report of one run or several: a self-contained page with charts, timings and sample answers."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,9 +13,11 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.pages import write_page
 from htsr_npu._base.staging import require_writable
+from htsr_npu.rewards.reward import TEXT_PART_TITLES
 from htsr_npu.runs import charts, metrics
 from htsr_npu.runs.charts import Chart, Curve
 from htsr_npu.runs.checkpoints import Checkpoints
+from htsr_npu.runs.differing_settings import differing_settings
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, read_samples
 from htsr_npu.series.plot import marks
@@ -23,6 +26,8 @@ from htsr_npu.task.claim import Claim, claim_problem, parse_claim, parse_truth
 COLOURS = ("#1f5fa8", "#c2410c", "#15803d", "#7e22ce", "#b8860b", "#0e7490", "#be185d", "#475569")
 VALIDATION, FLAT = "validation", "flat"
 TIME = "timing_s/"
+BUILT_IN_REWARD = "pkg://htsr_npu.rewards"
+VALIDATED_PART = re.compile(r"val-(core|aux)/(?P<source>.+)/(?P<part>[^/]+)/mean@\d+")
 BLIND_CHARTS = {"train": "Reward", "val": "Validation reward"}
 PHASES = {
     "gen": "sampling",
@@ -68,6 +73,7 @@ class _Run:
     record: RunRecord | None
     series: dict[str, Series]
     last_step: int
+    has_own_reward: bool
 
     def curve(self, names: Sequence[str]) -> Curve | None:
         found = next((self.series[name] for name in names if name in self.series), None)
@@ -92,19 +98,24 @@ def write_report(
     require_writable(out)
     names = sorted({name for run in runs for name in run.series})
     levels = {f"Reward at {name.rpartition('/')[2]}": (name,) for name in names if name.startswith(metrics.BY_LEVEL)}
-    parts = {name.removeprefix(metrics.BY_PART): (name,) for name in names if name.startswith(metrics.BY_PART)}
+    parts = [name.removeprefix(metrics.BY_PART) for name in names if name.startswith(metrics.BY_PART)]
+    titles = {} if levels or any(run.has_own_reward for run in runs) else TEXT_PART_TITLES
     sections: dict[str, dict[str, Any]] = {
         "Reward": {"Reward": (metrics.REWARD,), "Validation reward": (VALIDATION,), **levels},
-        "Parts of the reward": parts,
+        "Parts of the reward": {titles.get(part, part): (metrics.BY_PART + part,) for part in parts},
+        # verl's means count a part as 0 where a question cannot earn it, as most of the sensor task's cannot.
+        "Parts of the reward in validation": {} if levels else _validated_parts(names, parts, titles),
         "Training": TRAINING,
         "Time and memory": COSTS,
     }
-    blind = {BLIND_CHARTS[split]: reward for split, reward in blind_rewards(runs[0].folder).items()}
+    blind_by_split = {} if runs[0].has_own_reward else blind_rewards(runs[0].folder)
+    blind = {BLIND_CHARTS[split]: reward for split, reward in blind_by_split.items()}
     write_page(
         "report",
         out,
         title=", ".join(run.name for run in runs),
         runs=[_summary(run) for run in runs],
+        settings=differing_settings([run.folder for run in runs]),
         sections={title: list(_charts(runs, wanted, blind)) for title, wanted in sections.items()},
         phases=_phases(runs),
         frame=charts,
@@ -127,7 +138,23 @@ def _read(path: Path, name: str, colour: str) -> _Run:
             if metrics.is_finite(value):
                 series[metric][0].append(step)
                 series[metric][1].append(value)
-    return _Run(name, colour, folder, record, dict(series), max(by_step, default=0))
+    return _Run(name, colour, folder, record, dict(series), max(by_step, default=0), _has_own_reward(folder))
+
+
+def _has_own_reward(run: RunFolder) -> bool:
+    with suppress(HtsrError, LookupError, TypeError):
+        return bool(run.config()["reward"]["custom_reward_function"]["path"] != BUILT_IN_REWARD)
+    return False
+
+
+def _validated_parts(names: Sequence[str], parts: Sequence[str], titles: Mapping[str, str]) -> dict[str, list[str]]:
+    """The charts of these parts in verl's validation, which measures each `data_source` apart."""
+    found = [each for name in names if (each := VALIDATED_PART.fullmatch(name)) and each["part"] in parts]
+    several = len({each["source"] for each in found}) > 1
+    wanted = defaultdict(list)
+    for each in found:
+        wanted[titles.get(each["part"], each["part"]) + f", on {each['source']}" * several].append(each.string)
+    return wanted
 
 
 def _charts(runs: Sequence[_Run], wanted: dict[str, Any], blind: Mapping[str, float]) -> Iterator[Chart]:
@@ -159,14 +186,18 @@ def _summary(run: _Run) -> dict[str, Any]:
         "rewards": (fmean(rewards[:tenth]), fmean(rewards[-tenth:])) if rewards else None,
         "validations": list(validated.values()),
         "best": None if best is None else (best, validated[best]),
-        "samples": [(each.step, list(map(_shown, each.samples))) for each in read_samples(run.folder.path)],
+        "samples": [
+            (each.step, [_shown(sample, run.has_own_reward) for sample in each.samples])
+            for each in read_samples(run.folder.path)
+        ],
     }
 
 
-def _shown(sample: Sample) -> dict[str, Any]:
+def _shown(sample: Sample, has_own_reward: bool) -> dict[str, Any]:
+    """Answers are read as claims only where the sensor task's reward scored them."""
     truth = None
     with suppress(HtsrError):
-        truth = parse_truth(sample.ground_truth)
+        truth = None if has_own_reward else parse_truth(sample.ground_truth)
 
     def spans(claim: Claim | None) -> list[tuple[float, float]]:
         """On a plot drawn elsewhere, the steps' places are unknown, and the bars stand for the whole series."""
@@ -177,7 +208,7 @@ def _shown(sample: Sample) -> dict[str, Any]:
             return marks(events, truth.length, sample.plot_width)
         return [(100 * start / truth.length, 100 * (end - start) / truth.length) for start, end in events]
 
-    claims = [(answer, parse_claim(answer.text)) for answer in sample.answers]
+    claims = [(answer, parse_claim(answer.text) if truth else None) for answer in sample.answers]
     return {
         "sample": sample,
         "truth": truth,

@@ -1,7 +1,5 @@
 """Answer chat requests with the CPU's sampler, outside training. `inference.local` runs this in a child process."""
 
-import base64
-import io
 import secrets
 from collections.abc import Sequence
 from functools import cache
@@ -9,17 +7,24 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from qwen_vl_utils import fetch_image
 from transformers import AutoProcessor
 
+from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.pictures import open_picture
 from htsr_npu.config.switches import tower_cache
 from htsr_npu.inference.local import LocalModel, Request
 from htsr_npu.inference.replies import Reply
+from htsr_npu.models.families import family_of
 from htsr_npu.models.families.tower import Pictures
 from htsr_npu.models.loading import explaining, load_whole_model, pixel_budget_settings
 from htsr_npu.verl_ext.cpu.kernels import use_cpu_kernels
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout.sampler import Answer, Sampler
+
+# What verl takes for an image processor that names no patch size.
+VERLS_PATCH = 14
 
 
 class Answerer:
@@ -29,11 +34,12 @@ class Answerer:
         model = load_whole_model(local.folder, getattr(torch, local.dtype)).requires_grad_(False)
         use_cpu_kernels(model)
         with explaining(f"The processor of {local.folder} cannot be loaded", "Check its files."):
-            self.processor = AutoProcessor.from_pretrained(local.folder)
+            trainers = family_of(model.config.model_type).verl_processor(str(local.folder), model.config)
+            self.processor = trainers or AutoProcessor.from_pretrained(local.folder)
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         self.sees = hasattr(self.processor, "image_processor")
         self.budget = (
-            pixel_budget_settings(self.processor.image_processor, local.max_pixels)
+            pixel_budget_settings(self.processor.image_processor, local.max_pixels, local.min_pixels)
             if self.sees and local.max_pixels
             else {}
         )
@@ -64,25 +70,34 @@ class Answerer:
             for token, likeliest in zip(answer.tokens, answer.likeliest, strict=False)
         ]
         text = spelled(answer.tokens, skip_special_tokens=True)
-        return Reply(text, cut_off=cut_off, ending="length" if cut_off else "stop", tokens=tokens)
+        ending = "length" if cut_off else "stop"
+        return Reply(text, cut_off=cut_off, ending=ending, tokens=tokens, length=len(answer.tokens))
 
     def encode(self, request: Request) -> tuple[list[int], Pictures]:
         """The prompt's tokens and pixels."""
+        template = {"add_generation_prompt": True, "tokenize": False, **request.chat_template_kwargs}
+        parts = [_parts(each["content"]) for each in request.messages]
+        images = [self._image_of(part) for each in parts for part in each if part["type"] != "text"]
         if not self.sees:
             chat = [each | {"content": "".join(map(_text_of, _parts(each["content"])))} for each in request.messages]
-            text = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+            text = self.tokenizer.apply_chat_template(chat, **template)
             return self.tokenizer(text, add_special_tokens=False)["input_ids"], {}
-        parts = [_parts(each["content"]) for each in request.messages]
-        images = [_image_of(part) for each in parts for part in each if part["type"] != "text"]
         chat = [
             message | {"content": [part if part["type"] == "text" else {"type": "image"} for part in own]}
             for message, own in zip(request.messages, parts, strict=True)
         ]
-        text = self.processor.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+        text = self.processor.apply_chat_template(chat, **template)
         inputs = self.processor(
             text=[text], images=images or None, add_special_tokens=False, return_tensors="pt", **self.budget
         )
         return inputs["input_ids"][0].tolist(), pictures_of(inputs)
+
+    def _image_of(self, part: dict[str, object]) -> Image.Image:
+        """In training, verl rounds a picture to whole patches before the processor sees it."""
+        if not self.sees:
+            raise HtsrError("The question has a picture, and this model reads only text.")
+        patch = getattr(self.processor.image_processor, "patch_size", VERLS_PATCH)
+        return fetch_image({"image": open_picture(part["image_url"])}, patch)
 
 
 _answerer = cache(Answerer)
@@ -104,9 +119,3 @@ def _parts(content: str | list[dict[str, object]]) -> list[dict[str, object]]:
 
 def _text_of(part: dict[str, object]) -> str:
     return str(part.get("text", ""))
-
-
-def _image_of(part: dict[str, object]) -> Image.Image:
-    address = part["image_url"]
-    assert isinstance(address, dict)
-    return Image.open(io.BytesIO(base64.b64decode(address["url"].partition(",")[2]))).convert("RGB")

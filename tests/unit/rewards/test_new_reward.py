@@ -71,7 +71,7 @@ def test_no_reward_gives_a_part_that_it_has_not_declared(data_source):
         ("htsr", WHEN, 0, {"valid", "verdict", "timing", "length"}),
         ("gsm8k", "4", None, {"valid", "verdict", "length"}),
         ("the user's", WHEN, None, {"valid", "verdict", "timing"}),
-        (None, 4, None, {"valid", "verdict", "length"}),
+        (None, 4, None, set(KEYS) - {"score"}),
     ],
 )
 def test_the_metrics_show_the_parts_that_a_question_can_earn(data_source, truth, depth, scored):

@@ -13,6 +13,7 @@ from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.data.toy_task import picture, write_verdict_task
 from htsr_npu.runs.api import compare_to_baseline, record_baseline
 from htsr_npu.runs.baseline import read_baseline
+from htsr_npu.runs.differing_settings import Setting, differing_settings
 from htsr_npu.runs.folder import RunFolder, RunRecord
 from htsr_npu.runs.samples import Sample, Samples, write_samples
 from htsr_npu.series.plot import marks
@@ -174,3 +175,41 @@ def test_a_report_draws_the_blind_reward_and_says_why_a_claim_is_invalid(tmp_pat
     assert "may have been cut off" in page
     shutil.copy(write_verdict_task(tmp_path / "other", plots=9) / "train.parquet", data)
     assert "blind" not in report(run.path).path.read_text()
+
+
+def own_run(folder, rate, **arguments):
+    parts = {"reward/part/format": 0.5, "val-aux/my/task/format/mean@1": 0.25, "val-aux/my/task/other/mean@1": 0}
+    made_run(folder, lambda step, data: data | parts)
+    config = {
+        "actor": {"lr": rate, "clip": 0.2},
+        "critic": {"lr": rate},
+        "trainer": {"default_local_dir": f"{folder}/checkpoints", "experiment_name": folder.name, "log": f"{folder}/x"},
+        "reward": {"custom_reward_function": {"path": "reward.py", "reward_kwargs": arguments}},
+    }
+    (folder / "config.yaml").write_text(json.dumps(config))
+    (folder / "overrides.txt").write_text(f"actor.lr={rate}\ncritic.lr=${{actor.lr}}\n")
+    return folder
+
+
+def test_overlaid_runs_of_any_task_show_their_parts_and_the_settings_that_differ(tmp_path):
+    first = own_run(tmp_path / "a", 0.001, api_key="sk-one", judge="http://me:word@host/v1")
+    second = own_run(tmp_path / "b", 0.002, api_key="sk-two")
+    kwargs = "reward.custom_reward_function.reward_kwargs"
+    assert differing_settings(list(map(RunFolder, [first, second, made_run(tmp_path / "no config")]))) == [
+        Setting("actor.lr", ["0.001", "0.002", "not recorded"], given=True),
+        Setting("critic.lr", ["0.001", "0.002", "not recorded"], given=False),
+        Setting(f"{kwargs}.api_key", ["hidden", "hidden", "not recorded"], given=False),
+        Setting(f"{kwargs}.judge", ["http://host/v1", "not set", "not recorded"], given=False),
+    ]
+    # The user's own reward scored these, although the ground truth is in the sensor task's form.
+    about = {"question": "Well?", "ground_truth": '{"level": "L1", "length": 9, "verdict": "normal"}', "plots": []}
+    write_samples(
+        first, Samples(step=1, samples=[Sample(**about, plot_width=None, answers=[{"text": "Yes", "reward": 1}])])
+    )
+
+    page = report([first, second]).path.read_text()
+    assert re.search(r"actor\.lr</td><td[^>]*>0\.001</td><td[^>]*>0\.002<", page)
+    validated = page.partition("Parts of the reward in validation")[2].partition("<h2")[0]
+    assert (re.findall("<figcaption>(.*)<", validated), "0.25 at step 12" in validated) == (["format"], True)
+    assert ("<pre>Yes</pre>" in page, "claim" in page.lower(), "sk-" in page) == (True, False, False)
+    assert "Settings that differ" not in report(first).path.read_text()
