@@ -30,6 +30,7 @@ def merge(
     dtype: str | None = None,
     base: PathLike | None = None,
     allow_other_base: bool = False,
+    adapter: bool = False,
     progress: ProgressCallback | None = None,
 ) -> ModelFolder:
     """Fold a run's adapter into its base model, and write the whole model to `out`. It needs no accelerator.
@@ -38,9 +39,10 @@ def merge(
         run: A run's folder, or what `train` returned.
         out: A folder that is new or empty. It appears whole or not at all.
         step: A saved step's number, "last", or "best" by validation.
-        dtype: "float32" or "bfloat16". By default, the type that the run sampled in.
+        dtype: "float32" or "bfloat16". By default, the type that the run sampled in, or float32 for an adapter.
         base: The base model, if it has moved since the run.
         allow_other_base: Merge even if the base has other weights than the run's had.
+        adapter: Write only the LoRA adapter, in the form that peft and vLLM load.
         progress: Called with each `Progress` report.
 
     Raises:
@@ -55,5 +57,6 @@ def merge(
             None if dtype is None else keywords.one_of("--dtype", dtype, DTYPES),
             base if base is None or isinstance(base, str) else str(keywords.path_of("--base", base)),
             allow_other_base,
+            adapter=adapter,
         )
         return ModelFolder(folder, tuple(warnings))

@@ -1,6 +1,7 @@
 """Find the model that a run was trained on, and make sure that it still has the same weights."""
 
 import os
+import re
 from pathlib import Path
 
 from htsr_npu._base.errors import HtsrError
@@ -50,6 +51,13 @@ def locate_base(run: RunFolder) -> Path | None:
         if os.access(folder, os.R_OK) and model_fingerprint(folder) == record.model_fingerprint
     )
     return next(same, folders[0] if os.access(folders[0], os.R_OK) else None)
+
+
+def public_name(base: Path) -> tuple[str, str | None]:
+    """What peft finds this very model by: its hub name and revision if it is in Hugging Face's cache, or its folder."""
+    if cached := re.search(r"/models--([^/]+)/snapshots/([0-9a-f]{40})$", str(base)):
+        return cached[1].replace("--", "/"), cached[2]
+    return str(base.resolve()), None
 
 
 def _was_fetched(record: RunRecord) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError
 
 INDEX = "model.safetensors.index.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 # Those that transformers reads, where a model has them.
 SETTINGS_FILES = (
     *("config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json", "special_tokens_map.json"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,8 @@ from htsr_npu._base.staging import (
 from htsr_npu.data.files import fingerprint
 from htsr_npu.models.base_model import base_of, locate_base
 from htsr_npu.models.child_output import call_reporting
-from htsr_npu.models.files import model_fingerprint, require_sound, size_as
+from htsr_npu.models.families import tower_names
+from htsr_npu.models.files import ADAPTER_WEIGHTS, model_fingerprint, require_sound, shapes_in, size_as
 from htsr_npu.models.hub import model_folder
 from htsr_npu.runs.checkpoints import weights_digest
 from htsr_npu.runs.folder import RunFolder
@@ -43,15 +45,19 @@ def merge_run(
     base: str | None = None,
     allow_other_base: bool = False,
     remote_code: bool = False,
+    adapter: bool = False,
 ) -> None:
-    """Verify a run's checkpoint and base model, and write their merge to `out`."""
+    """Verify a run's checkpoint and base model, and write their merge to `out`, or only the `adapter`."""
     folder = RunFolder(run)
     record = folder.record()
     require_unused(out)
     shards = folder.verified_shards(step)
     base_folder = base_of(folder, base, allow_other_base)
     with staged_folder(out) as staging:
-        _fold(folder, shards, base_folder, staging, dtype or record.dtype, remote_code)
+        if adapter:
+            _export(folder, shards, base_folder, staging, dtype or "float32", remote_code)
+        else:
+            _fold(folder, shards, base_folder, staging, dtype or record.dtype, remote_code)
 
 
 def weights_of(model: str, step: str = "last") -> Path:
@@ -96,14 +102,26 @@ def _fold(run: RunFolder, shards: Path, base: Path, out: Path, dtype: str, remot
     """`out` is staged by this process, which cleans up even if the child has to be killed."""
     check_packages("torch", "transformers")
     require_room(out, size_as(base, dtype))
+    inform(f"Folding {shards} into {base}")
+    _write("merge_weights:merge_checkpoint", run, shards, base, out, dtype, remote_code)
+
+
+def _export(run: RunFolder, shards: Path, base: Path, out: Path, dtype: str, remote_code: bool) -> None:
+    check_packages("torch", "transformers", "peft")
+    inform(f"Writing the adapter in {shards}, for {base}")
+    _write("peft_folder:write_adapter", run, shards, base, out, dtype, remote_code)
+    if any(re.search(tower_names(base), name) for name in shapes_in(out / ADAPTER_WEIGHTS)):
+        warn("this adapter also trains the vision tower. vLLM ignores that part without --enable-tower-connector-lora.")
+
+
+def _write(writer: str, run: RunFolder, shards: Path, base: Path, out: Path, dtype: str, remote_code: bool) -> None:
     if not (run.path / CARD_FILE).is_file():
         warn(f"{run.path} has no {CARD_FILE}, so the model will not know its pixel budget, prompt or tools.")
     # Not from the run's config: a folder from elsewhere must not switch this on.
     remote_code = remote_code or os.environ.get(TRUST_REMOTE_CODE) == "1"
     arguments = (base, shards, out, Card.read(run.path), dtype, remote_code)
-    inform(f"Folding {shards} into {base}")
     with HostProcess() as host:
-        call_reporting(host, "htsr_npu.models.merge_weights:merge_checkpoint", *arguments)
+        call_reporting(host, f"htsr_npu.models.{writer}", *arguments)
 
 
 def _is_current(merged: Path, run: RunFolder, shards: Path) -> bool:

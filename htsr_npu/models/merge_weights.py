@@ -30,7 +30,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
     """
     states = _load_shards(shards)
     adapter = _adapter(states)
-    alpha = _alpha(shards / "lora_train_meta.json") if adapter else 0
+    alpha = read_alpha(shards) if adapter else 0
     with staged_folder(out) as folder, torch.no_grad():
         model = load_whole_model(base, getattr(torch, dtype), remote_code)
         with explaining(f"{shards} does not fit {base}", "Give the model that the run was trained on as --base."):
@@ -39,7 +39,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
             else:
                 _load_all_weights(model, states)
         for name, weight in model.named_parameters():
-            _require_finite(weight, f"In {dtype}, {name} is", "Check the base model, or try --dtype float32.")
+            require_finite(weight, f"In {dtype}, {name} is", "Check the base model, or try --dtype float32.")
         with explaining("The model cannot be written", "Check the room on the disk."):
             _save(model, base, folder)
         save_processor(base, folder, card.max_pixels, card.min_pixels, remote_code)
@@ -49,7 +49,7 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
 def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
     """The LoRA tensors of an FSDP2 checkpoint, joined across ranks."""
     if not (adapter := _adapter(_load_shards(shards))):
-        raise HtsrError(f"{shards} holds no LoRA weights.")
+        raise HtsrError(f"{shards} holds no LoRA weights. For a run that trained all weights, leave out --adapter.")
     return adapter
 
 
@@ -63,7 +63,8 @@ def _adapter(states: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     return {name: _join([state[name] for state in states]) for name in states[0] if ".lora_" in name}
 
 
-def _alpha(meta: Path) -> float:
+def read_alpha(shards: Path) -> float:
+    meta = shards / "lora_train_meta.json"
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         if 0 < (alpha := json.loads(meta.read_bytes())["lora_alpha"]) < math.inf:
             return alpha
@@ -72,7 +73,7 @@ def _alpha(meta: Path) -> float:
 
 def _add_adapter(model: PreTrainedModel, adapter: dict[str, torch.Tensor], alpha: float) -> None:
     for name, tensor in adapter.items():
-        _require_finite(tensor, f"The checkpoint's {name} is", EARLIER_STEP)
+        require_finite(tensor, f"The checkpoint's {name} is", EARLIER_STEP)
     for weight, update in lora_updates(model, adapter, alpha):
         if weight is model.get_input_embeddings().weight:
             raise HtsrError("The adapter is on the output layer, and folding it in would change the tied embedding.")
@@ -80,11 +81,11 @@ def _add_adapter(model: PreTrainedModel, adapter: dict[str, torch.Tensor], alpha
             raise ValueError(f"a weight of {tuple(weight.shape)} has an adapter of {tuple(update.shape)}")
         exact = weight.float() + update
         # Rounding works on the bits, and can turn a NaN into a number.
-        _require_finite(exact, "With its adapter, a weight is", f"Check the base model. {EARLIER_STEP}")
+        require_finite(exact, "With its adapter, a weight is", f"Check the base model. {EARLIER_STEP}")
         store_rounded(weight, exact)
 
 
-def _require_finite(tensor: torch.Tensor, subject: str, remedy: str) -> None:
+def require_finite(tensor: torch.Tensor, subject: str, remedy: str) -> None:
     # The extremes show a NaN too, and take no copy of the tensor.
     if tensor.is_floating_point() and tensor.numel() and not all(map(math.isfinite, tensor.aminmax())):
         raise HtsrError(f"{subject} not finite, so no model was written. {remedy}")
@@ -109,7 +110,7 @@ def _load_all_weights(model: PreTrainedModel, states: list[dict[str, torch.Tenso
         trained = _join([state[name] for state in states])
         if weight.shape != trained.shape:
             raise ValueError(f"{name} is {tuple(trained.shape)} in one, and {tuple(weight.shape)} in the other")
-        _require_finite(trained, f"The checkpoint's {name} is", EARLIER_STEP)
+        require_finite(trained, f"The checkpoint's {name} is", EARLIER_STEP)
         store_rounded(weight, trained)
 
 

@@ -410,3 +410,38 @@ def test_a_warm_start_does_not_train_for_nothing(override, message, trainer, ver
     with pytest.raises(HtsrError, match=message):
         warm(verdict_task, out, base, override)
     assert list(out.parent.iterdir()) == []
+
+
+def test_the_adapter_alone_is_the_merged_model_in_peft_and_names_where_its_base_now_is(run, base, out, tmp_path):
+    moved = base.rename(tmp_path / "moved")
+    htsr_npu.merge(run.path, out, adapter=True, base=moved)
+    htsr_npu.merge(run.path, tmp_path / "merged", base=moved)
+    assert peft.PeftConfig.from_pretrained(out).base_model_name_or_path == str(moved)
+    assert Card.read(out).max_pixels == 6144
+    adapted = peft.PeftModel.from_pretrained(load_model(moved, torch.float32), out)
+    others = (load_model(each, torch.float32) for each in (tmp_path / "merged", moved))
+    found, expected, before = (each(input_ids=torch.arange(20)[None]).logits for each in (adapted, *others))
+    torch.testing.assert_close(found, expected)
+    assert (found - before).abs().max() > 1e-3
+
+
+def test_the_adapter_of_a_hubs_model_names_it_and_its_revision(run, base, out, tmp_path):
+    cached = shutil.copytree(base, tmp_path / "hub/models--org--my-model/snapshots" / ("ab" * 20))
+    record(run, cached, model="org/my-model")
+    merge_run(run.path, out, adapter=True)
+    config = peft.PeftConfig.from_pretrained(out)
+    assert (config.base_model_name_or_path, config.revision) == ("org/my-model", "ab" * 20)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: {"lm_head.weight": state[UP]}, "leave out --adapter"),
+        (lambda state: state | {UP: state[UP] / 0}, "not finite"),
+        (lambda state: state | {DOWN: state[DOWN][:2], UP: state[UP][:, :2]}, "differ in rank"),
+        (lambda state: state | {f"{LAYER}.lora_magnitude_vector.default.weight": state[UP]}, "linear layers"),
+    ],
+)
+def test_no_adapter_is_written_that_would_load_wrongly(change, message, run, adapter, out):
+    save(run, 2, change(adapter))
+    assert_refused(run, out, message, adapter=True)
