@@ -38,14 +38,13 @@ def easyr1(
 
 
 def _next_commands(task: "Conversion", out: Path) -> list[str]:
-    run, trained = str(out / "run"), str(out / "trained")
+    run = str(out / "run")
     # Without a slash, it would name one of our own recipes.
     recipe = str(task.recipe) if task.recipe.parent.name else "./recipe.sh"
-    scoring = ["--models", task.model, trained, "--data-dir", str(task.data), "--split", "val", "--reward", task.reward]
-    if pixels := task.settings.get("data.mm_processor_kwargs.max_pixels"):
-        scoring += ["--max-pixels", str(pixels)]
+    scoring = ["--models", task.model, run, "--data-dir", str(task.data), "--split", "val", "--reward", task.reward]
+    if task.reward_kwargs:
+        scoring += ["--reward-kwargs", json.dumps(task.reward_kwargs)]
     return [
         f"RECIPE={shlex.quote(recipe)} RUN_DIR={shlex.quote(run)} htsr-npu launch grpo_cpu",
-        shlex.join(["htsr-npu", "merge", run, "--out", trained]),
         shlex.join(["htsr-npu", "evaluate", *scoring]),
     ]

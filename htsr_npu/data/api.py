@@ -239,11 +239,14 @@ def import_data(
 
     with api_call(progress) as warnings:
         found, out, seed = keywords.sources_of(sources), path_of("--out", out), whole_number("--seed", seed, 0)
+        image_folder = None if image_dir is None else path_of("--image-dir", image_dir)
         if texts := text_files(found):
+            if prompt_template:
+                raise UsageError("--prompt-template is for series. `htsr-npu convert easyr1` applies a format prompt.")
             reward = None if reward is None else one_of("--reward", reward, TEXT_SOURCES)
-            manifest = import_text(texts, out, reward, seed, check_ground_truth)
+            manifest = import_text(texts, out, reward, seed, check_ground_truth, image_folder)
         elif reward:
-            raise UsageError("--reward is for questions in text, from JSONL.")
+            raise UsageError("--reward is for questions whose answers are free text.")
         else:
             usual = load_preset(preset)
             cropping = keywords.crop_options(
@@ -284,7 +287,7 @@ def import_data(
                     preparing=keywords.prepare_options(options, resample, normal_period),
                     cropping=cropping,
                     splitting=keywords.split_options(group, val, test, usual),
-                    image_folder=None if image_dir is None else path_of("--image-dir", image_dir),
+                    image_folder=image_folder,
                     seed=seed,
                     question_options=keywords.question_options(level, language, brief),
                     output=keywords.write_options(prompt_template, plot_size, patch_size, workers, advance),
@@ -319,7 +322,7 @@ def preview(
     seed: int = 0,
     progress: ProgressCallback | None = None,
 ) -> Preview:
-    """Write a page of a dataset's plots with their labels and questions, as `data preview` does."""
+    """Write a page of a dataset's pictures with their questions and answers, as `data preview` does."""
     from htsr_npu.data.preview import write_preview
 
     with api_call(progress) as warnings:

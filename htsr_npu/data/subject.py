@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from PIL import Image
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.pictures import open_picture
+from htsr_npu.data.question_rows import schema_of
 from htsr_npu.data.questions import Question
 from htsr_npu.series.plot import draw_all
 from htsr_npu.series.series import LabelledSeries
@@ -19,16 +20,7 @@ from htsr_npu.series.store import series_path, write_series
 from htsr_npu.task.card import PlotSettings
 from htsr_npu.task.prompt import Prompt
 
-_ABOUT = ("split", "series_id", "source", "group", "equipment", "severity", "level", "language", "question", "answer")
-SCHEMA = pa.schema(
-    {
-        "data_source": pa.string(),
-        "prompt": pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
-        "images": pa.list_(pa.struct({"bytes": pa.binary()})),
-        "reward_model": pa.struct({"style": pa.string(), "ground_truth": pa.string()}),
-        "extra_info": pa.struct({"index": pa.int64(), "injected": pa.bool_()} | dict.fromkeys(_ABOUT, pa.string())),
-    }
-)
+SCHEMA = schema_of(pictures=True)
 
 
 @dataclass(frozen=True)
@@ -105,12 +97,11 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
 def _fitted(picture: bytes | Path, source: str, plot: PlotSettings) -> bytes:
     """Resize a picture to the pixel budget and to whole patches, so that the stored one is what the model sees."""
     try:
-        with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as opened:
-            image = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened.convert("RGBA"))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise HtsrError(f"{source}: its picture cannot be read ({error}).") from None
+        image = open_picture(picture)
+    except HtsrError as problem:
+        raise HtsrError(f"{source}: {problem}.") from None
     scale = min(1, math.sqrt(plot.width * plot.height / (image.width * image.height)))
     width, height = (max(1, int(side * scale / plot.patch)) * plot.patch for side in image.size)
     png = io.BytesIO()
-    image.convert("RGB").resize((width, height), Image.Resampling.LANCZOS).save(png, "PNG")
+    image.resize((width, height), Image.Resampling.LANCZOS).save(png, "PNG")
     return png.getvalue()

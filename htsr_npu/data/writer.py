@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from htsr_npu._base.progress import warn
 from htsr_npu._base.staging import staged_folder
 from htsr_npu.data.parallel import in_order, workers_for
+from htsr_npu.data.question_rows import FORMAT_VERSION, PICTURE_BYTES_PER_ROW_GROUP
 from htsr_npu.data.splits import SPLITS
 from htsr_npu.data.subject import SCHEMA, Job, Rendered, SeriesWithQuestions, render
 from htsr_npu.series.plot import missing_letters_warning
@@ -23,8 +24,6 @@ from htsr_npu.task.card import Card, Equipment, PlotSettings
 from htsr_npu.task.entries import Language
 from htsr_npu.task.prompt import Prompt
 
-FORMAT_VERSION = 2
-PLOT_BYTES_PER_ROW_GROUP = 4 << 20
 PREVIEWS_PER_SPLIT = 2
 
 
@@ -126,7 +125,7 @@ def _write_split(folder: Path, split: str, results: Iterable[Rendered]) -> dict[
             counts.update(series=1, normal=int(is_normal), questions=len(result.rows))
             rows += result.rows
             held_bytes += sum(map(len, result.plots))
-            if held_bytes > PLOT_BYTES_PER_ROW_GROUP:
+            if held_bytes > PICTURE_BYTES_PER_ROW_GROUP:
                 parquet.write_table(pa.Table.from_pylist(rows, SCHEMA))
                 rows, held_bytes = [], 0
         if rows:

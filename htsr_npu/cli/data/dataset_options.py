@@ -58,6 +58,7 @@ def print_json(document: dict[str, Any]) -> None:
 
 def print_dataset(dataset: "Dataset", out: Path, as_json: bool) -> None:
     """Say what was written. `out` is the folder as the user typed it."""
+    from htsr_npu.data.files import columns_of
     from htsr_npu.data.sources.accounts import summary
 
     if as_json:
@@ -69,4 +70,7 @@ def print_dataset(dataset: "Dataset", out: Path, as_json: bool) -> None:
         series = "" if counts.series is None else f"{counts.series} series, {counts.normal} of them normal, "
         print(f"{split}: {series}{counts.questions} questions")
     looks = "Look at it with `htsr-npu data preview`, and check it with `htsr-npu data audit`."
-    print(f"Wrote {out}. {looks if series else 'Train on it with RECIPE=text.'}")
+    if not series:
+        recipe = "" if "images" in columns_of(dataset.path / "train.parquet") else "RECIPE=text and "
+        looks = f"Look at it with `htsr-npu data preview`, and train on it with {recipe}DATA_DIR={out}."
+    print(f"Wrote {out}. {looks}")

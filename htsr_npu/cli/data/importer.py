@@ -12,7 +12,7 @@ from htsr_npu.cli.data import dataset_options, label_options
 
 def import_series(
     paths: Annotated[
-        list[Path], typer.Argument(help="Exports, LongTS-Industrial, EasyR1 or text JSONL files, or their folders.")
+        list[Path], typer.Argument(help="Exports, LongTS-Industrial, parquet or JSONL questions, or folders.")
     ],
     out: dataset_options.Out,
     label_column: label_options.LabelColumn = None,
@@ -61,7 +61,7 @@ def import_series(
     time_format: reader_options.TimeFormat = None,
     column: reader_options.Column = None,
     header_line: reader_options.HeaderLine = None,
-    image_dir: Annotated[Path | None, typer.Option(help="Where EasyR1's image paths start.")] = None,
+    image_dir: Annotated[Path | None, typer.Option(help="Where the questions' picture paths start.")] = None,
     seed: dataset_options.Seed = 0,
     level: dataset_options.Levels = None,
     language: dataset_options.Languages = None,
@@ -73,7 +73,7 @@ def import_series(
     as_json: dataset_options.Json = False,
     reward: Annotated[
         str | None,
-        typer.Option(help="For text: a data_source, such as gsm8k or exact_match. By default, what suits it."),
+        typer.Option(help="For free-text answers: gsm8k, math, exact_match... By default, what suits them."),
     ] = None,
 ) -> None:
     """Make a dataset from labelled files. --labels and each pattern may be repeated."""

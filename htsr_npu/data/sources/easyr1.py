@@ -1,23 +1,29 @@
-"""Read EasyR1's parquet files, which have a question, its pictures and its answer in each row."""
+"""Read questions about plots in EasyR1's columns, whose answers are the sensor task's ground truths."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.data.files import columns_of, read_rows
+from htsr_npu.data.files import columns_of
 from htsr_npu.data.questions import Question
+from htsr_npu.data.sources.question_files import (
+    PICTURE_COLUMNS,
+    SUFFIXES,
+    digest_of,
+    find_pictures,
+    folders_near,
+    picture_cell,
+    rows_in,
+    split_named,
+)
 from htsr_npu.task.claim import CLOSE, OPEN, format_claim, parse_claim, parse_truth
 from htsr_npu.task.entries import Language, without_tags
 from htsr_npu.task.prompt import IMAGE_PLACEHOLDER
 
-PICTURE_COLUMNS = ("images", "image_paths", "image")
 QUESTION_COLUMNS = ("problem", "prompt", "question")
-SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,12 @@ class ImageQuestions:
 
 
 def is_easyr1(path: Path) -> bool:
-    """Whether a file holds questions with pictures, and not readings."""
-    return path.suffix.lower() == ".parquet" and bool(set(PICTURE_COLUMNS) & set(columns_of(path)))
+    """Whether a file holds questions with pictures and, to judge by its first, answers that are ground truths."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES or (suffix == ".parquet" and not set(PICTURE_COLUMNS) & set(columns_of(path))):
+        return False
+    _, first = next(rows_in(path), ("", {}))
+    return bool(picture_cell(first) and re.search(r"""["'](verdict|events)["']\s*:""", str(first.get("answer"))))
 
 
 def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) -> list[ImageQuestions]:
@@ -41,19 +51,15 @@ def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) 
     found: dict[str, ImageQuestions] = {}
     strays = 0
     for path in files:
-        split = next(
-            (SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.stem.lower()) if word in SPLIT_WORDS), None
-        )
-        folders = [image_folder] if image_folder else [path.parent, path.parent / "images", path.parent.parent]
-        for number, row in enumerate(
-            read_rows(path, ["answer"], [*PICTURE_COLUMNS, *QUESTION_COLUMNS, "level", "length"]), 1
-        ):
+        split, folders = split_named(path.stem), [image_folder] if image_folder else folders_near(path)
+        for number, (where, row) in enumerate(rows_in(path), 1):
             try:
-                pictures, question = list(_pictures(row, folders)), _question(row)
+                if not (pictures := find_pictures(picture_cell(row), folders, "--image-dir")):
+                    raise HtsrError("it has no picture")
+                question = _question(row)
             except HtsrError as problem:
-                raise HtsrError(f"{path}, row {number}: {problem}.") from None
-            content = (each if isinstance(each, bytes) else each.read_bytes() for each in pictures)
-            key = hashlib.sha256(b"".join(content)).hexdigest()[:16]
+                raise HtsrError(f"{where}: {problem}.") from None
+            key = digest_of(pictures)
             pictured = found.setdefault(key, ImageQuestions(key, f"{path.name}, row {number}", split, pictures))
             pictured.questions.append(question)
             strays += pictured.split != split
@@ -62,31 +68,11 @@ def read_easyr1(files: list[Path], image_folder: Path | None, notes: list[str]) 
     return list(found.values())
 
 
-def _pictures(row: dict[str, Any], folders: list[Path]) -> Iterator[bytes | Path]:
-    cell = next((row[name] for name in PICTURE_COLUMNS if row.get(name)), None)
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        try:
-            cell = json.loads(cell)
-        except ValueError:
-            raise HtsrError(f"{cell[:80]} is not a JSON list of paths") from None
-    if not cell:
-        raise HtsrError("it has no picture")
-    for each in cell if isinstance(cell, list) else [cell]:
-        picture = (each.get("bytes") or each.get("path")) if isinstance(each, dict) else each
-        if isinstance(picture, bytes):
-            yield picture
-            continue
-        paths = (folder / str(picture).replace("\\", "/") for folder in folders)
-        if (path := next(filter(Path.is_file, paths), None)) is None:
-            raise HtsrError(f"the picture {picture} is not in {folders[0]}; name its folder with --image-dir")
-        yield path
-
-
 def _question(row: dict[str, Any]) -> Question:
     text = next((row[name] for name in QUESTION_COLUMNS if isinstance(row.get(name), str)), None)
     if text is None:
         raise HtsrError(f"it has no text in a column {' or '.join(QUESTION_COLUMNS)}")
-    answer = row["answer"]
+    answer: Any = row.get("answer")
     claim = parse_claim(answer) if isinstance(answer, str) else None
     try:
         fields = (
@@ -96,7 +82,7 @@ def _question(row: dict[str, Any]) -> Question:
         )
         fields = {name: row.get(name) for name in ("level", "length")} | fields
     except (ValueError, TypeError, RecursionError):
-        raise HtsrError("its answer is no ground truth in JSON, so it cannot be scored; see docs/data.md") from None
+        raise HtsrError("its answer is no ground truth in JSON, though the first row's is; give all one form") from None
     if "events" in fields:
         fields.setdefault("verdict", "fault" if fields["events"] else "normal")
     truth = parse_truth(json.dumps(fields)).model_dump(exclude_none=True)

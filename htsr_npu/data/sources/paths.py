@@ -42,10 +42,10 @@ def find_sources(paths: Sequence[Source], logs: Sequence[Source]) -> Sources:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
                 whole = Path(os.path.normpath(file.absolute()))
-                if file.suffix == ".jsonl":
-                    sources.longts.append(whole)
-                elif is_easyr1(file):
+                if is_easyr1(file):
                     sources.easyr1.append(whole)
+                elif file.suffix == ".jsonl":
+                    sources.longts.append(whole)
                 else:
                     sources.exports.append(whole)
     return sources
@@ -53,13 +53,14 @@ def find_sources(paths: Sequence[Source], logs: Sequence[Source]) -> Sources:
 
 def _files_under(folder: Path) -> list[Path]:
     found = [file for file in sorted(folder.rglob("*")) if file.is_file() and not _is_hidden(file.relative_to(folder))]
-    indexes = [file for file in found if file.name == "test.jsonl"]
+    pictured = [file for file in found if file.suffix == ".jsonl" and is_easyr1(file)]
+    indexes = [file for file in found if file.name == "test.jsonl" and file not in pictured]
     # The CSV files beside such an index are read through it.
     theirs = [index.parent.parent for index in indexes]
     # A dataset of ours may have been written among its sources.
     theirs += [file.parent for file in found if file.name == "htsr.json" and file.parent != folder]
     tables = [file for file in found if file.suffix.lower() in SUFFIXES and not any(map(file.is_relative_to, theirs))]
-    return indexes + tables
+    return indexes + pictured + tables
 
 
 def _is_hidden(path: Path) -> bool:

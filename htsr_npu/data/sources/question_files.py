@@ -1,8 +1,10 @@
 """Read the rows and the pictures of a file of questions, for `data import` and `convert` alike."""
 
+import hashlib
 import json
+import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +19,10 @@ PLACEHOLDER = "<image>"
 SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 
 
-def rows_in(path: Path, columns: Collection[str] | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each row's place, for a message, and its cells by their column's name in lower case.
-
-    `columns` spares reading the others, where the format allows that.
-    """
+def rows_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row's place, for a message, and its cells by their column's name in lower case."""
     if path.suffix.lower() == ".parquet":
-        names = [name for name in columns_of(path) if columns is None or name.strip().lower() in columns]
-        rows = read_rows(path, names or columns_of(path))
+        rows = read_rows(path, columns_of(path))
     elif path.suffix.lower() == ".json" and (listed := _json_array(path)) is not None:
         rows = iter(listed)
     else:
@@ -79,10 +77,17 @@ def _found(source: Any, folders: Sequence[Path], option: str) -> bytes | Path:
         return source
     if not isinstance(source, str) or re.match("data:image|https?://", source):
         return plain_picture_file(source)
-    name = source.removeprefix("file://").replace("\\", "/")
-    if (path := next((folder / name for folder in folders if (folder / name).is_file()), None)) is None:
-        raise HtsrError(f"the picture {source} is not in {folders[0]}; name its folder with {option}")
+    paths = (folder / source.removeprefix("file://").replace("\\", "/") for folder in folders)
+    # Unlike Path's own, it takes a name that is too long for no file.
+    if (path := next(filter(os.path.isfile, paths), None)) is None:
+        raise HtsrError(f"the picture {source:.200} is not in {folders[0]}; name its folder with {option}")
     return path
+
+
+def digest_of(pictures: Sequence[bytes | Path]) -> str:
+    """A name that is the same for the same pictures."""
+    content = (each if isinstance(each, bytes) else each.read_bytes() for each in pictures)
+    return hashlib.sha256(b"".join(content)).hexdigest()[:16]
 
 
 def lacking_placeholders(text: str, pictures: int) -> str:

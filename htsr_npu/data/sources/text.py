@@ -1,14 +1,24 @@
-"""Read questions in plain text from JSONL files."""
+"""Read questions whose answers are free text, with their pictures, from JSONL, JSON and parquet files."""
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu._base.json_lines import read_json_lines
+from htsr_npu.data.files import columns_of
+from htsr_npu.data.sources.easyr1 import is_easyr1
 from htsr_npu.data.sources.paths import SUFFIXES
+from htsr_npu.data.sources.question_files import (
+    digest_of,
+    find_pictures,
+    folders_near,
+    lacking_placeholders,
+    picture_cell,
+    rows_in,
+)
 from htsr_npu.series.reader.source import Source
 
 QUESTION_KEYS = ("prompt", "question", "problem")
@@ -28,41 +38,61 @@ class TextQuestion:
     references: list[str]
     listed: bool
     bare: bool
+    source: str = ""
+    pictures: list[bytes | Path] = field(default_factory=list)
+
+    @cached_property
+    def picture_key(self) -> str:
+        """A key that is the same for the same pictures, and empty without any."""
+        return digest_of(self.pictures) if self.pictures else ""
 
     @property
     def key(self) -> str:
         """A key that is the same for a question that is repeated."""
-        return json.dumps([" ".join(message["content"].split()) for message in self.messages])
+        return self.picture_key + json.dumps([" ".join(message["content"].split()) for message in self.messages])
 
 
 def text_files(paths: Sequence[Source]) -> list[Path]:
-    """The JSONL files of questions among the sources, or none if these are sources of series.
+    """The files of questions among the sources, or none if these are sources of series.
 
-    A folder counts as one of text if it holds no table.
+    A folder counts as one of questions if it holds no other table.
     """
     found = {path: _texts_in(path) if isinstance(path, Path) else [] for path in paths}
     if any(found.values()) and (others := [path for path, files in found.items() if not files]):
-        raise HtsrError(f"{others[0]} is not a JSONL file of questions. Text and series go into separate datasets.")
+        raise HtsrError(f"{others[0]} is not a file of questions in text. Text and series go into separate datasets.")
     return list(dict.fromkeys(file for files in found.values() for file in files))
 
 
 def _texts_in(path: Path) -> list[Path]:
-    files = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
-    return [] if any(file.suffix.lower() in SUFFIXES for file in files) else list(filter(_is_text, files))
+    # In a folder, a JSON file is more likely to be about the data than to hold it.
+    files = [file for file in sorted(path.rglob("[!.]*")) if file.suffix != ".json"] if path.is_dir() else [path]
+    if any(file.suffix.lower() in SUFFIXES and not _is_text(file) for file in files):
+        return []
+    return list(filter(_is_text, files))
 
 
 def _is_text(path: Path) -> bool:
-    """Any JSONL file but the index of a benchmark of series."""
-    if path.suffix.lower() != ".jsonl" or not path.is_file():
+    """Any file of questions but those about series: a benchmark's index, or pictures whose answers are claims."""
+    if not path.is_file():
         return False
-    _, first = next(read_json_lines(path), ("", {}))
-    return not first.keys() & {"timeseries_path", "qa_pairs"} and first.get("source") != "enginemt_qa"
+    if path.suffix.lower() == ".parquet":
+        columns = {name.strip().lower() for name in columns_of(path)}
+        has_both = columns & set(QUESTION_KEYS) and columns & {*REFERENCE_KEYS, "reward_model"}
+        return bool(has_both) and not is_easyr1(path)
+    if path.suffix.lower() not in (".jsonl", ".json"):
+        return False
+    _, first = next(rows_in(path), ("", {}))
+    is_index = first.keys() & {"timeseries_path", "qa_pairs"} or first.get("source") == "enginemt_qa"
+    return not is_index and not is_easyr1(path)
 
 
-def read_text(path: Path) -> Iterator[TextQuestion]:
-    """Read and check each question of a JSONL file."""
-    for where, row in read_json_lines(path):
+def read_text(path: Path, image_folder: Path | None = None) -> Iterator[TextQuestion]:
+    """Read and check each question of a file. Its pictures are found, and not yet decoded."""
+    folders = [image_folder] if image_folder else folders_near(path)
+    for where, row in rows_in(path):
         row |= row["reward_model"] if isinstance(row.get("reward_model"), dict) else {}
+        if any(map(row.get, ("videos", "video", "audios", "audio"))):
+            raise HtsrError(f"{where}: it has a video or a sound, and only text and pictures can be trained on.")
         question, reference = (_first(row, keys, where) for keys in (QUESTION_KEYS, REFERENCE_KEYS))
         messages = [{"role": "user", "content": question}] if isinstance(question, str) else question
         if not isinstance(messages, list) or not all(map(_is_message, messages)) or messages[-1]["role"] != "user":
@@ -71,8 +101,15 @@ def read_text(path: Path) -> Iterator[TextQuestion]:
         if not all(isinstance(each, str | int | float) for each in references):
             raise HtsrError(f"{where}: the reference is neither text, a number nor a list of them.")
         messages = [{"role": each["role"], "content": each["content"].strip()} for each in messages]
+        try:
+            pictures = find_pictures(picture_cell(row), folders, "--image-dir")
+            lacking = lacking_placeholders("\n".join(each["content"] for each in messages), len(pictures))
+        except HtsrError as problem:
+            raise HtsrError(f"{where}: {problem}.") from None
+        messages[-1]["content"] = lacking + messages[-1]["content"]
         texts = [f"{each:.15f}".rstrip("0").rstrip(".") if type(each) is float else str(each) for each in references]
-        yield TextQuestion(where, messages, texts, isinstance(reference, list), isinstance(question, str))
+        is_listed, is_bare = isinstance(reference, list), isinstance(question, str)
+        yield TextQuestion(where, messages, texts, is_listed, is_bare, path.name, pictures)
 
 
 def _first(row: dict[str, Any], keys: tuple[str, ...], where: str) -> Any:

@@ -28,6 +28,7 @@ class Conversion:
     data: Path
     model: str
     reward: str
+    reward_kwargs: dict[str, Any]
     questions: dict[str, int]
     settings: dict[str, Any]
     left_out: list[LeftOut]
@@ -63,5 +64,7 @@ def convert_easyr1(
         if re.search("[, ]", str(out)):
             warn(f"RECIPE takes a comma or a space for the end of a name, so launch from within {out}: ./recipe.sh")
         final = {key.lstrip("+"): value for key, value in (settings | seeds | budget).items()}
-        counts = dict(questions.counts)
-        return Conversion(out / "recipe.sh", out / "data", model, reward, counts, final, given.left_out, warnings)
+        counts, keywords = dict(questions.counts), given["worker.reward.reward_function_kwargs"]
+        return Conversion(
+            out / "recipe.sh", out / "data", model, reward, keywords, counts, final, given.left_out, warnings
+        )

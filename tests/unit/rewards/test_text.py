@@ -192,7 +192,7 @@ def test_chat_prompts_in_verls_columns_are_kept_as_they_are(tmp_path):
 )
 def test_a_bad_row_is_named_and_nothing_is_written(line, message, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(b'{"question": "1?", "answer": 1}\n' + line)
-    error = command("data", "import", tmp_path / "a.jsonl", "--out", tmp_path / "d", expect=1).stderr
+    error = command("data", "import", tmp_path / "a.jsonl", "--out", tmp_path / "d", "--reward=gsm8k", expect=1).stderr
     assert "line 2" in error
     assert message in error
     assert not (tmp_path / "d").exists()
