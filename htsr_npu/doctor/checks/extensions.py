@@ -1,6 +1,7 @@
 """Checks of the `htsr` section: the user's own rewards, tools and documents. `trial` runs their code."""
 
 import re
+from pathlib import Path
 
 from omegaconf import OmegaConf
 
@@ -11,7 +12,6 @@ from htsr_npu.doctor.context import ROLLOUT, CheckContext
 from htsr_npu.models.hub import local_folder
 from htsr_npu.rewards import KEYS
 from htsr_npu.rewards.overlong import overlong_penalty
-from htsr_npu.rewards.user import split_name
 from htsr_npu.runs.baseline import read_baseline
 
 REWARD_MODEL = "reward.reward_model"
@@ -63,12 +63,8 @@ def _rewards(run: CheckContext, given: RecipeOptions) -> Findings:
     task = "reward.custom_reward_function"
     paths = {f"htsr.rewards.{name}": str(each.path) for name, each in given.rewards.items()}
     for key, path in (paths | {task: str(run.get(f"{task}.path", "pkg://"))}).items():
-        file, function = split_name(path.removeprefix("file://"))
-        if function:
-            yield error(
-                "own-reward", f"{key}.path also names a function.", f"Set {key}.path={file} {key}.name={function}"
-            )
-        elif not path.startswith("pkg://") and not file.is_file():
+        file = Path(path.removeprefix("file://"))
+        if not path.startswith("pkg://") and not file.is_file():
             yield error("own-reward", f"{key}.path is {file}, which is no file.", "Correct the path.")
     if run.get("reward.reward_manager.name") == "htsr" and (settings := run.get("reward.reward_kwargs")):
         try:

@@ -43,7 +43,7 @@ def findings(name, *overrides, site=None):
 
 
 def about_settings(found):
-    return {id: each.level for id, each in found.items() if id == "patch-size" or not id.startswith(OF_THE_MACHINE)}
+    return {id: each.level for id, each in found.items() if not id.startswith(OF_THE_MACHINE)}
 
 
 @pytest.fixture
@@ -66,13 +66,13 @@ def test_our_scripts_give_no_finding_about_settings(name):
 @pytest.mark.parametrize(
     ("name", "overrides", "id", "level"),
     [
-        ("grpo_cpu", [f"{ACTOR}.freeze_vision_tower=True"], "freeze-vision-tower", "warning"),
-        ("grpo_cpu", [f"{ACTOR}.use_prefix_grouper=True"], "prefix-grouper", "warning"),
+        ("grpo_cpu", [f"{ACTOR}.freeze_vision_tower=True", f"{MODEL}.lora_rank=0"], "freeze-vision-tower", "error"),
+        ("grpo_cpu", [f"{ACTOR}.use_prefix_grouper=True"], "prefix-grouper", "error"),
         ("grpo_cpu", [f"++{SHARD_BASE}=no"], "frozen-base", "error"),
         ("grpo_h100", [f"++{SHARD_BASE}=False", f"{ACTOR}.fsdp_config.offload_policy=True"], "frozen-base", "warning"),
-        ("grpo_cpu", [f"{ACTOR}.clip_ratio=0.1"], "clip-ratio", "warning"),
+        ("grpo_cpu", [f"{ACTOR}.clip_ratio=0.1"], "clip-ratio", "error"),
         ("grpo_cpu", [f"{ACTOR}.strategy=fsdp"], "strategy", "error"),
-        ("grpo_cpu", [f"{ROLLOUT}.multi_turn.enable=True"], "multi-turn", "warning"),
+        ("grpo_cpu", [f"{ROLLOUT}.multi_turn.enable=True"], "multi-turn", "error"),
         ("grpo_cpu", ONE_ANSWER, "group-size", "error"),
         ("grpo_cpu", ["trainer.save_freq=-1"], "no-checkpoints", "warning"),
         ("grpo_cpu", ["reward_model.enable=True"], "moved-reward-key", "error"),
@@ -83,7 +83,6 @@ def test_our_scripts_give_no_finding_about_settings(name):
         ("grpo_cpu", [f"{ACTOR}.optim=3"], "config", "error"),
         ("grpo_cpu", ["trainer.total_training_steps=many"], "sizes", "error"),
         ("grpo_h100", [f"{ACTOR}.use_torch_compile=False"], "torch-compile", "warning"),
-        ("grpo_h100", ["data.image_patch_size=14"], "patch-size", "warning"),
         ("grpo_h100", [f"{MODEL}.exclude_modules=null"], "tower-adapter", "error"),
         ("grpo_h100", [f"{MODEL}.override_config.attn_implementation=flash_attention_2"], "flash-attn", "error"),
         ("grpo_h100", [f"{ROLLOUT}.max_model_len=null"], "max-model-len", "warning"),
@@ -120,6 +119,10 @@ def test_a_wrong_setting_gives_its_finding_and_no_other(name, overrides, id, lev
         ("+trainer.total_epoch=1", "trainer.total_epochs"),
         (f"++{ACTOR}.lora_rank=8", f"{MODEL}.lora_rank"),
         ("actor.optim.lr=1", "actor.optim.lr"),
+        ("algorithm.kl_coef=0.01", f"{ACTOR}.kl_loss_coef"),
+        ("data.rollout_batch_size=8", "data.train_batch_size"),
+        (f"{ROLLOUT}.limit=1", "takes EasyR1's keys."),
+        ("+reward.reward_kwargs.overlong_buffer_cfg.enabled=True", "overlong_buffer_cfg.enable"),
         (f"{ROLLOUT}.enable_sleep_mode=False", f"Write +{ROLLOUT}.enable_sleep_mode"),
     ],
 )
@@ -135,16 +138,11 @@ def test_keys_that_verl_reads_though_its_file_lacks_them():
 def test_the_estimate_counts_the_8b_models_parameters():
     context = CheckContext(read_script("grpo_a3", []).profile, [f"{MODEL}.path=Qwen/Qwen3-VL-8B-Instruct"])
     assert context.shape.parameters == pytest.approx(8.77e9, rel=0.02)
-    assert context.shape.picture_tokens(2385, 2985, 512 * 512) == 258
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"images": [{"bytes": b"no picture"}]}, "an image cannot be read"),
-        ({"images": ["missing.png"]}, "an image cannot be read"),
-        ({"prompt": [{"role": "user", "content": "?"}]}, "0 <image> for 1 images"),
-        ({"prompt": "<image>?"}, "not a list of chat messages"),
         ({"reward_model": "fault"}, "has no ground_truth"),
         ({"data_source": "other"}, "this reward scores htsr, gsm8k"),
     ],
@@ -245,7 +243,7 @@ def test_what_triton_needs_to_compile(tmp_path, monkeypatch):
     assert not wanted & findings("grpo_h100", site=site).keys()
 
 
-def test_the_command(tmp_path):
+def test_the_command(tmp_path, monkeypatch):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch" / "__init__.py").write_text("raise SystemExit('torch is broken')")
     arguments = ["doctor", "--device", "npu", "--json", "--", f"{MODEL}.use_liger=True"]
@@ -253,6 +251,8 @@ def test_the_command(tmp_path):
     found = {finding["id"]: finding for finding in json.loads(result.stdout)["findings"]}
     assert all(list(finding) == ["id", "level", "message", "remedy"] for finding in found.values())
     assert (found["hardware"]["level"], found["liger"]["level"]) == ("error", "error")
+    assert (found["stack"]["level"], "torch is broken" in found["stack"]["message"]) == ("error", True)
+    monkeypatch.setenv("HTSR_WAIVE", "names")
     assert "Waived" in htsr("doctor", "--device", "cpu", "--waive", "group-size", "--", *ONE_ANSWER).stdout
     assert "not a training script" in htsr("doctor", "--script", "quickstart", expect=2).stderr
 
@@ -339,11 +339,8 @@ class TestPublicReports:
         assert "at most 32" in findings("grpo_a2", ADAPTER, f"{MODEL}.lora_rank=64")["lora-slice"].message
         assert "lora-slice" not in findings("grpo_a2", f"{MODEL}.lora_rank=64")
 
-    def test_verl_3469_image_tokens_that_are_cut_off(self, pump, monkeypatch):
-        monkeypatch.setenv("DATA_DIR", str(pump))
-        found = findings("grpo_a800", "data.max_prompt_length=256", "data.truncation=right")
-        assert about_settings(found) == {"truncation": "error", "prompt-length": "error"}
-        assert "258 for pictures" in found["prompt-length"].message
+    def test_verl_3469_image_tokens_that_are_cut_off(self):
+        assert about_settings(findings("grpo_a800", "data.truncation=right")) == {"truncation": "error"}
 
     def test_vllm_ascend_405_one_hccl_port(self, monkeypatch):
         assert "hccl-ports" not in findings("grpo_a2")

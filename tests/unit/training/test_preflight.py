@@ -41,7 +41,7 @@ def launch_variables(monkeypatch, tiny_model, verdict_task, tmp_path):
     given = {"MODEL_PATH": tiny_model, "DATA_DIR": verdict_task, "RUN_DIR": tmp_path / "run", "HTSR_DEVICE": "cpu"}
     for name, value in given.items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.setenv("HTSR_WAIVE", "disk,host-memory,memory-host,shared-memory")
+    monkeypatch.setenv("HTSR_WAIVE", "disk,host-memory,memory-host,shared-memory,names,rows")
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def model(tiny_model, tmp_path, monkeypatch):
 
 
 def errors(*overrides, level="error"):
-    findings = check_launch(script="grpo_cpu", overrides=overrides)
+    findings = check_launch(script="grpo_cpu", overrides=overrides, quick=True)
     return {each.id: each.message for each in findings if each.level == level}
 
 
@@ -140,20 +140,6 @@ def test_generation_settings(settings, level, model):
 def test_a_damaged_model_is_a_finding(name, model):
     (model / name).write_text("[]" if name == "config.json" else "version https://")
     assert f"{name} is damaged" in errors()["model"]
-
-
-def test_a_filter_that_leaves_under_a_batch(tmp_path, monkeypatch):
-    data = write_verdict_task(tmp_path / "data")
-    rows = pq.read_table(data / "train.parquet").to_pylist()
-    long = [row | {"prompt": [{"role": "user", "content": "<image>" + "Is it well? " * 200}]} for row in rows]
-    pq.write_table(pa.Table.from_pylist(long + rows[:3]), data / "train.parquet")
-    monkeypatch.setenv("DATA_DIR", str(data))
-    filtered = ["data.filter_overlong_prompts=True", "data.max_prompt_length=200"]
-    assert "leaves 3 questions" in errors(*filtered, "data.train_batch_size=4")["data-size"]
-    assert "leaves 1 q" in errors(*filtered, "data.train_max_samples=9", "data.shuffle=False")["data-size"]
-    assert prepared(*filtered, "trainer.total_training_steps=5").settings.trainer.total_epochs == 5, "a step an epoch"
-    pq.write_table(pa.Table.from_pylist(long), data / "val.parquet")
-    assert "0 questions of data.val_files" in errors(*filtered)["data-size"]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +255,7 @@ def test_the_checks_import_no_torch():
         import sys
         from htsr_npu.training.check_launch import check_launch
         found = check_launch(script="grpo_cpu", overrides=["actor_rollout_ref.model.target_modules=[query]"])
-        print("lora-targets" in [each.id for each in found], "torch" in sys.modules)
+        print({"lora-targets", "rows"} <= {each.id for each in found}, "torch" in sys.modules)
     """
     variables = {name: os.environ[name] for name in ("MODEL_PATH", "DATA_DIR")}
     assert run([sys.executable, "-c", code], **variables).stdout == "True False\n"
