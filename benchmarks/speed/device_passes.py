@@ -24,6 +24,7 @@ from transformers import Qwen3VLForConditionalGeneration
 from benchmarks.speed import shapes
 from htsr_npu.config.defaults import LORA_ALPHA, LORA_RANK
 from htsr_npu.stack.devices import DeviceKind, kind_named
+from htsr_npu.verl_ext.group_engine import lora
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan
 from htsr_npu.verl_ext.group_engine.packed_model import PackedModel
 from htsr_npu.verl_ext.group_engine.packing import Pack
@@ -58,12 +59,13 @@ def make_model(arguments: argparse.Namespace, device: torch.device, dtype: torch
         model = Qwen3VLForConditionalGeneration._from_config(config, dtype=dtype, attn_implementation="sdpa")
     if arguments.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    lora = LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", exclude_modules=".*visual.*")
-    policy = get_peft_model(model, lora, autocast_adapter_dtype=False)
+    adapter = LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", exclude_modules=".*visual.*")
+    policy = get_peft_model(model, adapter, autocast_adapter_dtype=False)
     for name, weight in policy.named_parameters():
         # At zero, half of the adapter would have no gradient to compare.
         if ".lora_B." in name:
             torch.nn.init.normal_(weight, std=0.002)
+    lora.add_before_rounding(lora.plain_layers(policy))
     return policy
 
 
@@ -86,9 +88,10 @@ def make_batch(arguments: argparse.Namespace) -> Batch:
 
 
 def each_answer(model: PackedModel, batch: Batch, micro_batch: int) -> Pass:
-    """transformers' own forward pass, with no padding, and with logits only for the answers."""
+    """transformers' and peft's own forward pass, with no padding, and with logits only for the answers."""
     device, length = model.model.device, batch.rows[0].answer
 
+    @lora.as_peft_computes(lora.plain_layers(model.module))
     def run(take: Callable[[list[int], torch.Tensor], None]) -> None:
         assert model.tower
         for chosen in (each.tolist() for each in torch.arange(len(batch.rows)).split(micro_batch)):

@@ -15,6 +15,7 @@ from transformers import Qwen3VLForConditionalGeneration
 
 from benchmarks.speed.shapes import FULL_DEPTH, GRID, PATCH_VALUES, model_config
 from htsr_npu.config.defaults import LORA_RANK
+from htsr_npu.verl_ext.group_engine import lora
 from htsr_npu.verl_ext.group_engine.attention import GroupLayout
 from htsr_npu.verl_ext.group_engine.head import scoring
 from htsr_npu.verl_ext.group_engine.packed_model import PackedModel
@@ -42,7 +43,7 @@ def main() -> None:
     model.train()
 
     def hidden(rows: int, length: int, **inputs: Any) -> torch.Tensor:
-        embeddings = torch.empty(rows, length, model.lm_head.in_features, device=META, requires_grad=True)
+        embeddings = model.lm_head.weight.new_empty(rows, length, model.lm_head.in_features, requires_grad=True)
         return model.model.language_model(inputs_embeds=embeddings, use_cache=False, **inputs).last_hidden_state
 
     def as_verl() -> torch.Tensor:
@@ -71,6 +72,7 @@ def main() -> None:
     with torch.no_grad():
         tower = teraflops(lambda: model.model.visual(pixels, grid_thw=torch.tensor([GRID]), **layout))
     verl = passes(as_verl) | {"tower": 2 * ANSWERS * tower}
+    lora.add_before_rounding(lora.plain_layers(policy.bfloat16()))
     with PackedModel(policy).ready():
         ours = passes(shared) | {"tower": tower}
     ratio = sum(verl.values()) / sum(ours.values())

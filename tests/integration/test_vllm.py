@@ -130,10 +130,11 @@ def test_vllm_holds_small_updates_in_bfloat16(watched):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["grpo_a3", "grpo_h100"], ids=["merged weights", "an adapter"])
-def test_truncated_sampling_raises_no_alarm_and_a_sync_that_loads_nothing_does(name, watched):
+@pytest.mark.parametrize(("name", "merge"), [("grpo_a3", True), ("grpo_h100", False)], ids=["merged", "an adapter"])
+def test_truncated_sampling_raises_no_alarm_and_a_sync_that_loads_nothing_does(name, merge, watched):
     sampling = [f"actor_rollout_ref.rollout.{setting}" for setting in ("temperature=0.7", "top_p=0.6", "top_k=200")]
     settings = [*script_settings(name, watched["RUN_DIR"]), *SMALL_UPDATES, *sampling]
+    settings.append(f"++actor_rollout_ref.model.lora.merge={merge}")
     said = train(*settings, expect=1, BROKEN_SYNC=3, **watched).stderr
     assert "a self-check failed:\n  After the weight sync of step 3, sampler 0 holds its old values" in said
     steps = steps_of(watched["RUN_DIR"])

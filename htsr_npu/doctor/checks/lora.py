@@ -11,7 +11,7 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, warning
 from htsr_npu.config.defaults import LORA_ALPHA
-from htsr_npu.doctor.context import MODEL, CheckContext
+from htsr_npu.doctor.context import ACTOR, MODEL, CheckContext
 from htsr_npu.models.families import family_of
 from htsr_npu.models.files import Shapes, read_settings, shapes_in, weight_shapes
 
@@ -55,6 +55,10 @@ def adapters(run: CheckContext) -> Findings:
     if run.uses_megatron:
         return
     yield from adapter(_settings(run, MODEL), MODEL, run.model_folder)
+    precision = run.get(f"{ACTOR}.fsdp_config.mixed_precision.param_dtype", "bf16")
+    if run.lora_rank and run.get(f"{ACTOR}.strategy") == "fsdp" and precision != "fp32":
+        message = "With the strategy fsdp, peft adds the adapter after rounding, which loses most of the first updates."
+        yield error("lora-rounding", message, f"Set {ACTOR}.strategy=fsdp2")
     if run.has_critic and run.get("critic.model.path") == run.get(f"{MODEL}.path"):
         # A critic is never merged, and has a head of its own.
         found = adapter(_settings(run, "critic.model"), "critic.model", run.model_folder)

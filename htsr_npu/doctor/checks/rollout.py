@@ -82,6 +82,12 @@ def adapter(run: CheckContext) -> Findings:
             "This kind of weight sync never sends the adapter, so vLLM would sample the first policy for ever.",
             MERGE_REMEDY,
         )
+    if run.get(f"{ROLLOUT}.dtype") != "float32":
+        yield warning(
+            "adapter-rounding",
+            "vLLM adds an adapter after rounding, so it would sample without most of the first updates.",
+            MERGE_REMEDY,
+        )
     if run.lora_rank > MAX_LORA_RANK:
         yield error("lora-rank", f"vLLM takes adapters up to rank {MAX_LORA_RANK}.", MERGE_REMEDY)
     if run.get(f"{ROLLOUT}.load_format", "dummy") == "dummy":

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 MERGE_REMEDY = f"Set {MODEL}.lora.merge=True"
 ENOUGH_RAY_CPUS = "ray_kwargs.ray_init.num_cpus=96"
+# vLLM adds an adapter to an output that is already rounded, which loses most of a young one, and ignores a tower's.
+MERGED_WEIGHTS = f"++{MODEL}.lora.merge=True"
 # The profile fields that suit any accelerator with room for the 8B model.
 ACCELERATOR_FIELDS = {
     "model": "Qwen/Qwen3-VL-8B-Instruct",
@@ -25,7 +27,7 @@ ACCELERATOR_FIELDS = {
     "warm_start_rate": 1e-4,
     # flash-attn has to be compiled. Our prompts are of nearly one length, so padding costs little.
     "model_settings": {"override_config.attn_implementation": "sdpa", "use_remove_padding": False},
-    "overrides": [ENOUGH_RAY_CPUS],
+    "overrides": [ENOUGH_RAY_CPUS, MERGED_WEIGHTS],
 }
 # Takes queries, keys and values as (tokens, heads, size), and the scale. Several heads may share their keys.
 AttentionKernel = Callable[["torch.Tensor", "torch.Tensor", "torch.Tensor", float], "torch.Tensor"]

@@ -1,8 +1,9 @@
-"""Quicker and smaller forms of a few layers for a CPU in float32. They differ from torch's only in rounding."""
+"""Quicker and smaller forms of a few layers for a CPU. They differ from torch's only in rounding."""
 
 import math
 import platform
 from collections.abc import Iterable
+from functools import cache
 from types import MethodType
 
 import torch
@@ -14,8 +15,23 @@ from transformers.activations import GELUTanh
 from htsr_npu.models.families import family_of
 
 
-def _product(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+def product(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """A linear layer's output in the type of `states`, on any device, without a gradient."""
+    if not _is_quicker_in_onednn(states):
+        return linear(states, weight.to(states.dtype), bias)
+    bias = None if bias is None else bias.float()
+    return torch.ops.mkldnn._linear_pointwise(states.float(), weight.float(), bias, "none", [], "").to(states.dtype)
+
+
+def _is_quicker_in_onednn(states: torch.Tensor) -> bool:
+    """torch's product first copies the whole weight into another order, which for a few rows takes most of the time.
+
+    On a processor without bfloat16, it is also up to 40 times as slow in that type as widening and rounding once.
+    """
+    if not (states.is_cpu and states.numel() and _has_onednn()):
+        return False
+    lacks_the_type = states.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return lacks_the_type or states.dtype == torch.float32
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -24,21 +40,20 @@ class _FrozenProduct(torch.autograd.Function):
         ctx: FunctionCtx, states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         ctx.save_for_backward(weight)
-        return _product(states, weight.float(), bias)
+        return product(states, weight, bias)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: FunctionCtx, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return _product(gradient, ctx.saved_tensors[0].float().T), None, None
+        return product(gradient, ctx.saved_tensors[0].T), None, None
 
 
 def _frozen_linear(layer: torch.nn.Linear, states: torch.Tensor) -> torch.Tensor:
-    """torch's product first copies the whole weight into another order, which for a few rows takes most of the time."""
-    if not states.numel() or states.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
-        return linear(states, layer.weight.to(states.dtype), layer.bias)
+    if torch.is_autocast_enabled("cpu"):
+        states = states.to(torch.get_autocast_dtype("cpu"))
     if states.requires_grad:
         return _FrozenProduct.apply(states, layer.weight, layer.bias)
-    return _product(states, layer.weight.float(), layer.bias)
+    return product(states, layer.weight, layer.bias)
 
 
 def _gelu(layer: GELUTanh, states: torch.Tensor) -> torch.Tensor:
@@ -59,6 +74,7 @@ def _looked_up(layer: torch.nn.Embedding, ids: torch.Tensor) -> torch.Tensor:
     return torch.nn.Embedding.forward(layer, ids).float()
 
 
+@cache
 def _has_onednn() -> bool:
     return platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
 

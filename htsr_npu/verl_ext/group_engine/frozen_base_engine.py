@@ -13,7 +13,7 @@ from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from htsr_npu.config.switches import SHARD_FROZEN_BASE
 from htsr_npu.stack.devices import kind_named
 from htsr_npu.verl_ext.cpu.kernels import store_narrow, use_cpu_kernels
-from htsr_npu.verl_ext.group_engine.lora import has_variants, plain_layers
+from htsr_npu.verl_ext.group_engine.lora import add_before_rounding, has_variants, plain_layers
 
 
 class FrozenBaseEngine(FSDPEngineWithLMHead):
@@ -29,6 +29,7 @@ class FrozenBaseEngine(FSDPEngineWithLMHead):
 
     def _build_lora_module(self, module: torch.nn.Module) -> torch.nn.Module:
         module = super()._build_lora_module(module)
+        add_before_rounding(plain_layers(module))
         # verl's own merge has to serve such an adapter, and it needs verl's own layout.
         if not self.manages_frozen_base or has_variants(module):
             return module

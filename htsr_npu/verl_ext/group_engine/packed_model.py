@@ -1,7 +1,7 @@
 """Run a model over packed groups. It needs only torch, transformers and peft, so a benchmark runs it without verl."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import torch
@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from htsr_npu.models.families import family_of
 from htsr_npu.models.families.tower import Features, Pictures
-from htsr_npu.verl_ext.group_engine import attention, head, lora
+from htsr_npu.verl_ext.group_engine import attention, head
 from htsr_npu.verl_ext.group_engine.packing import Pack
 from htsr_npu.verl_ext.group_engine.transfer import to_device
 
@@ -24,14 +24,10 @@ class PackedModel:
         self.model: PreTrainedModel = module.get_base_model() if hasattr(module, "peft_config") else module
         tower = family_of(self.model.config.model_type).tower
         self.tower = tower(self.model) if tower else None
-        self._lora_layers = lora.plain_layers(self.model.get_decoder())
 
-    @contextmanager
-    def ready(self) -> Iterator[None]:
+    def ready(self) -> AbstractContextManager[None]:
         """Call `scores`, and run its backward pass, inside this block."""
-        recomputed = self.model.training and self.model.is_gradient_checkpointing
-        with attention.group_attention(self.model), lora.adding_in_place(self._lora_layers, recomputed):
-            yield
+        return attention.group_attention(self.model)
 
     def scores(
         self,

@@ -1,12 +1,15 @@
-"""Check at start-up, on the real device, that two short answers come out the same with a shared prompt as in verl."""
+"""Check at start-up, on the real device, that two short answers come out the same here as in verl and peft."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 from PIL import Image
 from tensordict import TensorDict
+from torch.distributed.fsdp import FSDPModule
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id
 from verl.workers.config import HFModelConfig
@@ -14,6 +17,7 @@ from verl.workers.utils.padding import response_from_nested
 
 from htsr_npu.models.families import family_of
 from htsr_npu.runs.metrics import CHECK_GRADIENT, CHECK_LOG_PROBS
+from htsr_npu.verl_ext.group_engine import lora
 from htsr_npu.verl_ext.group_engine.tolerances import tolerance_for
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.verl_types import LossResult
@@ -29,6 +33,8 @@ ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of 
 # Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
 SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16
+# As after some hundred steps: large enough that peft's rounding keeps it.
+ADAPTER_SPREAD = 2e-3
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,9 @@ def compare(engine: "GroupEngine") -> ParityResult:
     """Run the check. All ranks have to call this together, and all get the same result."""
     batch = _batch(engine.model_config, with_picture=engine.tower is not None)
     forward_only = engine.engine_config.forward_only
-    with engine.eval_mode() if forward_only else engine.train_mode():
-        expected = _run(engine, batch, forward_only, share=False)
+    with engine.eval_mode() if forward_only else engine.train_mode(), _adapter_not_zero(engine.module):
+        with lora.as_peft_computes(lora.plain_layers(engine.module)):
+            expected = _run(engine, batch, forward_only, share=False)
         try:
             found = _run(engine, batch, forward_only, share=True)
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
@@ -69,6 +76,27 @@ def compare(engine: "GroupEngine") -> ParityResult:
     )
     agree = errors[0] <= limits[0] and errors[1] <= limits[1]
     return ParityResult(dict(zip((CHECK_LOG_PROBS, CHECK_GRADIENT), errors, strict=True)), None if agree else failure)
+
+
+@contextmanager
+def _adapter_not_zero(module: torch.nn.Module) -> Iterator[None]:
+    """A new adapter adds nothing and gives half of its factors no gradient, so it would hide any fault in them."""
+    factors = [weight for name, weight in module.named_parameters() if ".lora_B." in name]
+    generator = torch.Generator().manual_seed(torch.distributed.get_rank())
+    with torch.no_grad():
+        kept = [factor.to_local().clone() for factor in factors]
+        for factor, shard in zip(factors, kept, strict=True):
+            factor.to_local().copy_(ADAPTER_SPREAD * torch.randn(shard.shape, generator=generator))
+    try:
+        yield
+    finally:
+        # A pass that failed may have left layers gathered.
+        for unit in module.modules():
+            if isinstance(unit, FSDPModule):
+                unit.reshard()
+        with torch.no_grad():
+            for factor, shard in zip(factors, kept, strict=True):
+                factor.to_local().copy_(shard)
 
 
 def _run(

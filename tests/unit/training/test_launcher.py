@@ -20,27 +20,19 @@ from smi_samples import a2, machine
     ("name", "devices"),
     [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] == "grpo_a800")) for each in SCRIPTS.items()],
 )
-def test_a_script_passes_verls_validation(name, devices, vllm_environment, tmp_path):
+def test_a_script_passes_verls_validation(name, devices, tmp_path):
     from verl.utils.config import omega_conf_to_dataclass, validate_config
 
     config = compose_config("ppo_trainer", dry_run(name, HF_HUB_CACHE=tmp_path))
     shared, on_cpu = config.actor_rollout_ref, name == "grpo_cpu"
-    if shared.rollout.name != "vllm" or shared.model.lora.merge:
-        validate_config(config, use_reference_policy=True, use_critic=False)
-    else:
-        # With an adapter, verl asks vLLM which ranks it takes.
-        check = (
-            "import sys, omegaconf; from verl.utils.config import validate_config;"
-            "validate_config(omegaconf.OmegaConf.create(sys.argv[1]), True, False)"
-        )
-        run([vllm_environment["HTSR_PYTHON"], "-c", check, OmegaConf.to_yaml(config)], **vllm_environment)
+    validate_config(config, use_reference_policy=True, use_critic=False)
     for section in (shared.actor, shared.rollout):
         omega_conf_to_dataclass(section)
 
     assert config.trainer.n_gpus_per_node == devices
     assert config.data.train_batch_size % devices == 0, "whole groups on each rank"
     assert shared.model.path == ("HuggingFaceTB/SmolVLM-256M-Instruct" if on_cpu else "Qwen/Qwen3-VL-8B-Instruct")
-    assert shared.model.lora.merge == (name in ("grpo_a3", "grpo_a2"))
+    assert shared.model.lora.merge == (not on_cpu)
     assert on_cpu or shared.rollout.max_model_len >= config.data.max_prompt_length + config.data.max_response_length
     assert list(config.trainer.logger) == ["console", "file", "tensorboard"]
     forwarded = config.ray_kwargs.ray_init.runtime_env.env_vars

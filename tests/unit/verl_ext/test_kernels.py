@@ -57,23 +57,46 @@ def test_cudas_kernel_takes_our_arguments_and_has_a_gradient():
     assert torch.autograd.grad(output.sum(), key)[0].shape == key.shape
 
 
-def test_a_recomputed_block_leaves_out_its_last_large_product(tmp_path):
+def test_a_recomputed_block_leaves_out_its_last_large_product(tmp_path, monkeypatch):
     import peft
 
-    model = load_model(families.build("llama", tmp_path / "model"), torch.float32)
+    model = load_model(families.build("llama", tmp_path / "model"), torch.bfloat16)
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    policy = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)).train()
+    adapter = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    policy = peft.get_peft_model(model, adapter, autocast_adapter_dtype=False).train()
+    # The counter does not know oneDNN's product.
+    monkeypatch.setattr(lora, "product", torch.nn.functional.linear)
     ids, gradients, counted = torch.randint(256, (1, 20)), [], []
-    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
     for layers in ([], lora.plain_layers(policy)):
         policy.zero_grad()
-        with lora.adding_in_place(layers, True), FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        lora.add_before_rounding(layers)
+        with FlopCounterMode(display=False) as counter:
             policy(ids, labels=ids, use_cache=False).loss.backward()
-        gradients.append([each.grad for each in policy.parameters() if each.requires_grad])
+        gradients.append(torch.cat([each.grad.flatten().float() for each in policy.parameters() if each.requires_grad]))
         counted.append(counter.get_total_flops())
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
-    down_proj = 2 * 20 * 96 * 64
+    assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[0].norm()
+    down_proj = 2 * 20 * (96 + adapter.r) * 64
     assert counted[0] - counted[1] == pytest.approx(2 * down_proj, rel=0.1), "one in each of the two blocks"
+
+
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "gpt2"], ids=["with biases", "with transposed weights"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
+def test_our_lora_layer_gives_pefts_logits_and_gradients(family, dtype, tolerance, tmp_path):
+    import peft
+
+    model = load_model(families.build(family, tmp_path / "model"), dtype)
+    adapter = peft.LoraConfig(target_modules="all-linear", exclude_modules=".*visual.*", init_lora_weights=False)
+    policy = peft.get_peft_model(model, adapter, autocast_adapter_dtype=False).eval()
+    ids, found = torch.randint(256, (2, 20)), []
+    layers = lora.plain_layers(policy)
+    assert layers
+    for ours in ([], layers):
+        lora.add_before_rounding(ours)
+        logits = policy(input_ids=ids).logits.float()
+        gradients = torch.autograd.grad(logits.square().mean(), [w for w in policy.parameters() if w.requires_grad])
+        found.append((logits, torch.cat([each.flatten().float() for each in gradients])))
+    for pefts, ours in zip(*found, strict=True):
+        assert (ours - pefts).norm() < tolerance * pefts.norm()
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_vl", "qwen3"])
