@@ -14,7 +14,7 @@ from script_findings import ACTOR, MODEL, about_settings, clean_environment, fin
 from smi_samples import gpus, machine
 
 pytestmark = pytest.mark.timeout(600)
-RECIPES = ("text", "tools", "separate", "ppo", "online_dpo", "full", "megatron", "mixed")
+RECIPES = ("text", "tools", "separate", "ppo", "online_dpo", "full", "megatron", "mixed", "dapo", "gspo", "tower")
 LARGE = "grpo_qwen3next_80b_a3"
 
 
@@ -27,6 +27,13 @@ def test_each_recipe_composes_on_each_script(name, recipe, monkeypatch):
         assert found["strategy"] == "error"
     else:
         assert found == {}
+
+
+@pytest.mark.parametrize("recipe", ["dapo", "gspo"])
+@pytest.mark.parametrize(("batch", "mini_batch"), [(2, 1), (128, 32)])
+def test_a_recipes_updates_follow_the_users_batch(recipe, batch, mini_batch):
+    config = compose_config("ppo_trainer", dry_run("grpo_cpu", f"data.train_batch_size={batch}", RECIPE=recipe))
+    assert config.actor_rollout_ref.actor.ppo_mini_batch_size == mini_batch
 
 
 @pytest.mark.parametrize("recipes", ["text,tools", "ppo,separate", "text,full,online_dpo", "text,megatron,separate"])
@@ -42,6 +49,7 @@ def test_recipes_combine(recipes, monkeypatch):
         ("online_dpo,separate", [], "dpo-separate"),
         ("separate,online_dpo", [], "dpo-separate"),
         ("online_dpo", [f"{ACTOR}.ppo_epochs=2"], "dpo-gradient"),
+        ("", [f"{ACTOR}.strategy=fsdp"], "lora-rounding"),
         ("ppo,megatron", [], "megatron-critic"),
         ("megatron", [f"{ACTOR}.megatron.pipeline_model_parallel_size=8"], "sizes"),
         ("separate", [f"{MODEL}.lora.merge=False"], "adapter-sync"),
