@@ -71,6 +71,11 @@ class RecipeOptions(BaseModel):
         description="How many times in a step the questions whose answers all score alike are replaced by new ones. "
         "Above 0, such questions are also asked less often.",
     )
+    max_flat_steps: Annotated[int, Field(ge=1)] | None = Field(
+        default=10,
+        description="After so many steps in a row in which no group's rewards differ, and at least 64 groups, a run "
+        "that has not solved its task saves and fails. With null it goes on.",
+    )
     record_answers: bool = Field(
         default=False, description="Keep every sampled answer, so that a baseline can replay them."
     )

@@ -9,6 +9,7 @@ from typing import Any
 from htsr_npu.runs.events import EventKind, recorded_failure
 
 REWARD = "critic/score/mean"
+LOWEST_REWARD, HIGHEST_REWARD = "critic/score/min", "critic/score/max"
 GRADIENT_NORM = "actor/grad_norm"
 STEP_SECONDS = "timing_s/step"
 VALIDATION_SECONDS = "timing_s/testing"
@@ -16,6 +17,7 @@ THROUGHPUT = "perf/throughput"
 PEAK_MEMORY = "actor/perf/max_memory_allocated_gb"
 SAMPLER_GAP = "training/rollout_probs_diff_mean"
 SPREAD = "reward/groups_with_spread"
+DISTINCT_ANSWERS = "response/distinct"
 # With `htsr.replace_flat_groups`, REWARD and SPREAD are of the groups that were kept, and these of all groups.
 SAMPLED_REWARD, SAMPLED_SPREAD = "sampled/reward", "sampled/groups_with_spread"
 GROUPS_REPLACED, QUESTIONS_SKIPPED = "sampled/groups_replaced", "sampled/questions_skipped"

@@ -15,6 +15,7 @@ from htsr_npu._base.progress import inform, warn
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.config.resolved import ResolvedConfig
 from htsr_npu.runs.folder import RunFolder, RunRecord
+from htsr_npu.runs.metrics import read_metrics
 from htsr_npu.stack.log_patterns import RunFailure
 from htsr_npu.task.card import Card
 from htsr_npu.training import resume
@@ -22,6 +23,7 @@ from htsr_npu.training.cluster.node_checks import NodeChecks
 from htsr_npu.training.cluster.node_facts import FactsRequest
 from htsr_npu.training.cluster.ray_cluster import Cluster
 from htsr_npu.training.record import open_run
+from htsr_npu.training.supervisor.dead_end import COLLAPSED, NO_VALID_ANSWER, FlatSteps
 from htsr_npu.training.supervisor.monitor import RunMonitor
 from htsr_npu.training.supervisor.step_lines import GrpoProgress
 from htsr_npu.training.supervisor.supervise import supervise
@@ -87,7 +89,11 @@ class TrainingJob:
                 self.run.stop_request.unlink(missing_ok=True)
                 if isinstance(error, Stopped) or asked_to_stop or not error.may_pass or restart == restarts:
                     if saved := checkpoints.saved():
-                        error.args = (f"{error}\nThe same command goes on from the checkpoint of step {saved[-1]}.",)
+                        if isinstance(error, RunFailure) and error.kind in (COLLAPSED, NO_VALID_ANSWER):
+                            last = f"Step {saved[-1]} is saved. With htsr.max_flat_steps=null, the run goes on from it."
+                        else:
+                            last = f"The same command goes on from the checkpoint of step {saved[-1]}."
+                        error.args = (f"{error}\n{last}",)
                     raise
                 restart += 1
                 warn(f"{error}\nRestart {restart} of {restarts}.")
@@ -106,13 +112,14 @@ class TrainingJob:
         if config.memory_plan:
             inform(config.memory_plan)
         warm_start = ["htsr-npu", "warm-start", "--data", str(self._data_folder), "--model", config.model]
-        step_lines = GrpoProgress(config.steps, shlex.join([*warm_start, "--out", "models/warm"]))
+        earlier = (data for _, data in read_metrics(self.run.metrics))
+        flat = FlatSteps(self.settings, config.steps, earlier, shlex.join([*warm_start, "--out", "models/warm"]))
         precision = OmegaConf.select(self.settings, "actor_rollout_ref.actor.fsdp_config.mixed_precision.param_dtype")
         with self._checked_nodes() as env:
-            monitor = RunMonitor(self.run, resume.checkpoints_of(self.settings), config.supervisor.stall_seconds)
+            monitor = RunMonitor(self.run, resume.checkpoints_of(self.settings), config.supervisor.stall_seconds, flat)
             command = [sys.executable, "-m", config.program, *config.overrides]
             # In float16 an overflow is routine, and the gradient scaler skips that update.
-            supervise(command, env, self.run, step_lines, seconds, monitor, finite=precision != "fp16")
+            supervise(command, env, self.run, GrpoProgress(config.steps), seconds, monitor, finite=precision != "fp16")
 
     @property
     def _data_folder(self) -> Path:

@@ -1,4 +1,4 @@
-"""End a run that shows no error: because it has stalled, or was asked to stop and has saved."""
+"""End a run that shows no error: because it has stalled, cannot learn, or was asked to stop and has saved."""
 
 import math
 import shutil
@@ -11,7 +11,8 @@ from htsr_npu._base.progress import inform, warn
 from htsr_npu.runs import metrics
 from htsr_npu.runs.checkpoints import Checkpoints
 from htsr_npu.runs.folder import RunFolder
-from htsr_npu.stack.log_patterns import FailurePattern
+from htsr_npu.stack.log_patterns import FailurePattern, RunFailure
+from htsr_npu.training.supervisor.dead_end import FlatSteps
 from htsr_npu.training.supervisor.step_lines import duration
 
 # Before its first step a run's speed is unknown, and a large model takes long to load.
@@ -31,10 +32,12 @@ STALL = FailurePattern(
 
 
 class RunMonitor:
-    """Watches the time between steps, the request to stop, and the room for the next checkpoint."""
+    """Watches the time between steps, flat steps, the request to stop, and the room for the next checkpoint."""
 
-    def __init__(self, run: RunFolder, checkpoints: Checkpoints, stall_seconds: float | None) -> None:
-        self.run, self.checkpoints, self.stall_seconds = run, checkpoints, stall_seconds
+    def __init__(self, run: RunFolder, checkpoints: Checkpoints, stall_seconds: float | None, flat: FlatSteps) -> None:
+        self.run, self.checkpoints, self.stall_seconds, self._flat = run, checkpoints, stall_seconds, flat
+        # Set once the run cannot learn, and raised once it has saved.
+        self.failure: RunFailure | None = None
         self._heard_at, self._warned, self._short_of_room = time.monotonic(), False, False
         self._slowest = max((_seconds(data) for _, data in metrics.read_metrics(run.metrics)), default=0.0)
         # The last that this launch has finished.
@@ -53,6 +56,20 @@ class RunMonitor:
         self._heard_at, self._warned, self._step = now, False, step
         if "timing_s/save_checkpoint" in data:
             self._look_ahead(step)
+        if metrics.REWARD in data and not self.failure:
+            self._judge_learning(step, data)
+
+    def _judge_learning(self, step: int, data: dict[str, Any]) -> None:
+        self._flat.note(data)
+        if found := self._flat.failure(step):
+            message = f"The run cannot learn, and was stopped.\n{found.cause}\n{found.remedy}"
+            self.failure = RunFailure(message, may_pass=False, kind=found.kind)
+            self.ask_to_stop()
+        elif found := self._flat.warning(step):
+            warn(
+                "no spread. In every group all answers got the same reward, so there is nothing to learn from.\n"
+                f"{found.cause}\n{found.remedy}"
+            )
 
     def check(self) -> None:
         if self.run.stop_request.exists():
@@ -75,11 +92,12 @@ class RunMonitor:
             raise Stopped(signal.SIGTERM)
         if self._asked_after is None:
             self._asked_after = self._step
-            inform("Stopping once this step is saved. Ctrl-C or another SIGTERM stops at once.")
+            why = "The run cannot learn. " if self.failure else ""
+            inform(f"{why}Stopping once this step is saved. Ctrl-C or another SIGTERM stops at once.")
         if (saved := max(self.checkpoints.saved(), default=0)) > self._asked_after:
             self._saved_at = min(self._saved_at, time.monotonic())
             if self._step >= saved or time.monotonic() > self._saved_at + LOGGING_SECONDS:
-                raise Stopped(signal.SIGTERM)
+                raise self.failure or Stopped(signal.SIGTERM)
 
     def _look_ahead(self, step: int) -> None:
         if manifest := self.checkpoints.seal_of(step):

@@ -7,7 +7,6 @@ from typing import Any
 from htsr_npu._base.progress import Progress, report, warn
 from htsr_npu.runs import metrics
 
-FLAT_STEPS = 3
 MOST_CUT_OFF = 0.2
 # verl's own guidance, for the mean difference of the two probabilities of a token.
 LARGEST_SAMPLER_GAP = 0.01
@@ -27,11 +26,10 @@ def duration(seconds: float) -> str:
 
 
 class GrpoProgress:
-    """Reports each GRPO step as a line, and warns when the metrics show that the run cannot learn."""
+    """Reports each GRPO step as a line, and warns of answers that are cut off and of a sampler that drifts."""
 
-    def __init__(self, total_steps: int, warm_start_command: str) -> None:
-        self.total_steps, self.warm_start_command = total_steps, warm_start_command
-        self._flat_steps = 0
+    def __init__(self, total_steps: int) -> None:
+        self.total_steps = total_steps
         self._seconds: deque[float] = deque(maxlen=40)
         self._warned_at: dict[str, int] = {}
 
@@ -56,22 +54,10 @@ class GrpoProgress:
             report(Progress("step", line, step, self.total_steps, data))
 
     def _warn(self, step: int, data: dict[str, Any]) -> None:
-        self._flat_steps = self._flat_steps + 1 if data.get(metrics.SPREAD) == 0 else 0
-        if self._flat_steps == FLAT_STEPS or self._flat_steps == step == 1:
-            remedy = (
-                "The questions are too easy for this model: give it harder ones."
-                if (data[metrics.REWARD] or 0) > 0.9
-                else "A model that writes no valid claim yet needs a warm start, and then its output as MODEL_PATH:\n"
-                f"  {self.warm_start_command}"
-            )
-            warn(
-                "no spread. In every group all answers got the same reward "
-                f"(mean {number(data[metrics.REWARD])}), so GRPO has nothing to learn from.\n{remedy}"
-            )
         if (share := data.get(metrics.CUT_OFF) or 0) > MOST_CUT_OFF and self._is_time_for(metrics.CUT_OFF, step):
             warn(
-                f"{share:.0%} of the answers were cut off at data.max_response_length, and a claim comes "
-                "last. Raise it, or ask for less with htsr.thinking_depth."
+                f"{share:.0%} of the answers were cut off at data.max_response_length. If the reward "
+                "reads the end of an answer, raise that limit, or ask for shorter answers."
             )
         # The run's own check allows for top-p and top-k, which widen this gap.
         gap = 0 if metrics.SAMPLER_KL in data else data.get(metrics.SAMPLER_GAP) or 0

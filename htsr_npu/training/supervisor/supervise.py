@@ -73,6 +73,8 @@ def supervise(
                 if time.monotonic() > deadline:
                     raise failure(f"It did not finish in {seconds:.0f} s", recent, run.log)
                 if child.returncode == 0 and not any(SWALLOWED_ERROR in line for line in recent):
+                    if monitor and monitor.failure:
+                        raise monitor.failure
                     return
                 if child.returncode is not None or time.monotonic() > doomed_at:
                     raise failure(f"Training failed with exit code {child.returncode}", recent, run.log)

@@ -9,12 +9,12 @@ from statistics import fmean
 from typing import TypedDict
 
 from omegaconf import DictConfig
-from PIL import Image
 from tensordict import TensorDict
 from transfer_queue import KVBatchMeta
 from verl.utils import tensordict_utils as tu
 
 from htsr_npu._base.errors import HtsrError
+from htsr_npu._base.pictures import open_picture
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.data.files import paths_in
 from htsr_npu.rewards import unscored_parts
@@ -63,7 +63,9 @@ class StepReport:
 
     def report(self, step: int, batch: KVBatchMeta, is_last: bool) -> dict[str, float]:
         """Return the metrics of a scored batch, and write samples of it if they are due."""
-        rows = self._read(batch.keys, batch.partition_id, ["rm_scores", "data_source", "reward_model", "extra_fields"])
+        fields = ["rm_scores", "data_source", "reward_model", "extra_fields", "responses"]
+        rows = self._read(batch.keys, batch.partition_id, fields)
+        answers = [tokens.tolist() for tokens in rows["responses"].unbind()]
         rewards = [float(row.sum()) for row in rows["rm_scores"].unbind()]
         sources = tu.get(rows, "data_source") or [None] * len(rewards)
         truths = [str(each.get("ground_truth")) for each in tu.get(rows, "reward_model")]
@@ -72,10 +74,11 @@ class StepReport:
         if answered and (is_last or time.monotonic() > self._sampled_at + SECONDS_BETWEEN_SAMPLES):
             self._sampled_at = time.monotonic()
             samples = [
-                self._sample(batch, group, each, rewards, truths[group[0]]) for group, each in answered[:SAMPLES]
+                self._sample(group, each, answers, rewards, truths[group[0]]) for group, each in answered[:SAMPLES]
             ]
             write_samples(self._run.path, Samples(step=step, samples=samples))
-        return self._metrics(batch, rewards, sources, truths, parts)
+        distinct = {tuple(answers[row]) for group in real_groups(batch) for row in group}
+        return self._metrics(batch, rewards, sources, truths, parts) | {names.DISTINCT_ANSWERS: len(distinct)}
 
     def _take_questions(self, batch: KVBatchMeta) -> list[tuple[list[int], _Question]]:
         found = [(group, self.questions.pop(uid_of(batch.keys[group[0]]), None)) for group in real_groups(batch)]
@@ -94,7 +97,7 @@ class StepReport:
         values = defaultdict(list)
         for group in real_groups(batch):
             truth = _truth(truths[group[0]])
-            unscored = {"acc", *unscored_parts(sources[group[0]], truths[group[0]], self._options.thinking_depth)}
+            unscored = unscored_parts(sources[group[0]], truths[group[0]], self._options.thinking_depth)
             values[names.SPREAD].append(float(len({rewards[row] for row in group}) > 1))
             for row in group:
                 values[names.CUT_OFF].append(batch.tags[row]["response_len"] >= self._data.max_response_length)
@@ -106,13 +109,11 @@ class StepReport:
         return {name: fmean(found) for name, found in values.items()}
 
     def _sample(
-        self, batch: KVBatchMeta, group: list[int], question: _Question, rewards: list[float], truth: str
+        self, group: list[int], question: _Question, answers: list[list[int]], rewards: list[float], truth: str
     ) -> Sample:
         """The question, with its best and its worst answer."""
         ranked = sorted(group, key=lambda row: -rewards[row])
         rows = list(dict.fromkeys([ranked[0], ranked[-1]]))
-        responses = self._read([batch.keys[row] for row in rows], batch.partition_id, ["responses"])["responses"]
-        texts = [self._decode(tokens.tolist()) for tokens in responses.unbind()]
         parts: list[Mapping[str, object]] = []
         for content in (message["content"] for message in question["messages"]):
             parts += [{"text": content}] if isinstance(content, str) else content
@@ -123,7 +124,7 @@ class StepReport:
             ground_truth=truth,
             plots=[png for part in parts if (png := _png(part.get("image")))],
             plot_width=plot.width if plot else None,
-            answers=[ScoredAnswer(text=text, reward=rewards[row]) for text, row in zip(texts, rows, strict=True)],
+            answers=[ScoredAnswer(text=self._decode(answers[row]), reward=rewards[row]) for row in rows],
         )
 
 
@@ -134,13 +135,11 @@ def _truth(ground_truth: str) -> Truth | None:
 
 
 def _png(image: object) -> bytes | None:
-    if isinstance(image, str):
-        # It may be an address or inline data, which are left out.
-        with suppress(OSError):
-            image = Image.open(image.removeprefix("file://"))
-    if not isinstance(image, Image.Image):
+    try:
+        small, png = open_picture(image).copy(), io.BytesIO()
+    except HtsrError:
+        # A text part has none, and a user's own dataset class may give an address.
         return None
-    small, png = image.convert("RGB"), io.BytesIO()
     small.thumbnail(LARGEST_PLOT)
     small.save(png, "PNG")
     return png.getvalue()

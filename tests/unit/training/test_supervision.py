@@ -170,16 +170,16 @@ def test_a_killed_launcher_leaves_no_process(tmp_path):
 def test_warnings_come_once_and_only_when_due(capsys):
     sound = {"critic/score/mean": 0.5, "timing_s/step": 60.0, "reward/groups_with_spread": 0.5}
     sound |= {"response_length/cut_off": 0.1, "training/rollout_probs_diff_mean": 0.005}
-    progress = GrpoProgress(200, "warm")
+    progress = GrpoProgress(200)
     progress(1, sound)
     said = capsys.readouterr().err
     assert "3 h 19 min left" in said
     assert "warning" not in said
-    bad = {"reward/groups_with_spread": 0, "response_length/cut_off": 0.5, "training/rollout_probs_diff_mean": 0.05}
+    bad = {"response_length/cut_off": 0.5, "training/rollout_probs_diff_mean": 0.05}
     for step in range(2, 20):
         progress(step, sound | bad)
     said = capsys.readouterr().err
-    assert [said.count(words) for words in ("no spread", "cut off", "drift from")] == [1, 1, 1]
+    assert [said.count(words) for words in ("cut off", "drift from")] == [1, 1]
 
 
 def test_what_a_node_lacks(tmp_path, tiny_model, verdict_task):
