@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 from harness import ROOT
+from htsr_npu.stack.install.installer import uv_environment
 
 CACHE = ROOT / ".cache" / "releases"
 PLATFORMS = ["manylinux1", "manylinux2014", *(f"manylinux_2_{minor}" for minor in (17, 24, 28, 31, 34, 35))]
@@ -25,6 +26,21 @@ def release(name, version):
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 wanted = [each for each in wheel.namelist() if each.endswith((".py", ".yaml", "/METADATA", "/version"))]
                 wheel.extractall(f"{scratch}/files", wanted)
+            Path(scratch, "files").rename(folder)
+    return folder
+
+
+def installed(name, version):
+    """For PYTHONPATH: a package that cannot be in our lock, with what it needs, at the locked versions but protobuf."""
+    folder = CACHE / f"{name}-{version}-installed"
+    if not folder.is_dir():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        lock = (ROOT / "launch/locks/cpu.txt").read_text().splitlines(keepends=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            Path(scratch, "pins").write_text("".join(line for line in lock if not line.startswith("protobuf==")))
+            install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+            install += ["--constraints", f"{scratch}/pins", "--target", f"{scratch}/files", f"{name}=={version}"]
+            subprocess.run(install, env=uv_environment(), check=True, timeout=600)
             Path(scratch, "files").rename(folder)
     return folder
 
