@@ -30,7 +30,8 @@ MaxPixels = Annotated[
 
 # A model at an endpoint.
 CardFolder = Annotated[
-    Path | None, typer.Option(exists=True, file_okay=False, help="For an endpoint: the model's or dataset's folder.")
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="For an endpoint: the run's, model's or dataset's folder."),
 ]
 ExtraBody = Annotated[
     str | None, typer.Option(envvar="VLM_EXTRA_BODY", help="A JSON object to add to each request to the model.")

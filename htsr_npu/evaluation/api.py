@@ -97,7 +97,7 @@ def evaluate(
         IncompleteEvaluation: Some calls failed, or files could not be written. Its `result` has the rest.
         HtsrError: The data or a model cannot be used. A wrong keyword raises its subclass `UsageError`.
     """
-    with api_call(progress) as warnings:
+    with api_call(progress) as warnings, reward_choice(reward, reward_kwargs) as scored_by:
         variables = with_keywords(
             os.environ,
             vlm_base_url=base_url,
@@ -114,7 +114,6 @@ def evaluate(
             tool = tool or "analyze_interval"
         results = keywords.path_of("--results-dir", results_dir)
         folders = results_folders(models, results, output_name, eval_only)
-        scored_by = reward_choice(reward, reward_kwargs)
         questions = question_selection(data_dir, benchmark_dir, split, level, limit, seed, plain, scored_by)
         serving = server_options(variables, server, tensor_parallel, max_length, max_pixels)
         budget = serving.max_pixels if max_pixels or variables.get("MAX_PIXELS", "").strip() else None

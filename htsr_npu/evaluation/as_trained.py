@@ -24,7 +24,8 @@ class TrainedWith:
 
     @classmethod
     def of(cls, model: Model) -> "TrainedWith":
-        own, run = cls(None, model.card.min_pixels, model.card.max_pixels), RunFolder(typed_path(model.name))
+        own = cls(None, model.card.min_pixels, model.card.max_pixels)
+        run = RunFolder(model.options.card or typed_path(model.name))
         if not run.has_record:
             return own
         config = run.config()

@@ -1,7 +1,8 @@
 """Score any task's answers with its reward: a built-in one, or one in a file that the user has named."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -12,11 +13,12 @@ from htsr_npu.data.files import fingerprint
 from htsr_npu.data.verl_rows import VerlRow
 from htsr_npu.evaluation.bootstrap import PART
 from htsr_npu.evaluation.exact import Tally
+from htsr_npu.evaluation.own_reward import OwnReward, own_reward
 from htsr_npu.evaluation.predictions import Row
 from htsr_npu.inference.cache import key_of
 from htsr_npu.rewards import BY_DATA_SOURCE, check_ground_truth, compute_score, unscored_parts
 from htsr_npu.rewards.reward import TEXT_PART_TITLES
-from htsr_npu.rewards.user import Answer, UserFunction, load_reward, split_name
+from htsr_npu.rewards.user import Answer, split_name
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class RewardChoice:
     `digest` changes with the function's file and its keyword arguments, which may hold a key and are never stored.
     """
 
-    function: UserFunction | None = None
+    function: OwnReward | None = None
     built_in: str | None = None
     digest: str | None = None
 
@@ -57,14 +59,14 @@ class RewardChoice:
     def tallies(self, rows: Sequence[VerlRow], answers: Sequence[Row], thinking_depth: int | None) -> list[Tally]:
         """Score each row's answer as training would: its whole text, with any reasoning in it."""
         depth = {} if thinking_depth is None else {"thinking_depth": thinking_depth}
-        texts = [each.get("response", each["prediction"]) for each in answers]
+        texts = [each["response"] for each in answers]
         if self.function:
             # An unknown length stays None, so that a reward which needs it fails, and does not take it for 0.
             given = [
                 Answer(text, row.ground_truth, row.data_source, row.about | depth, cast(int, answer.get("tokens")))
                 for row, text, answer in zip(rows, texts, answers, strict=True)
             ]
-            scores = _own_scores(self.function, given)
+            scores = self.function.score(given)
         else:
             scores = [self._built_in_score(row, text, row.about | depth) for row, text in zip(rows, texts, strict=True)]
         return [
@@ -79,23 +81,15 @@ class RewardChoice:
         return {TEXT_PART_TITLES.get(name, name): value for name, value in parts.items() if name not in unscored}
 
 
-def _own_scores(function: UserFunction, answers: Sequence[Answer]) -> list[dict[str, float]]:
-    try:
-        return function.score(answers)
-    except HtsrError as problem:
-        lines = [str(problem), "The model's answers are kept, so it will not be asked again."]
-        if function.form != "verl" and any(each.tokens is None for each in answers):
-            lines.append("Some came without a count of their tokens, so their response_length is None.")
-        raise HtsrError("\n".join(lines)) from problem
-
-
-def reward_choice(reward: keywords.PathLike | None, kwargs: str | Mapping[str, Any] | None) -> RewardChoice:
-    """Check the keywords that name the reward, and load it. Only they can name code: no dataset or model does."""
+@contextmanager
+def reward_choice(reward: keywords.PathLike | None, kwargs: str | Mapping[str, Any] | None) -> Iterator[RewardChoice]:
+    """Check the keywords that name the reward, and load it for the block. No dataset or model can name code."""
     named = None if reward is None else keywords.text_of(reward)
     if named is None or named in BY_DATA_SOURCE:
         if kwargs:
             raise UsageError("--reward-kwargs is for a reward in a file. Pass --reward FILE.py[:NAME] too.")
-        return RewardChoice(built_in=named)
+        yield RewardChoice(built_in=named)
+        return
     file, name = split_name(named)
     if not file.is_file():
         raise UsageError(
@@ -103,15 +97,13 @@ def reward_choice(reward: keywords.PathLike | None, kwargs: str | Mapping[str, A
             f"Give FILE.py[:NAME], or one of {', '.join(BY_DATA_SOURCE)}."
         )
     arguments = _arguments(kwargs)
-    function = load_reward(file, name, arguments)
-    return RewardChoice(function, digest=key_of(fingerprint(file), repr(sorted(arguments.items()))))
+    with own_reward(file, name, arguments) as function:
+        yield RewardChoice(function, digest=key_of(fingerprint(file), arguments))
 
 
 def _arguments(given: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        arguments = json.loads(given) if isinstance(given, str) else given or {}
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, Mapping):
-        raise UsageError("""--reward-kwargs takes a JSON object, such as '{"format_weight": 0.1}'.""")
-    return dict(arguments)
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = json.loads(given if isinstance(given, str) else json.dumps(dict(given or {})))
+        if isinstance(arguments, dict):
+            return arguments
+    raise UsageError("""--reward-kwargs takes a JSON object, such as '{"format_weight": 0.1}'.""")

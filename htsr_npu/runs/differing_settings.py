@@ -12,7 +12,7 @@ from htsr_npu.runs.folder import RunFolder
 
 UNSET, UNKNOWN, HIDDEN = "not set", "not recorded", "hidden"
 # They say where a run is kept, and nothing of how it trains.
-_PLACES = ("trainer.experiment_name", "trainer.default_local_dir", "trainer.resume_from_path", "trainer.resume_mode")
+_PLACES = (".experiment_name", "trainer.default_local_dir", "trainer.resume_from_path", "trainer.resume_mode")
 # A page is passed around, and a reward's keyword arguments may hold a key.
 _SECRET = re.compile(r"(api.?key|access.?key|[._]token|kwargs\.key)$|secret|password|authorization", re.IGNORECASE)
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@|(?<=\?)[\w.-]+=\S+")
@@ -38,8 +38,8 @@ def differing_settings(runs: Sequence[RunFolder]) -> list[Setting]:
             [_shown(name, each.get(name)) if each else UNKNOWN for each in recorded],
             given=" " in name or any(name == key or name.startswith(f"{key}.") for key in given),
         )
-        for name in sorted({name for each in known for name in each} - set(_PLACES))
-        if any(each.get(name) != known[0].get(name) for each in known)
+        for name in sorted({name for each in known for name in each})
+        if not name.endswith(_PLACES) and any(each.get(name) != known[0].get(name) for each in known)
     ]
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -122,8 +123,8 @@ def test_no_score_outlives_its_reward_its_data_or_its_weights(evaluate, server, 
     assert reward_of(evaluate()) == 1
     server.chats.clear()
     assert reward_of(evaluate(reward_kwargs='{"format_weight": 2}', blank=False)) == stored().reward.value == 2.5
-    (tmp_path / "reward.py").write_text(REWARD.replace("0.5 *", "0.25 *"))
-    assert reward_of(evaluate(limit=5)) == stored().reward.value == 0.75
+    (tmp_path / "reward.py").write_text(REWARD.replace("0.5 *", "0.2 *"))
+    assert reward_of(evaluate(limit=5)) == stored().reward.value == pytest.approx(0.7)
     write(tmp_path / "data", [row(index, reward_model={"ground_truth": "green"}) for index in range(3)])
     assert reward_of(evaluate()) == stored().reward.value == 0.5
     assert server.chats == [], "none of that changes an answer"
@@ -132,7 +133,7 @@ def test_no_score_outlives_its_reward_its_data_or_its_weights(evaluate, server, 
     write(tmp_path / "data", [row(index, images=row(index + 1)["images"]) for index in range(3)])
     with pytest.raises(htsr_npu.HtsrError, match="about other pictures or prompts"):
         evaluate(eval_only=True)
-    assert reward_of(evaluate()) == pytest.approx(0.5 + 0.25 / 3)
+    assert reward_of(evaluate()) == pytest.approx(0.5 + 0.2 / 3)
     server.chat = lambda body: "green"
     assert reward_of(evaluate(weights="v2")) == 0
 
@@ -147,6 +148,19 @@ def test_a_length_is_the_servers_count_and_never_a_guess(evaluate, server, tmp_p
     assert (
         json.loads((tmp_path / "results/counted/predictions.jsonl").read_text())["response"] == "<think>Hm.</think>red"
     )
+
+
+def test_a_reward_may_print_and_set_an_alarm_whatever_thread_calls(evaluate, tmp_path, capfd):
+    (tmp_path / "reward.py").write_text(
+        "import signal\n"
+        "async def compute_score(solution_str):\n"
+        "    print('Scoring')\n"
+        "    signal.signal(signal.SIGALRM, signal.SIG_IGN)\n"
+        "    return len(solution_str)\n"
+    )
+    with ThreadPoolExecutor(1) as thread:
+        assert reward_of(thread.submit(evaluate, "base", limit=2).result()) == len("<i>blue")
+    assert capfd.readouterr().out == ""
 
 
 def test_text_needs_no_reward_flag_and_is_asked_once(evaluate, server, tmp_path):
@@ -248,7 +262,13 @@ def test_the_sampler_gets_the_tokens_and_pixels_of_training(name, request, tmp_p
 
     chat = [{"role": "system", "content": "Look."}, {"role": "user", "content": "This <image> and <image>?"}]
     pair = [{"bytes": file_of(picture(0, size)), "path": None} for size in ((333, 211), (41, 37))]
-    file = write(tmp_path, [row(0, prompt=chat, images=pair), row(1)]) / "val.parquet"
+    file = (
+        write(
+            tmp_path,
+            [row(0, prompt=chat, images=pair), row(1), row(2, prompt=[{"role": "user", "content": "Why?"}], images=[])],
+        )
+        / "val.parquet"
+    )
     folder, budget = request.getfixturevalue(name), {"min_pixels": 8192, "max_pixels": 30_000}
     config = OmegaConf.create({"mm_processor_kwargs": budget, "cache_dir": str(tmp_path), "max_prompt_length": 999})
     tokenizer, processor = verl.utils.hf_tokenizer(str(folder)), verl.utils.hf_processor(str(folder))
@@ -258,7 +278,7 @@ def test_the_sampler_gets_the_tokens_and_pixels_of_training(name, request, tmp_p
         trained = dataset.encode(messages := dataset.messages(index), dataset.prompt_text(messages))
         tokens, pixels = answerer.encode(Request(with_pictures(each.messages, each.picture_files()), 1, 0))
         assert tokens == trained["input_ids"][0].tolist()
-        assert pixels["pixel_values"].equal(trained["pixel_values"])
+        assert pixels["pixel_values"].equal(trained["pixel_values"]) if each.pictures else not pixels
 
 
 def test_a_preview_shows_any_datasets_prompts_pictures_and_answers(tmp_path):
