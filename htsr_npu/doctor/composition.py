@@ -129,7 +129,7 @@ def _remedy(verl: Path, base: Any, key: str, added: bool) -> str | None:
 
 def _is_misspelt(key: str, real: str) -> bool:
     """By their last words, since a long section's name makes any two of its keys look alike."""
-    return difflib.SequenceMatcher(None, *(each.rpartition(".")[2] for each in (key, real))).ratio() >= 0.8
+    return difflib.SequenceMatcher(None, key.rpartition(".")[2], real.rpartition(".")[2]).ratio() >= 0.8
 
 
 def _keys(section: Any, prefix: str = "") -> Iterator[str]:

@@ -56,6 +56,11 @@ class CheckContext(RunSettings):
         value = OmegaConf.select(self.composition.config, key, throw_on_resolution_failure=False)
         return default if value is None else value
 
+    def plain(self, key: str) -> Any:
+        """As `get`, with a section or a list as Python's own."""
+        value = self.get(key)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
     def package(self, name: str) -> Package | None:
         return self.site.find(name)
 

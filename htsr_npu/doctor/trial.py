@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from htsr_npu._base.child_calls import Call, ChildFailed, call_in_child
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Finding, Findings, error, ok, warning
@@ -106,14 +104,10 @@ class Trial:
         place = [sys.executable, str(Path.cwd()), *map(self.env.get, _VARIABLES)]
         return entry_for(typed_path(folder).absolute(), call, place)
 
-    def _plain(self, key: str) -> Any:
-        value = self.run.get(key)
-        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-
     def _names_call(self) -> Call:
         run, manager = self.run, str(self.run.get("reward.reward_manager.name"))
         names = [(key, kind, str(run.get(key))) for key, kind in NAMES.items() if run.get(key) is not None]
-        loggers = self._plain("trainer.logger") or []
+        loggers = run.plain("trainer.logger") or []
         names += [("trainer.logger", "logger", str(each)) for each in (loggers if type(loggers) is list else [loggers])]
         if run.get("reward.reward_manager.source") == "register":
             names.append(("reward.reward_manager.name", "reward manager", manager))
@@ -124,19 +118,19 @@ class Trial:
             names = [each for each in names if each[1] != "schedule"]
         return "htsr_npu.verl_ext.trial.names:check_names", {
             "names": names,
-            "external_lib": self._plain(f"{MODEL}.external_lib"),
+            "external_lib": run.plain(f"{MODEL}.external_lib"),
             "reward_file": None if manager == "htsr" else run.get(f"{REWARD}.path"),
             "agent_loops_file": run.get(f"{ROLLOUT}.agent.agent_loop_config_path"),
         }
 
     def _rows_call(self) -> Call:
-        run, data = self.run, self._plain("data")
+        run, data = self.run, self.run.plain("data")
         if names_ours(run, "data.custom_cls", DATASET_CLASS):
             data = {key: value for key, value in data.items() if not key.endswith(_NOT_OF_A_ROW)}
             data["htsr"] = {key: value for key, value in (data.get("htsr") or {}).items() if key in _OF_A_PROMPT}
         return "htsr_npu.verl_ext.trial.rows:measure_files", {
             "files": list(dict.fromkeys(map(str, run.data_files("train") + run.data_files("val")))),
-            "model": {key: self._plain(f"{MODEL}.{key}") for key in _OF_A_MODEL} | {"path": str(run.model_folder)},
+            "model": {key: run.plain(f"{MODEL}.{key}") for key in _OF_A_MODEL} | {"path": str(run.model_folder)},
             "data": data,
         }
 
@@ -173,13 +167,13 @@ class Trial:
         run, options = self.run, RecipeOptions.of(self.run.composition.config)
         manager, served = run.get("reward.reward_manager.name"), bool(run.get("reward.reward_model.enable"))
         answer = self._answer(options) if calls_them else None
-        plain = {"kwargs": {}, "answer": answer, "served": False, "by_verl": False}
+        plain: dict[str, Any] = {"kwargs": {}, "answer": answer, "served": False, "by_verl": False}
         rewards = [plain | {"path": str(each.path), "name": each.name} for each in options.rewards.values()]
         # A manager of the user's own may call its reward in any way.
         counts = options.task_weight and manager in ("htsr", "naive", "dapo")
         if counts and (path := run.get(f"{REWARD}.path")) and not names_ours(run, REWARD, "compute_score"):
             task = {"path": path, "name": run.get(f"{REWARD}.name"), "served": served, "by_verl": manager != "htsr"}
-            task |= {"kwargs": self._plain(f"{REWARD}.reward_kwargs") or {}, "answer": None if served else answer}
+            task |= {"kwargs": run.plain(f"{REWARD}.reward_kwargs") or {}, "answer": None if served else answer}
             rewards.append(plain | task)
         if not rewards:
             return

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-from omegaconf import OmegaConf
-
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok
 from htsr_npu.config.options import RecipeOptions
@@ -66,9 +64,9 @@ def _rewards(run: CheckContext, given: RecipeOptions) -> Findings:
         file = Path(path.removeprefix("file://"))
         if not path.startswith("pkg://") and not file.is_file():
             yield error("own-reward", f"{key}.path is {file}, which is no file.", "Correct the path.")
-    if run.get("reward.reward_manager.name") == "htsr" and (settings := run.get("reward.reward_kwargs")):
+    if run.get("reward.reward_manager.name") == "htsr" and (settings := run.plain("reward.reward_kwargs")):
         try:
-            overlong_penalty(OmegaConf.to_container(settings, resolve=True))
+            overlong_penalty(settings)
         except HtsrError as problem:
             yield error("overlong", str(problem), "RECIPE=dapo shows these settings.")
 

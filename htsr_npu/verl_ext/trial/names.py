@@ -4,9 +4,10 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 import torch
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from verl.experimental.agent_loop import agent_loop
 from verl.experimental.agent_loop.utils import resolve_config_path
 from verl.experimental.reward_loop.reward_manager import registry as reward_managers
@@ -34,7 +35,8 @@ def check_names(
         import_external_libs(external_lib)
         if agent_loops_file:
             files.append(Path(resolve_config_path(agent_loops_file)))
-            agent_loop._agent_loop_registry.update({each.name: each for each in OmegaConf.load(files[0])})
+            loops = cast(list[DictConfig], OmegaConf.load(files[0]))
+            agent_loop._agent_loop_registry.update({each.name: each for each in loops})
         if reward_file:
             # It may register a manager of its own.
             files.append(Path(reward_file).absolute())

@@ -245,7 +245,8 @@ def test_a_users_own_dataset_class_is_tried_every_time(called, tmp_path, monkeyp
     )
     mine = [f"data.custom_cls.path={tmp_path}/mine.py", "data.custom_cls.name=Mine"]
     for _ in range(2):
-        assert ("rows", "ok") in doctor(*mine, "++data.apply_chat_template_kwargs.bad=99")
+        said = doctor(*mine, "++data.apply_chat_template_kwargs.bad=99")
+        assert ("rows", "ok") in said, [each for key, each in said.items() if key[1] == "error"]
     assert called.count("measure_files") == 2
     assert "row 6: ZeroDivisionError" in doctor(*mine, "++data.apply_chat_template_kwargs.bad=6")["rows", "error"]
 
