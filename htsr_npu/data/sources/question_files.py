@@ -16,6 +16,7 @@ from htsr_npu.data.files import columns_of, read_rows
 SUFFIXES = (".parquet", ".jsonl", ".json")
 PICTURE_COLUMNS = ("images", "image_paths", "image", "image_path")
 PLACEHOLDER = "<image>"
+_PICTURE_NAME = re.compile(r'\.(png|jpe?g|webp|gif|bmp|tiff?)("\s*\])?$', re.IGNORECASE)
 SPLIT_WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 
 
@@ -31,7 +32,10 @@ def rows_in(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, dict):
             raise HtsrError(f"{path}, row {number} is not a JSON object.")
-        yield f"{path}, row {number}", {name.strip().lower(): cell for name, cell in row.items()}
+        cells = {name.strip().lower(): cell for name, cell in row.items()}
+        if clashing := [name for name, cell in row.items() if cells[name.strip().lower()] not in [cell]]:
+            raise HtsrError(f"{path}, row {number} has two values for {clashing[0]!r}, under two spellings. Keep one.")
+        yield f"{path}, row {number}", cells
 
 
 def _json_array(path: Path) -> list[Any] | None:
@@ -58,6 +62,17 @@ def folders_near(file: Path) -> list[Path]:
 def picture_cell(row: dict[str, Any]) -> Any:
     """What the row has in one of the usual columns for pictures."""
     return next((row[name] for name in PICTURE_COLUMNS if row.get(name)), None)
+
+
+def column_with_pictures(row: dict[str, Any], besides: Sequence[str]) -> str | None:
+    """A column that looks as if it held a picture, whatever it is called."""
+    return next((name for name, cell in row.items() if name not in besides and _is_picture(cell)), None)
+
+
+def _is_picture(cell: Any) -> bool:
+    if isinstance(cell, list | dict):
+        return any(map(_is_picture, cell.values() if isinstance(cell, dict) else cell))
+    return isinstance(cell, bytes) or (isinstance(cell, str) and bool(_PICTURE_NAME.search(cell[-20:])))
 
 
 def find_pictures(cell: Any, folders: Sequence[Path], option: str) -> list[bytes | Path]:

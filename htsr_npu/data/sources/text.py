@@ -1,6 +1,7 @@
 """Read questions whose answers are free text, with their pictures, from JSONL, JSON and parquet files."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from htsr_npu.data.files import columns_of
 from htsr_npu.data.sources.easyr1 import is_easyr1
 from htsr_npu.data.sources.paths import SUFFIXES
 from htsr_npu.data.sources.question_files import (
+    column_with_pictures,
     digest_of,
     find_pictures,
     folders_near,
@@ -100,9 +102,15 @@ def read_text(path: Path, image_folder: Path | None = None) -> Iterator[TextQues
         references = reference if isinstance(reference, list) else [reference]
         if not all(isinstance(each, str | int | float) for each in references):
             raise HtsrError(f"{where}: the reference is neither text, a number nor a list of them.")
+        if any(isinstance(each, float) and not math.isfinite(each) for each in references):
+            raise HtsrError(f"{where}: the reference is {reference}, as a missing number is often saved. Fill it in.")
         messages = [{"role": each["role"], "content": each["content"].strip()} for each in messages]
         try:
             pictures = find_pictures(picture_cell(row), folders, "--image-dir")
+            if not pictures and (
+                column := column_with_pictures(row, (*QUESTION_KEYS, *REFERENCE_KEYS, "reward_model"))
+            ):
+                raise HtsrError(f"its {column} seems to hold a picture. Rename that column to images, or remove it")
             lacking = lacking_placeholders("\n".join(each["content"] for each in messages), len(pictures))
         except HtsrError as problem:
             raise HtsrError(f"{where}: {problem}.") from None

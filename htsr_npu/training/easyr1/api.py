@@ -13,8 +13,6 @@ from htsr_npu.training.easyr1.questions import Questions
 from htsr_npu.training.easyr1.recipe import FORMAT_VERSION, recipe_text
 from htsr_npu.training.easyr1.settings import model_of, picture_settings, reward_of, seeds_of, settings_of
 
-MAX_PIXELS_KEY = "++data.mm_processor_kwargs.max_pixels"
-
 
 @dataclass(frozen=True)
 class Conversion:
@@ -50,8 +48,7 @@ def convert_easyr1(
         # Before the data, which may take a download.
         settings, seeds = settings_of(given), seeds_of(given)
         questions = Questions(given)
-        settings |= picture_settings(given, questions.has_pictures)
-        budget = {MAX_PIXELS_KEY: settings.pop(MAX_PIXELS_KEY)} if questions.has_pictures else {}
+        budget = picture_settings(given, questions.has_pictures)
         assert not given.unsettled, f"Nothing is said about {list(given.unsettled)}"
         recipe = recipe_text(model, settings, {"SEED": seeds, "MAX_PIXELS": budget}, given.left_out)
         with staged_folder(out) as folder:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from htsr_npu.data.question_rows import FORMAT_VERSION, schema_of, write_split
 from htsr_npu.data.sources.question_files import (
     PICTURE_COLUMNS,
     PLACEHOLDER,
+    column_with_pictures,
     find_pictures,
     folders_near,
     lacking_placeholders,
@@ -73,7 +75,8 @@ class Questions:
         if row.get(self._video_key):
             raise HtsrError("it has a video, and only text and pictures can be trained on")
         for setting, column in (("prompt_key", self._prompt_key), ("answer_key", self._answer_key)):
-            if row.get(column) is None:
+            # A table saves a missing number as NaN.
+            if (cell := row.get(column)) is None or (isinstance(cell, float) and math.isnan(cell)):
                 raise HtsrError(f"it has nothing under {column!r}. Set data.{setting}; the row has {', '.join(row)}")
         if not isinstance(row[self._prompt_key], str):
             raise HtsrError(f"its {self._prompt_key} is not text, as EasyR1 needs it to be")
@@ -123,6 +126,8 @@ class Questions:
         pictures = [plain_picture_file(each) for each in self._pictures(file, row)]
         if (column := self._picture_column(row)) not in (None, self._image_key):
             self._notes[f"have no column {self._image_key}, so their pictures were taken from {column}"] += 1
+        if not pictures and (column := column_with_pictures(row, (self._prompt_key, self._answer_key))):
+            self._notes[f"are text alone, though {column} seems to hold pictures. data.image_key names those"] += 1
         prompt = self._formatted(row[self._prompt_key])
         if lacking := lacking_placeholders(prompt, len(pictures)):
             self._notes[f"have no {PLACEHOLDER}, so their pictures were put before the text"] += 1

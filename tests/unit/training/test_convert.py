@@ -83,8 +83,10 @@ def assert_has(config, expected):
     assert {key: OmegaConf.select(config, key) for key in expected} == expected
 
 
-def test_the_printed_command_trains_the_task_from_any_folder(task, tiny_model):
-    arguments = ["config.yaml", f"{THEIRS}.model.model_path='{tiny_model}'", "--out", "it's[1]"]
+def test_the_printed_command_trains_the_task_from_any_folder(task):
+    model = task / "a model"
+    model.mkdir()
+    arguments = ["config.yaml", f"{THEIRS}.model.model_path='{model}'", "--out", "it's[1]"]
     printed = htsr("convert", "easyr1", *arguments).stdout
     assert "worker.rollout.tensor_parallel_size=8" in printed
     train, score = (shlex.split(line) for line in printed.splitlines()[-2:])
@@ -93,7 +95,7 @@ def test_the_printed_command_trains_the_task_from_any_folder(task, tiny_model):
     lines = OverridesParser.create().parse_overrides(dry_run("grpo_h100", RECIPE=recipe, cwd="/"))
     found = {each.key_or_group: each.value() for each in lines}
     assert found["data.train_files"] == f"{task}/it's[1]/data/train.parquet"
-    assert (found[f"{A}.model.path"], found[f"{A}.rollout.tensor_model_parallel_size"]) == (str(tiny_model), 1)
+    assert (found[f"{A}.model.path"], found[f"{A}.rollout.tensor_model_parallel_size"]) == (str(model), 1)
 
 
 def test_what_a_config_omits_has_easyr1s_default():
@@ -183,9 +185,9 @@ def test_off_the_tower_holds_whatever_the_tower_is_called(off):
 
 
 def test_the_users_variables_win():
-    config = launched(convert("data.seed=5"), MODEL_PATH="my/model", DATA_DIR="/mine", SEED=9, MAX_PIXELS=300000)
+    config = launched(convert("data.seed=5"), MODEL_PATH="my/model", DATA_DIR="/mine", SEED=9, MAX_PIXELS=65536)
     expected = {f"{A}.model.path": "my/model", "data.val_files": "/mine/val.parquet", "data.seed": 9}
-    assert_has(config, expected | {"data.mm_processor_kwargs.max_pixels": 300000})
+    assert_has(config, expected | {"data.mm_processor_kwargs": {"min_pixels": 4096, "max_pixels": 65536}})
 
 
 def test_a_setting_without_effect_is_listed_and_not_set():
