@@ -88,6 +88,8 @@ def _agree(some: Scores, others: Scores) -> bool:
 
 def _start_child(path: Path | str, name: str | None, kwargs: Mapping[str, Any]) -> None:
     global _loaded
+    # Back to the default: a process that the reward itself spawned could not import the reward's file.
+    multiprocessing.set_start_method(None, force=True)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _loaded = load_reward(path, name, kwargs)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.user_code import load_module
@@ -160,8 +160,10 @@ def load_reward(
     signature = inspect.signature(function)
     parameters = [each for each in signature.parameters.values() if each.name not in kwargs]
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    form: Form
+    keywords: tuple[str, ...]
     if parameters and _takes_easyr1_input(parameters[0]):
-        form, keywords, positional = getattr(module, "REWARD_TYPE", "batch"), (), [None]
+        form, keywords, positional = cast(Form, getattr(module, "REWARD_TYPE", "batch")), (), [None]
         if form not in ("batch", "sequential"):
             raise HtsrError(f"{path} sets REWARD_TYPE to {form!r}. Set it to 'batch' or 'sequential'.")
     else:

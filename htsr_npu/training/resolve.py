@@ -193,7 +193,7 @@ def _keys_set_by(override: str) -> Iterator[str]:
 
 def loggers_of(settings: DictConfig) -> list[str]:
     loggers = settings.trainer.logger or []
-    return list(loggers) if OmegaConf.is_list(loggers) or not loggers else [loggers]
+    return list(loggers) if OmegaConf.is_list(loggers) or not loggers else [str(loggers)]
 
 
 def logger_overrides(settings: DictConfig) -> list[str]:

@@ -31,27 +31,27 @@ QUESTIONS = ["Does this machine have a fault?", "What does the picture show?"]
 TOLERATED_SHARE = 0.01
 
 
-def prompts_for(processor):
+def prompts_for(processor, pictures):
     sees = hasattr(processor, "image_processor")
     for seed, question in enumerate(QUESTIONS):
-        content = [{"type": "image"}, {"type": "text", "text": question}] if sees else question
+        content = [*[{"type": "image"}] * pictures, {"type": "text", "text": question}] if sees else question
         chat = processor.apply_chat_template(
             [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True
         )
         picture = Image.fromarray(np.random.default_rng(seed).integers(256, size=(64, 64, 3), dtype=np.uint8))
-        yield chat, picture if sees else None
+        yield chat, picture if sees and pictures else None
 
 
 @torch.no_grad()
-def by_transformers(model, processor):
+def by_transformers(model, processor, pictures):
     found = []
-    for text, picture in prompts_for(processor):
+    for text, picture in prompts_for(processor, pictures):
         inputs = processor(text=text, return_tensors="pt", **({"images": [picture]} if picture else {}))
         found.append(model(**inputs).logits[0, -1].log_softmax(-1))
     return torch.stack(found)
 
 
-def by_vllm(base, adapter, config, processor, folder):
+def by_vllm(base, adapter, config, processor, pictures, folder):
     for name, value in {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}.items():
         os.environ.setdefault(name, value)
     os.environ.update(
@@ -69,7 +69,8 @@ def by_vllm(base, adapter, config, processor, folder):
         str(folder),
         dtype="float32",
         enforce_eager=True,
-        max_model_len=2048,
+        max_model_len=1024 if pictures else 128,
+        max_num_batched_tokens=1024 if pictures else 128,
         max_num_seqs=2,
         max_logprobs=-1,
         gpu_memory_utilization=0.2,
@@ -81,7 +82,7 @@ def by_vllm(base, adapter, config, processor, folder):
     )
     prompts = [
         {"prompt": text} | ({"multi_modal_data": {"image": picture}} if picture else {})
-        for text, picture in prompts_for(processor)
+        for text, picture in prompts_for(processor, pictures)
     ]
     request = LoRARequest("adapter", 1, str(adapter))
     # With an adapter, vLLM's CPU build fails on prompt_logprobs.
@@ -94,14 +95,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("adapter", type=Path)
     parser.add_argument("merged", type=Path)
-    adapter, merged = vars(parser.parse_args()).values()
+    reason = "for SmolVLM, since vLLM 0.24 fails on a picture that is a single tile"
+    parser.add_argument("--no-pictures", dest="pictures", action="store_false", help=reason)
+    adapter, merged, pictures = vars(parser.parse_args()).values()
     config, processor = PeftConfig.from_pretrained(adapter), AutoProcessor.from_pretrained(adapter)
     base = model_folder(config.base_model_name_or_path)
-    expected = by_transformers(load_model(merged, torch.float32), AutoProcessor.from_pretrained(merged))
-    found = {"base": by_transformers(model := load_model(base, torch.float32), processor)}
-    found["peft"] = by_transformers(PeftModel.from_pretrained(model, adapter), processor)
+    expected = by_transformers(load_model(merged, torch.float32), AutoProcessor.from_pretrained(merged), pictures)
+    found = {"base": by_transformers(model := load_model(base, torch.float32), processor, pictures)}
+    found["peft"] = by_transformers(PeftModel.from_pretrained(model, adapter), processor, pictures)
     with tempfile.TemporaryDirectory() as folder:
-        found["vllm"] = by_vllm(base, adapter, config, processor, Path(folder))
+        found["vllm"] = by_vllm(base, adapter, config, processor, pictures, Path(folder))
     distances = {name: float((each - expected).abs().max()) for name, each in found.items()}
     print(json.dumps(distances))
     sys.exit(max(distances["peft"], distances["vllm"]) >= TOLERATED_SHARE * distances["base"])

@@ -87,6 +87,16 @@ def compute_score(solution_str, ground_truth):
     assert scores(saved(source), [r"$\frac{\sqrt{12}}{4}$", "$2$"], truth=r"$\frac{\sqrt{3}}{2}$") == [1, 0]
 
 
+def test_a_reward_may_start_processes_of_its_own(saved):
+    source = """import multiprocessing
+def grade(text):
+    return len(text)
+def compute_score(solution_str):
+    with multiprocessing.Pool(1) as pool:
+        return pool.apply_async(grade, [solution_str]).get(20)"""
+    assert scores(saved(source), ["abc"]) == [3]
+
+
 def test_a_reward_that_depends_on_its_batch_is_refused_and_a_noisy_one_is_not(saved):
     source = "def compute_score(inputs):\n    longest = max(each['response_length'] for each in inputs)\n"
     source += "    return [{'overall': each['response_length'] / longest} for each in inputs]"
