@@ -38,6 +38,9 @@ _LAUNCH = [
     Variable("HTSR_MACHINE_SETTINGS", "", "A file in the form of a recipe, for every run on this machine."),
     Variable("HTSR_WAIVE", "", "The ids of doctor's findings to pass over, with commas."),
     Variable("HTSR_DOCTOR_CACHE", "`~/.cache/htsr-npu/doctor`", "Where doctor remembers its passes over the rows."),
+    Variable("SWANLAB_API_KEY", "", "With the logger `swanlab`, the key with which a run is uploaded."),
+    Variable("SWANLAB_MODE", "`cloud` with a key, else `offline`", "SwanLab's mode."),
+    Variable("SWANLAB_LOG_DIR", "`RUN_DIR/swanlab`", "Where SwanLab writes."),
     Variable("HTSR_PYTHON", "the active one, else `.venv`'s", "The interpreter that the launch scripts use."),
 ]
 _NODES = [

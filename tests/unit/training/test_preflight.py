@@ -258,4 +258,4 @@ def test_the_checks_import_no_torch():
         print({"lora-targets", "rows"} <= {each.id for each in found}, "torch" in sys.modules)
     """
     variables = {name: os.environ[name] for name in ("MODEL_PATH", "DATA_DIR")}
-    assert run([sys.executable, "-c", code], **variables).stdout == "True False\n"
+    assert run([sys.executable, "-c", code], HTSR_WAIVE="", **variables).stdout == "True False\n"
