@@ -4,6 +4,7 @@ There it has a main thread to time itself out in and no notebook's event loop, w
 evaluation, and what it prints stays out of `--json`.
 """
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,12 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.user import Answer, UserFunction, load_reward
 from htsr_npu.stack.devices.host_process import HostProcess
 
+_VARIABLES = {
+    # Python takes a compiled file for current after an edit of the same length within the same second.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # The working folder may hold a reward called math.py, so it is searched last.
+    "PYTHONSAFEPATH": "1",
+}
 _loaded: UserFunction
 
 
@@ -32,13 +39,13 @@ class OwnReward:
 @contextmanager
 def own_reward(file: Path, name: str | None, kwargs: Mapping[str, Any]) -> Iterator[OwnReward]:
     """Load the reward for the block."""
-    # Python takes a compiled file for current after an edit of the same length within the same second.
-    with HostProcess({"PYTHONDONTWRITEBYTECODE": "1"}) as child:
+    with HostProcess(_VARIABLES) as child:
         yield OwnReward(child.call(f"{__name__}:_load", file, name, kwargs), child)
 
 
 def _load(file: Path, name: str | None, kwargs: Mapping[str, Any]) -> str:
     global _loaded
+    sys.path.append(str(Path.cwd()))
     _loaded = load_reward(file, name, kwargs)
     return _loaded.label
 
