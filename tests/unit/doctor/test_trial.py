@@ -230,6 +230,8 @@ def test_the_filter_says_what_it_leaves_out_and_the_trainer_does_not_measure_aga
     monkeypatch.setenv("HTSR_PROMPT_LENGTHS", job.env["HTSR_PROMPT_LENGTHS"])
     monkeypatch.setattr(PromptMeter, "length", None)
     ours = trainers_dataset(job)
+    # verl's filter leaves a plain dict in its place, which this undoes.
+    monkeypatch.setattr(os, "environ", os.environ)
     verls = RLHFDataset(ours.data_files, ours.tokenizer, ours.config, ours.processor, 11)
     assert list(ours.dataframe["extra_info"]) == list(verls.dataframe["extra_info"])
     assert len(ours) == job.config.questions < 11
