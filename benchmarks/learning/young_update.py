@@ -16,6 +16,7 @@ import torch
 from tensordict import TensorDict
 from verl.trainer.config import CheckpointConfig
 from verl.utils import tensordict_utils as tu
+from verl.utils.device import get_device_id
 from verl.utils.distributed import initialize_global_process_group
 from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead as Engine
@@ -94,10 +95,10 @@ def scores(engine: Engine, batch: TensorDict, words: int, updating: bool = False
 @torch.no_grad()
 def sampled_scores(engine: Engine, sampler: torch.nn.Module, batch: TensorDict, words: int) -> torch.Tensor:
     """By a plain model that has been sent the engine's merged weights."""
-    sampler.load_state_dict({name: each.cpu() for name, each in engine.get_per_tensor_param()[0]}, strict=False)
+    sampler.load_state_dict(dict(engine.get_per_tensor_param()[0]), strict=False)
     found = []
     for row in batch["input_ids"].unbind():
-        logits = sampler(input_ids=row[None, :-1], logits_to_keep=words, use_cache=False).logits[0]
+        logits = sampler(input_ids=row[None, :-1].to(sampler.device), use_cache=False).logits[0, -words:].cpu()
         found.append(logits.float().log_softmax(-1)[:, row[-1]])
     return torch.cat(found)
 
@@ -126,8 +127,8 @@ def measure(folder: Path, words: int) -> dict[str, dict[int, float]]:
     batch = make_batch(exact.model_config, words)
     group, recomputing = (make_engine(GroupEngine, folder, "bf16", each) for each in (False, True))
     fallback, peft = (make_engine(each, folder, "bf16") for each in (ReshardingEngine, Engine))
-    use_cpu_kernels(sampler := load_model(folder, torch.bfloat16).requires_grad_(False))
-    head = sampler.get_output_embeddings().weight[batch["responses"].values()[0]].float()
+    use_cpu_kernels(sampler := load_model(folder, torch.bfloat16).requires_grad_(False).to(get_device_id()))
+    head = sampler.get_output_embeddings().weight[int(batch["responses"].values()[0])].float()
     critics = {dtype: make_critic(folder, dtype, head) for dtype in ("fp32", "bf16")}
     forms: dict[str, Callable[[], torch.Tensor]] = {
         "float32": partial(scores, exact, batch, words),

@@ -8,9 +8,10 @@ import numpy as np
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.pages import for_page, write_page
+from htsr_npu._base.pictures import plain_picture_file
 from htsr_npu.data.examples import Example, read_examples, splits_in
 from htsr_npu.data.files import count_rows
-from htsr_npu.data.verl_rows import as_seen, data_sources, read_verl_rows, split_file
+from htsr_npu.data.verl_rows import data_sources, read_verl_rows, split_file
 from htsr_npu.rewards.htsr import DATA_SOURCE
 from htsr_npu.series.plot import marks
 from htsr_npu.series.store import series_path
@@ -78,7 +79,7 @@ def _entry(folder: Path, questions: list[Example], width: int | None) -> _Entry:
         source != fullest.series_id and source,
     ]
     try:
-        plots = list(map(as_seen, fullest.pictures))
+        plots = list(map(plain_picture_file, fullest.pictures))
     except HtsrError as problem:
         raise HtsrError(f"{folder / fullest.split}.parquet, row {fullest.row}: {problem}.") from None
     return _Entry(fullest.series_id, [each for each in about if each], truth, questions, plots, faults)

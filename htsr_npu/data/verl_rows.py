@@ -1,6 +1,5 @@
 """Read the rows of any task's dataset, in verl's columns, as training puts them to a model."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from htsr_npu._base.errors import HtsrError
-from htsr_npu._base.pictures import open_picture, picture_bytes
+from htsr_npu._base.pictures import picture_bytes, plain_picture_file
 from htsr_npu.data.files import read_rows
 
 PLACEHOLDER = "<image>"
@@ -54,7 +51,7 @@ class VerlRow:
     def picture_files(self) -> list[bytes]:
         """Each picture as the model sees it. An error names the row."""
         try:
-            return [as_seen(each, self._folder_with(each)) for each in self.pictures]
+            return [plain_picture_file(each, self._folder_with(each)) for each in self.pictures]
         except HtsrError as problem:
             raise HtsrError(f"{self.file}, row {self.row}: {problem}.") from None
 
@@ -65,18 +62,6 @@ class VerlRow:
                 picture_bytes(picture, folder)
                 return folder
         return self.file.parent
-
-
-def as_seen(source: object, folder: Path | None = None) -> bytes:
-    """A PNG or JPEG file that any program decodes to what `open_picture` gives. Most files are one already."""
-    picture, file = open_picture(source, folder), picture_bytes(source, folder)
-    plain = Image.open(io.BytesIO(file))
-    if plain.format in ("PNG", "JPEG") and plain.convert("RGB").tobytes() == picture.tobytes():
-        return file
-    # Without the old file's notes, which may name a clear colour.
-    picture.info.clear()
-    picture.save(png := io.BytesIO(), "PNG", compress_level=1)
-    return png.getvalue()
 
 
 def split_file(folder: Path, split: str) -> Path:

@@ -15,12 +15,8 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.user import Answer, UserFunction, load_reward
 from htsr_npu.stack.devices.host_process import HostProcess
 
-_VARIABLES = {
-    # Python takes a compiled file for current after an edit of the same length within the same second.
-    "PYTHONDONTWRITEBYTECODE": "1",
-    # The working folder may hold a reward called math.py, so it is searched last.
-    "PYTHONSAFEPATH": "1",
-}
+# Python takes a compiled file for current after an edit of the same length within the same second.
+_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1"}
 _loaded: UserFunction
 
 

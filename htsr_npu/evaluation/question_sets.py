@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from htsr_npu._base.errors import HtsrError, UsageError
+from htsr_npu._base.pictures import plain_picture_file
 from htsr_npu.data.examples import Example, read_examples
 from htsr_npu.data.sources.longts import Record, picture_path, readings_path, records_in, series_of
-from htsr_npu.data.verl_rows import VerlRow, as_seen, read_verl_rows
+from htsr_npu.data.verl_rows import VerlRow, read_verl_rows
 from htsr_npu.evaluation.rewarding import RewardChoice
 from htsr_npu.inference.cache import key_of
 from htsr_npu.series.series import Series
@@ -149,7 +150,7 @@ def _group(about: dict[str, Any]) -> object:
 
 def _seen(example: Example) -> list[bytes]:
     try:
-        return list(map(as_seen, example.pictures))
+        return list(map(plain_picture_file, example.pictures))
     except HtsrError as problem:
         raise HtsrError(f"A picture of {example.series_id} is damaged or missing: {problem}.") from None
 

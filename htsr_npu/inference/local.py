@@ -64,8 +64,7 @@ class LocalService(Service):
         self._waiting: list[tuple[Request, Future[Reply]]] = []
         self._answering = threading.Lock()
         inform(f"Loading {folder}")
-        # The working folder may hold a reward called math.py.
-        variables = QUIET | {"PYTHONSAFEPATH": "1"} | profile.variables(os.environ, 1, hardware.renumbered)
+        variables = QUIET | profile.variables(os.environ, 1, hardware.renumbered)
         self._host = HostProcess(variables)
         try:
             call_reporting(self._host, f"{PROGRAM}:load", self._model)

@@ -10,7 +10,7 @@ from htsr_npu.models.families import ModelFamily, family_of, known_config
 
 @dataclass(frozen=True)
 class ModelShape:
-    """The sizes from which a model's memory and a prompt's length are estimated."""
+    """The sizes from which a model's memory is estimated."""
 
     # The `model_type` of config.json.
     family: str
@@ -22,7 +22,6 @@ class ModelShape:
     head_size: int
     vocabulary: int
     vision: dict[str, Any]
-    tile_tokens: int
     # Of all a layer's experts together.
     expert_width: int = 0
     recurrent: bool = False
@@ -47,7 +46,6 @@ class ModelShape:
                 head_size=text.get("head_dim") or width // heads,
                 vocabulary=text["vocab_size"],
                 vision=vision,
-                tile_tokens=family_of(config["model_type"]).tile_tokens(config),
                 expert_width=text.get("num_experts", 0) * text.get("moe_intermediate_size", 0),
                 recurrent="full_attention_interval" in text
                 or any(kind in ("linear_attention", "conv", "mamba") for kind in text.get("layer_types") or []),
@@ -70,7 +68,3 @@ class ModelShape:
         )
         blocks = self.vision.get("depth") or self.vision.get("num_hidden_layers", 12)
         return text + 12 * blocks * self.vision.get("hidden_size", 0) ** 2
-
-    def picture_tokens(self, width: int, height: int, max_pixels: int | None) -> int:
-        """An estimate of the tokens of one picture, with the markers around it."""
-        return self.model_family.picture_tokens(self.vision, self.tile_tokens, (width, height), max_pixels)

@@ -151,6 +151,8 @@ class TrainingJob:
     def _what_nodes_must_share(self) -> FactsRequest:
         options, reward_model = RecipeOptions.of(self.settings), self.settings.reward.reward_model.model_path
         rewards = [each.path for each in options.rewards.values()]
+        if (task := self.settings.reward.custom_reward_function.path) and not task.startswith("pkg://"):
+            rewards.append(Path(task))
         users_files = filter(None, [*rewards, *options.tool_files, options.documents, options.replay])
         return FactsRequest(
             run=self.run.path,

@@ -45,5 +45,6 @@ def read_script(
     done = subprocess.run(["bash", path], env=env | {"HTSR_DESCRIBE": "1"}, capture_output=True, text=True, timeout=60)
     if done.returncode:
         raise UsageError(done.stderr.strip().removeprefix("error: "))
-    profile, ranks, model, nodes, *settings = done.stdout.split("\0")[:-1]
-    return launch_of(path.stem, profile, settings, ranks, trailing, env | {"MODEL_PATH": model, "NNODES": nodes})
+    profile, ranks, model, nodes, data, *settings = done.stdout.split("\0")[:-1]
+    env |= {"MODEL_PATH": model, "NNODES": nodes, "DATA_DIR": data}
+    return launch_of(path.stem, profile, settings, ranks, trailing, env)

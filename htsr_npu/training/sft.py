@@ -33,9 +33,9 @@ from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.stack.required_packages import check_packages, installed_versions
 from htsr_npu.task.card import Card
 from htsr_npu.training import preflight
-from htsr_npu.training.environment import run_variables, without_ray
+from htsr_npu.training.environment import logger_variables, run_variables, without_ray
 from htsr_npu.training.record import describe_device, describe_file, now, open_run
-from htsr_npu.training.resolve import model_overrides
+from htsr_npu.training.resolve import logger_overrides, loggers_of, model_overrides
 from htsr_npu.training.sft_progress import SftProgress, best_step, resume_from_last_save
 from htsr_npu.training.supervisor.supervise import supervise
 
@@ -192,7 +192,7 @@ def _resolve(request: SftRequest, run: RunFolder) -> ResolvedConfig:
         hardware=hardware,
         run_dir=run.path,
         overrides=tuple(asked),
-        variables=variables,
+        variables=variables | logger_variables(loggers_of(settings), run, request.environ),
         settings=settings,
         model=model,
         devices_per_node=ranks,
@@ -205,6 +205,7 @@ def _resolve(request: SftRequest, run: RunFolder) -> ResolvedConfig:
     ).extended(
         [
             *model_overrides("model", settings.model, folder),
+            *logger_overrides(settings),
             f"data.train_files={file_list(paths)}",
             f"data.val_files={file_list(held_out) if held_out else 'null'}",
         ]

@@ -10,14 +10,16 @@ launch() {
     # shellcheck source=/dev/null
     source "$HTSR_MACHINE_SETTINGS"
   fi
-  IFS=', ' read -ra recipes <<<"${RECIPE:-}"
+  IFS=, read -ra recipes <<<"${RECIPE:-}"
   for recipe in ${recipes[@]+"${recipes[@]}"}; do
-    load_recipe "$recipe"
+    # A path may have spaces in it, but not around it.
+    read -r recipe <<<"$recipe"
+    [[ -z $recipe ]] || load_recipe "$recipe"
   done
   settings=("${DATA[@]}" "${MODEL[@]}" "${ACTOR[@]}" "${ROLLOUT[@]}" "${REF[@]}" "${REWARD[@]}" "${ALGORITHM[@]}" "${TRAINER[@]}")
   # doctor, selftest and the Python API read a script's settings this way.
   if [[ -n ${HTSR_DESCRIBE:-} ]]; then
-    printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${MODEL_PATH:-}" "${NNODES:-}" "${settings[@]}"
+    printf '%s\0' "$PROFILE" "$DEVICES_PER_NODE" "${MODEL_PATH:-}" "${NNODES:-}" "${DATA_DIR:-}" "${settings[@]}"
     return
   fi
   find_python

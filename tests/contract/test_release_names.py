@@ -28,7 +28,7 @@ def python(program):
 
 def test_everything_that_the_release_offered_still_resolves():
     lost = json.loads(run([*PUBLIC_NAMES, RECORDED / "names.json"], **AS_A_WORKER).stdout.splitlines()[-1])
-    assert not lost, "\n".join(["Add these to htsr_npu/_compat/moved.py, or give them a wrapper:", *lost])
+    assert not lost, "\n".join(["Restore those that the manual shows, and take the others out of names.json:", *lost])
 
 
 def test_that_check_notices_each_kind_of_loss(tmp_path):

@@ -123,7 +123,8 @@ def run_page(page, language, marks, scratch, prefix=(), model=None, few_steps=Fa
     work, commands = scratch / "work", scratch / "bin"
     work.mkdir()
     commands.mkdir()
-    (work / "launch").symlink_to(ROOT / "launch")
+    for folder in ("launch", "examples"):
+        (work / folder).symlink_to(ROOT / folder)
     chosen = [each for each in blocks(page) if each.language == language and each.mark in marks]
     code = "\n".join(each.code if each.mark == "quick" else shortened(each.code) for each in chosen)
     script = scratch / f"example.{'py' if language == 'python' else 'sh'}"

@@ -61,14 +61,6 @@ class ModelFamily:
         """The tokens of one tile, for a family that cuts pictures into tiles of a fixed size."""
         return 0
 
-    def picture_tokens(
-        self, vision: ModelConfig, tile_tokens: int, size: tuple[int, int], max_pixels: int | None
-    ) -> int:
-        """Estimate the tokens of a picture of this width and height, with the markers around it."""
-        side = vision.get("patch_size", 14) * vision.get("spatial_merge_size", 2)
-        tokens = max(1, round(size[0] / side)) * max(1, round(size[1] / side))
-        return min(tokens, max_pixels // side**2 if max_pixels else tokens) + 2
-
     def sampling_positions(self, model: PreTrainedModel, ids: torch.Tensor, pictures: Pictures) -> torch.Tensor:
         """The `position_ids` that transformers' model takes for a batch of one prompt."""
         import torch

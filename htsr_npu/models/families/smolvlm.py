@@ -76,23 +76,12 @@ class SmolVLM(ModelFamily):
         self, image_processor: BaseImageProcessor, max_pixels: int, min_pixels: int | None
     ) -> dict[str, object]:
         tile = image_processor.max_image_size["longest_edge"]
-        across = _tiles_across(max_pixels, tile)
+        across = max(1, math.isqrt(max_pixels) // tile)
         return {"do_image_splitting": across > 1, "size": {"longest_edge": across * tile}}
 
     def tile_tokens(self, config: ModelConfig) -> int:
         vision = config["vision_config"]
         return (vision["image_size"] // vision["patch_size"] // config["scale_factor"]) ** 2
-
-    def picture_tokens(
-        self, vision: ModelConfig, tile_tokens: int, size: tuple[int, int], max_pixels: int | None
-    ) -> int:
-        across = _tiles_across(max_pixels or 0, vision["image_size"])
-        # A picture that is split is shown whole too.
-        return (across**2 + (across > 1)) * (tile_tokens + 3)
-
-
-def _tiles_across(max_pixels: int, tile_side: int) -> int:
-    return max(1, math.isqrt(max_pixels) // tile_side)
 
 
 @cache

@@ -22,6 +22,8 @@ from htsr_npu.stack.devices.kinds import all_kinds
 VENDOR_MODULES = tuple(module for kind in all_kinds().values() for module in kind.torch_plugins)
 CLEAN_UP_SECONDS = 1
 POLL_SECONDS = 0.1
+# The second keeps a file of the working folder, such as a reward named math.py, from standing in for a module.
+_VARIABLES = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONSAFEPATH": "1"}
 
 
 class HostProcess:
@@ -33,7 +35,7 @@ class HostProcess:
             [sys.executable, "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **(variables or {}), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
+            env={**os.environ, **(variables or {}), **_VARIABLES},
         )
         self._turn = threading.Lock()
 

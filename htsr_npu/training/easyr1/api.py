@@ -1,6 +1,5 @@
 """`htsr-npu convert easyr1` as a Python function."""
 
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -58,8 +57,8 @@ def convert_easyr1(
             warn(f"{note}.")
         if (rows := questions.counts["train"]) < (batch := given["data.rollout_batch_size"]):
             warn(f"There are {rows} questions to train on, and a step takes {batch}. Lower data.rollout_batch_size.")
-        if re.search("[, ]", str(out)):
-            warn(f"RECIPE takes a comma or a space for the end of a name, so launch from within {out}: ./recipe.sh")
+        if "," in str(out):
+            warn(f"RECIPE takes a comma for the end of a name, so launch from within {out}: ./recipe.sh")
         final = {key.lstrip("+"): value for key, value in (settings | seeds | budget).items()}
         counts, keywords = dict(questions.counts), given["worker.reward.reward_function_kwargs"]
         return Conversion(

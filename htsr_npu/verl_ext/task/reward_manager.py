@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from omegaconf import DictConfig, OmegaConf
@@ -51,7 +51,7 @@ class WeightedRewards(NaiveRewardManager):
         self._overlong = overlong_penalty(settings.get("reward_kwargs"))
         self._task: Score | None = None
         if self.options.task_weight:
-            named = settings.get("custom_reward_function") or {}
+            named: _NamedReward = settings.get("custom_reward_function") or {}
             self._task = _task_reward(named, compute_score, served if self.reward_router_address else {})
         self._own = {name: Scorer(each.path, each.name) for name, each in self.options.rewards.items()}
         self._model: Callable[..., float] | None = None
@@ -71,11 +71,12 @@ class WeightedRewards(NaiveRewardManager):
             return await super().run_single(data)
 
     async def _score(
-        self, solution_str: str, extra_info: dict[str, Any], data_source: str, ground_truth: object, **_: object
+        self, solution_str: str, extra_info: dict[str, object], data_source: str, ground_truth: object, **_: object
     ) -> dict[str, float]:
         """What tools returned is in `solution_str`, and is never scored."""
-        tokens, messages = extra_info.pop(_TOKENS, 0), extra_info.pop(_MESSAGES, [])
-        answer = Answer(extra_info.get(FINAL_ANSWER, solution_str), ground_truth, str(data_source), extra_info, tokens)
+        tokens, messages = cast(int, extra_info.pop(_TOKENS, 0)), cast(list[Message], extra_info.pop(_MESSAGES, []))
+        text = str(extra_info.get(FINAL_ANSWER, solution_str))
+        answer = Answer(text, ground_truth, str(data_source), extra_info, tokens)
         try:
             return await self._weighted_sum(answer, messages)
         except RewardNotFinite as error:
@@ -108,7 +109,13 @@ class WeightedRewards(NaiveRewardManager):
         return parts | {"score": total}
 
 
-def _task_reward(named: dict[str, Any], loaded: Callable[..., object], served: dict[str, object]) -> Score:
+class _NamedReward(TypedDict, total=False):
+    path: str | None
+    name: str | None
+    reward_kwargs: dict[str, object] | None
+
+
+def _task_reward(named: _NamedReward, loaded: Callable[..., object], served: dict[str, object]) -> Score:
     """`loaded` is what verl has made of the settings `named`. A reward of ours or of verl's is safe in a thread."""
     path = named.get("path")
     if path and not path.startswith(_OURS):

@@ -14,8 +14,8 @@ import yaml
 from PIL import Image
 
 import htsr_npu
-from htsr_npu._base.pictures import open_picture
-from htsr_npu.data.verl_rows import as_seen, read_verl_rows
+from htsr_npu._base.pictures import open_picture, plain_picture_file
+from htsr_npu.data.verl_rows import read_verl_rows
 from htsr_npu.evaluation.as_trained import trained_with, within_budget
 from htsr_npu.evaluation.types import ModelResult
 from htsr_npu.inference.chat import ChatOptions, ChatSettings
@@ -217,16 +217,16 @@ def test_any_decoder_sees_what_training_sees(tmp_path):
     exif[274] = 6
     upright = open_picture(ink)
     for file in (file_of(ink), file_of(upright, "JPEG", exif=exif), file_of(upright, "BMP")):
-        seen = Image.open(io.BytesIO(as_seen(file)))
+        seen = Image.open(io.BytesIO(plain_picture_file(file)))
         assert (seen.format, seen.getexif(), seen.tobytes()) == ("PNG", {}, open_picture(file).tobytes())
-    assert as_seen(plain := file_of(upright, "JPEG")) == plain
+    assert plain_picture_file(plain := file_of(upright, "JPEG")) == plain
 
     (tmp_path / "ink.png").write_bytes(file_of(ink))
     parts = [{"type": "text", "text": "See ", "image": None}, {"type": "image", "image": "ink.png"}]
     (read,) = read_verl_rows(
         write(tmp_path, [row(0, images=[], prompt=[{"role": "user", "content": parts}])]) / "val.parquet"
     )
-    assert (read.text, read.picture_files()) == ("See <image>", [as_seen(file_of(ink))])
+    assert (read.text, read.picture_files()) == ("See <image>", [plain_picture_file(file_of(ink))])
 
 
 def test_a_base_is_asked_as_the_first_run_was_trained(tmp_path):

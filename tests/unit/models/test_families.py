@@ -41,9 +41,6 @@ class Llava(ModelFamily):
 
     def pixel_budget_settings(self, image_processor, max_pixels, min_pixels):
         return {"crop_size": int(max_pixels**0.5)}
-
-    def picture_tokens(self, vision, tile_tokens, size, max_pixels):
-        return 576
 """
 
 
@@ -83,7 +80,7 @@ def test_one_new_file_gives_a_family_to_doctor_lora_the_sampler_and_the_tower_st
     add_family("llava", LLAVA)
 
     shape = ModelShape.of("someone/llava", None)
-    assert (shape.layers, shape.picture_tokens(64, 64, None)) == (3, 576)
+    assert shape.layers == 3
     assert pixel_budget_settings(hf.CLIPImageProcessor(), 64) == {"crop_size": 8}
     layers = [name for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear)]
     adapted = [name for name in layers if not re.fullmatch(families.tower_pattern(folder), name)]
@@ -125,8 +122,6 @@ def test_a_damaged_model_is_left_to_other_checks(content, tmp_path):
 def test_the_known_sizes_of_smolvlm_are_those_of_its_files(smolvlm):
     known, real = (ModelShape.of("HuggingFaceTB/SmolVLM-256M-Instruct", folder) for folder in (None, smolvlm))
     assert known.parameters == real.parameters
-    for shape in (known, real):
-        assert [shape.picture_tokens(2000, 2000, side**2) for side in (512, 1024)] == [67, 5 * 67]
 
 
 def test_smolvlms_processor_can_be_sent_to_another_process(smolvlm):
