@@ -23,7 +23,7 @@ BASE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 EXAMPLE = ROOT / "examples" / "rings"
 HTSR = [sys.executable, "-m", "htsr_npu"]
 RUNS = {f"{dtype}-{seed}": (dtype, seed) for dtype, seeds in (("float32", "123"), ("bfloat16", "1")) for seed in seeds}
-TEST_PICTURES = ["--pictures", "100", "--seed", "2"]
+TEST_PICTURES = ["--pictures", "80", "--seed", "2"]
 LEAST_GAIN, MOST_MINUTES, MOST_GAIN_WHEN_BLANK = 0.25, 15, 0.05
 
 

@@ -51,7 +51,7 @@ class WeightedRewards(NaiveRewardManager):
         self._overlong = overlong_penalty(settings.get("reward_kwargs"))
         self._task: Score | None = None
         if self.options.task_weight:
-            named: _NamedReward = settings.get("custom_reward_function") or {}
+            named = cast(_NamedReward, settings.get("custom_reward_function") or {})
             self._task = _task_reward(named, compute_score, served if self.reward_router_address else {})
         self._own = {name: Scorer(each.path, each.name) for name, each in self.options.rewards.items()}
         self._model: Callable[..., float] | None = None
