@@ -16,8 +16,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.resources import install_command
+from htsr_npu.config.interpolations import register_interpolations
 
 _one_at_a_time = threading.Lock()
+register_interpolations()
 
 
 def compose_config(name: str, overrides: list[str], verl: Path | None = None) -> DictConfig:

@@ -12,6 +12,7 @@ from typing import Any
 
 from wrapt import register_post_import_hook, when_imported
 
+from htsr_npu.config.interpolations import register_interpolations
 from htsr_npu.config.trainer_settings import MODES
 from htsr_npu.runs import events
 from htsr_npu.stack.patching import in_memory
@@ -103,6 +104,7 @@ def _patch(patches: Sequence[Patch], module: ModuleType) -> None:
         in_memory.patch_module(module, patches)
 
 
+register_interpolations()
 for _module, _patches in in_memory.patches_by_module().items():
     register_post_import_hook(partial(_patch, _patches), _module)
 for _module in ALWAYS:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import torch
 from PIL import Image
 from tensordict import TensorDict
-from torch.distributed.fsdp import FSDPModule
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_id
 from verl.workers.config import HFModelConfig
@@ -81,22 +80,19 @@ def compare(engine: "GroupEngine") -> ParityResult:
 @contextmanager
 def _adapter_not_zero(module: torch.nn.Module) -> Iterator[None]:
     """A new adapter adds nothing and gives half of its factors no gradient, so it would hide any fault in them."""
-    factors = [weight for name, weight in module.named_parameters() if ".lora_B." in name]
-    generator = torch.Generator().manual_seed(torch.distributed.get_rank())
-    with torch.no_grad():
-        kept = [factor.to_local().clone() for factor in factors]
-        for factor, shard in zip(factors, kept, strict=True):
-            factor.to_local().copy_(ADAPTER_SPREAD * torch.randn(shard.shape, generator=generator))
+
+    def shards() -> list[torch.Tensor]:
+        # This also lets go of the layers that a failed pass has left gathered.
+        return [weight.to_local() for name, weight in module.state_dict().items() if ".lora_B." in name]
+
+    kept, generator = [shard.clone() for shard in shards()], torch.Generator().manual_seed(torch.distributed.get_rank())
+    for shard in shards():
+        shard.copy_(ADAPTER_SPREAD * torch.randn(shard.shape, generator=generator))
     try:
         yield
     finally:
-        # A pass that failed may have left layers gathered.
-        for unit in module.modules():
-            if isinstance(unit, FSDPModule):
-                unit.reshard()
-        with torch.no_grad():
-            for factor, shard in zip(factors, kept, strict=True):
-                factor.to_local().copy_(shard)
+        for shard, values in zip(shards(), kept, strict=True):
+            shard.copy_(values)
 
 
 def _run(
