@@ -134,8 +134,8 @@ def test_a_step_is_reported_without_its_padding(config, run):
             },
         )
         for key, tokens, reward, extra in [
-            ("a_0_0", [1], 0.0, {"reward_extra_info": {"verdict": 0.0, "urgency": 0.0}}),
-            ("a_1_0", [2, 3], 1.0, {"reward_extra_info": {"verdict": 1.0, "urgency": 0.0}}),
+            ("a_0_0", [1], 0.0, {"reward_extra_info": {"verdict": 0.0, "urgency": 0.0, "acc": 0.0}}),
+            ("a_1_0", [2, 3], 1.0, {"reward_extra_info": {"verdict": 1.0, "urgency": 0.0, "acc": 1.0}}),
             ("pad_0_0", [4], 9.0, None),
         ]
     )
@@ -147,6 +147,8 @@ def test_a_step_is_reported_without_its_padding(config, run):
         names.CUT_OFF: 0.5,
         names.BY_LEVEL + "L1": 0.5,
         names.BY_PART + "verdict": 0.5,
+        names.BY_PART + "acc": 0.5,
+        names.DISTINCT_ANSWERS: 2,
     }
     (sample,) = read_samples(run.path)[0].samples
     assert (sample.question, len(sample.plots)) == ("Is it sound?", 1)
