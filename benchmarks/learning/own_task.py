@@ -65,7 +65,7 @@ def draw_curve(out: Path, path: Path) -> None:
     axes.axhline(0.5, color="grey", linestyle=":", label="guessing")
     axes.set(xlabel="GRPO step", ylabel="Accuracy on validation pictures", ylim=(0.4, 1.02), xticks=list(rewards))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc=(0.68, 0.2))
     figure.savefig(path, dpi=110)
 
 

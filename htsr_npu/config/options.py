@@ -73,8 +73,8 @@ class RecipeOptions(BaseModel):
     )
     max_flat_steps: Annotated[int, Field(ge=1)] | None = Field(
         default=10,
-        description="After so many steps in a row in which no group's rewards differ, and at least 64 groups, a run "
-        "that has not solved its task saves and fails. With null it goes on.",
+        description="After so many steps in a row in which no answer beats its group's usual one, and at least 64 "
+        "groups, a run that has not solved its task saves and fails. With null it goes on.",
     )
     record_answers: bool = Field(
         default=False, description="Keep every sampled answer, so that a baseline can replay them."

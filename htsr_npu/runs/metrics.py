@@ -17,6 +17,8 @@ THROUGHPUT = "perf/throughput"
 PEAK_MEMORY = "actor/perf/max_memory_allocated_gb"
 SAMPLER_GAP = "training/rollout_probs_diff_mean"
 SPREAD = "reward/groups_with_spread"
+# The share of groups in which an answer scored above the group's median, and so shows the model something better.
+BETTERED = "reward/groups_with_better_answer"
 DISTINCT_ANSWERS = "response/distinct"
 # With `htsr.replace_flat_groups`, REWARD and SPREAD are of the groups that were kept, and these of all groups.
 SAMPLED_REWARD, SAMPLED_SPREAD = "sampled/reward", "sampled/groups_with_spread"

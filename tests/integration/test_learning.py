@@ -56,7 +56,7 @@ def test_a_model_that_never_writes_a_valid_answer_saves_and_fails(variables, tmp
 def test_one_answer_to_everything_is_a_failure_only_if_it_is_wrong(truth, expect, variables, tmp_path):
     reward = rewarding(f"'fault' in solution_str and {truth}", tmp_path)
     settings = ["data.train_batch_size=8", f"{ACTOR}.optim.lr=2e-2", f"{ACTOR}.use_kl_loss=False"]
-    settings += ["actor_rollout_ref.rollout.temperature=0.5", "trainer.total_training_steps=45"]
+    settings += ["actor_rollout_ref.rollout.temperature=0.5", "trainer.total_training_steps=25"]
     said = train(*LEARNING, *UNVALIDATED, *settings, reward, expect=expect, **variables).stderr
     assert ("The policy has collapsed" if expect else "has solved these questions") in said
     assert RunFolder(variables["RUN_DIR"]).saved_steps()

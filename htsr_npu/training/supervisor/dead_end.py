@@ -17,6 +17,8 @@ COLLAPSED, NO_VALID_ANSWER = "collapsed", "no-valid-answer"
 STEPS_TO_WARN, GROUPS_TO_STOP = 3, 64
 # A run that ends before a stop is due still fails if all its steps were flat, and it had so many.
 SHORTEST_FAILED_RUN = 5
+# A collapsed policy still writes a stray answer now and then. If that scores lower, it only confirms the collapse.
+MOST_GROUPS_WITH_STRAYS = 0.5
 # Of the way from the lowest reward to the highest.
 SOLVED = 0.9
 # These learn from rewards that differ between questions too.
@@ -35,7 +37,7 @@ class DeadEnd:
 
 
 class FlatSteps:
-    """Follows the steps in a row in which no answer scored above another. `earlier` are those before a resume."""
+    """Follows the steps in a row in which no answer beat its group's usual one. `earlier` are those before a resume."""
 
     def __init__(self, settings: DictConfig, total_steps: int, earlier: Iterable[Step], warm_start: str) -> None:
         options, answers = RecipeOptions.of(settings), settings.actor_rollout_ref.rollout.n
@@ -57,10 +59,11 @@ class FlatSteps:
             return
         lowest, highest = data[metrics.LOWEST_REWARD], data[metrics.HIGHEST_REWARD]
         self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
-        if data[metrics.SPREAD] == 0 and (self._is_grouped or lowest == highest):
-            self._flat.append(data)
-        else:
-            self._flat, self._has_learned = [], True
+        spread = data[metrics.SPREAD]
+        only_strays = spread <= MOST_GROUPS_WITH_STRAYS and data.get(metrics.BETTERED, spread) == 0
+        is_flat = only_strays if self._is_grouped else lowest == highest
+        self._flat = [*self._flat, data] if is_flat else []
+        self._has_learned |= spread > 0 or not is_flat
 
     def warning(self, step: int) -> DeadEnd | None:
         """What to tell the user, once in each run of flat steps."""
@@ -79,11 +82,8 @@ class FlatSteps:
 
     def _diagnosis(self) -> DeadEnd:
         reward = fmean(map(metrics.training_reward, self._flat))
-        worst = min(data[metrics.LOWEST_REWARD] for data in self._flat)
-        best = max(data[metrics.HIGHEST_REWARD] for data in self._flat)
-        # Where nine answers in ten are `no`, always saying so scores well too.
-        one_answer = worst < best and all(data.get(metrics.DISTINCT_ANSWERS) == 1 for data in self._flat)
-        if not one_answer and self._may_be_solved(reward):
+        one_answer = self._gives_one_answer_right_or_wrong()
+        if not one_answer and self._may_have_reached(max(self._highest, self._full_marks), reward):
             cause = f"The model has solved these questions, with a reward of {reward:.3f}."
             return DeadEnd(None, cause, "To teach it more, give it harder ones.")
         if not self._has_learned and (self._lowest == self._highest or self._highest <= 0):
@@ -94,10 +94,10 @@ class FlatSteps:
                 "reward looks for, and that data.max_response_length leaves room for it. If the model cannot write "
                 f"that format, teach it with worked answers, and give the result as MODEL_PATH:\n  {self._warm_start}",
             )
-        if worst == self._highest:
-            cause = f"Every answer now scores {worst:g}, and none has ever scored more."
+        if not one_answer and self._may_have_reached(self._highest, reward):
+            cause = f"Its answers now score about {self._highest:g}, and none has ever scored more."
             return DeadEnd(None, cause, "If that is not the reward of a right answer, the questions are too hard.")
-        how = "it gives one answer to every question" if one_answer else "its answers to a question all score alike"
+        how = "it gives one answer to every question" if one_answer else "it keeps to one score for each question"
         return DeadEnd(
             COLLAPSED,
             f"The policy has collapsed: {how}, for a reward of {reward:.3f}.",
@@ -106,9 +106,15 @@ class FlatSteps:
             "`htsr-npu merge --step best` gives the best checkpoint so far.",
         )
 
-    def _may_be_solved(self, reward: float) -> bool:
+    def _gives_one_answer_right_or_wrong(self) -> bool:
+        """Where nine answers in ten are `no`, always saying so scores well too."""
+        alike = [data for data in self._flat if data.get(metrics.DISTINCT_ANSWERS) == 1]
+        rewards = {data[name] for data in alike for name in (metrics.LOWEST_REWARD, metrics.HIGHEST_REWARD)}
+        return 2 * len(alike) > len(self._flat) and len(rewards) > 1
+
+    def _may_have_reached(self, top: float, reward: float) -> bool:
         """Allowing two standard errors, since a few hard questions may have come in a row."""
-        floor, top = min(self._lowest, 0), max(self._highest, self._full_marks)
+        floor = min(self._lowest, 0)
         share = min(max((reward - floor) / (top - floor), 0), 1) if top > floor else 0
         groups = max(len(self._flat) * self._groups_a_step, GROUPS_TO_STOP)
         return share + 2 * math.sqrt(share * (1 - share) / groups) >= SOLVED

@@ -67,7 +67,7 @@ class RunMonitor:
             self.ask_to_stop()
         elif found := self._flat.warning(step):
             warn(
-                "no spread. In every group all answers got the same reward, so there is nothing to learn from.\n"
+                "no spread. No answer scored above the usual one of its group, so there is nothing to learn from.\n"
                 f"{found.cause}\n{found.remedy}"
             )
 

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import TypedDict
 
 from omegaconf import DictConfig
@@ -98,7 +98,9 @@ class StepReport:
         for group in real_groups(batch):
             truth = _truth(truths[group[0]])
             unscored = unscored_parts(sources[group[0]], truths[group[0]], self._options.thinking_depth)
-            values[names.SPREAD].append(float(len({rewards[row] for row in group}) > 1))
+            scores = [rewards[row] for row in group]
+            values[names.SPREAD].append(float(len(set(scores)) > 1))
+            values[names.BETTERED].append(float(max(scores) > median_low(scores)))
             for row in group:
                 values[names.CUT_OFF].append(batch.tags[row]["response_len"] >= self._data.max_response_length)
                 if truth:

@@ -6,9 +6,10 @@ from omegaconf import OmegaConf
 from htsr_npu.training.supervisor.dead_end import FlatSteps
 
 
-def step(mean, lowest=None, highest=None, spread=0.0, distinct=5):
+def step(mean, lowest=None, highest=None, spread=0.0, distinct=5, bettered=None):
     extremes = {"min": mean if lowest is None else lowest, "max": mean if highest is None else highest, "mean": mean}
     scores = {f"critic/score/{name}": value for name, value in extremes.items()}
+    scores["reward/groups_with_better_answer"] = spread if bettered is None else bettered
     return scores | {"reward/groups_with_spread": spread, "response/distinct": distinct}
 
 
@@ -38,8 +39,8 @@ def test_a_model_that_never_scores_is_sent_to_the_warm_start(reward):
 
 @pytest.mark.parametrize(
     "flat",
-    [step(0.5, 0, 1), step(0), step(0.93, 0, 1, distinct=1)],
-    ids=["to chance", "to nonsense", "to the commonest answer"],
+    [step(0.5, 0, 1), step(0), step(0.93, 0, 1, distinct=1), step(0.49, 0, 1, spread=0.25, bettered=0)],
+    ids=["to chance", "to nonsense", "to the commonest answer", "with stray answers"],
 )
 def test_a_collapse_is_sent_to_a_lower_rate(flat):
     number, failure, _ = follow(LEARNING + [flat] * 50)
@@ -57,8 +58,19 @@ def test_a_collapse_is_sent_to_a_lower_rate(flat):
         [step(3, 0, 10, spread=1)] + [step(10)] * 99,
         [step(0.2, 0, 0.5, spread=1)] + [step(0.5)] * 99,
         [step(-3, -9, 0, spread=1)] + [step(0)] * 99,
+        [step(1, distinct=1), step(1, distinct=1), step(0.99, 0, 1, spread=0.1, distinct=2, bettered=0)] * 33,
+        [step(0.2, 0, 0.5, spread=1)] + [step(0.49, 0, 0.5, spread=0.1, bettered=0)] * 99,
     ],
-    ids=["from the start", "with one answer", "but for a few", "out of 10", "out of a half", "with no error left"],
+    ids=[
+        "from the start",
+        "with one answer",
+        "but for a few",
+        "out of 10",
+        "out of a half",
+        "with no error left",
+        "with one answer and strays",
+        "out of a half with strays",
+    ],
 )
 def test_a_solved_task_is_no_failure(steps):
     number, _, warnings = follow(steps)
@@ -85,6 +97,10 @@ def test_a_critic_learns_from_flat_groups_but_not_from_one_reward():
 def test_a_resumed_run_remembers_that_it_once_learned_and_gets_a_new_chance():
     number, failure, _ = follow([step(0)] * 50, earlier=LEARNING + [step(0)] * 10)
     assert (number, failure.kind) == (22, "collapsed")
+
+
+def test_a_policy_that_is_still_growing_surer_of_right_answers_goes_on():
+    assert follow([step(0.7, 0, 1, spread=0.9, bettered=0)] * 50)[0] is None
 
 
 def test_the_stop_can_be_turned_off():

@@ -144,6 +144,7 @@ def test_a_step_is_reported_without_its_padding(config, run):
     report.note_questions(tu.get_tensordict({"uid": ["a"], "raw_prompt": [[{"content": content}]], "extra_info": [{}]}))
     assert report.report(5, rows.batch(), is_last=False) == {
         names.SPREAD: 1,
+        names.BETTERED: 1,
         names.CUT_OFF: 0.5,
         names.BY_LEVEL + "L1": 0.5,
         names.BY_PART + "verdict": 0.5,
