@@ -168,7 +168,10 @@ class _Resolver:
                 name = named or default_name(path)
             elif named not in (None, name):
                 raise UsageError(f"{section}.path names the function {named}, and {section}.name {name}. Give one.")
-            self.settled += under(section, {"path": text(path), "name": text(name)})
+            # Only what changes, or a resumed run would report settings that the user never touched.
+            before = {"path": given, "name": OmegaConf.select(settings, f"{section}.name", default=DEFAULT_NAMES[0])}
+            final = {"path": str(path), "name": name}
+            self.settled += under(section, {key: text(value) for key, value in final.items() if value != before[key]})
 
     def _cluster(self, settings: DictConfig) -> None:
         if self.fields["nodes"] == 1:
