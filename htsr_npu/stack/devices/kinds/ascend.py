@@ -17,6 +17,7 @@ from htsr_npu.stack.devices.device_kind import (
     ACCELERATOR_FIELDS,
     ENOUGH_RAY_CPUS,
     MERGE_REMEDY,
+    MERGED_WEIGHTS,
     MODEL,
     ROLLOUT,
     AttentionKernel,
@@ -108,7 +109,7 @@ A2 = {
         ENOUGH_RAY_CPUS,
         "actor_rollout_ref.actor.use_torch_compile=False",
         # vllm-ascend does not list LoRA for Qwen3-VL as supported, so vLLM gets merged weights.
-        "++actor_rollout_ref.model.lora.merge=True",
+        MERGED_WEIGHTS,
         "++actor_rollout_ref.rollout.engine_kwargs.vllm.mm_processor_cache_gb=0",
         "++actor_rollout_ref.rollout.engine_kwargs.vllm.additional_config.weight_nz_mode=0",
         # One graph for each size. verl's default also captures each layer at each of 35 sizes.
