@@ -88,7 +88,8 @@ def _named_splits(
         for split, patterns in named.items():
             require_matches(f"--{split}", patterns, paths)
         return named
-    found = {next((split for split, each in options.usual.items() if matches_any(path, each)), None) for path in paths}
+    rest = None if SPLITS[0] in options.usual else SPLITS[0]
+    found = {next((split for split, each in options.usual.items() if matches_any(path, each)), rest) for path in paths}
     if options.usual and found != set(SPLITS):
         notes.append("these are other files than the preset's splits name, so the splits are drawn anew")
         return {}

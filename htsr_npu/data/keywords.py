@@ -76,9 +76,10 @@ class ImportKeywords(LabelKeywords, PrepareKeywords, DatasetKeywords, total=Fals
         int | None, Option("The same number from each file, whatever it holds.", min=1, max=MOST_WINDOWS)
     ]
     whole: Annotated[bool, Option("Take each file as one series, uncropped.")]
-    inject: Annotated[bool, Option("Put made-up faults into normal windows.")]
+    inject: Annotated[bool | None, Option("Put made-up faults into normal windows. By default, only a preset does.")]
     injected: Annotated[
-        int | None, Option("How many --inject makes for training. By default, 600.", min=10, max=MOST_WINDOWS)
+        int | None,
+        Option("How many --inject makes for training. By default, the preset's, or 600.", min=10, max=MOST_WINDOWS),
     ]
     # The splits.
     group: Annotated[str | None, Option("Split by machine: `folder`, or a regular expression that finds it in a path.")]

@@ -104,13 +104,22 @@ def crop_options(keywords: ImportKeywords, preset: Preset) -> CropOptions:
     lengths = listed(keywords["window"])
     per_file = keywords["windows_per_file"]
     per_fault = keywords["windows_per_fault"]
-    injected = keywords["injected"] or (USUAL_INJECTED if keywords["inject"] else 0)
+    injected = _injected(keywords, preset)
     if keywords["whole"] and (lengths or per_file or per_fault or injected):
         raise UsageError("--whole cuts no windows, so it takes no --window, --windows-per-... or --inject.")
     if per_file and per_fault:
         raise UsageError("Give --windows-per-file or --windows-per-fault, and not both.")
     sizes = sorted(set(lengths or preset.windows))
     return CropOptions(sizes, per_file, keywords["whole"], per_fault or WINDOWS_PER_FAULT, injected)
+
+
+def _injected(keywords: ImportKeywords, preset: Preset) -> int:
+    wanted, count = keywords["inject"], keywords["injected"]
+    if wanted is None:
+        return count or (0 if keywords["whole"] else preset.injected)
+    if count and not wanted:
+        raise UsageError("Give --injected or --no-inject, and not both.")
+    return (count or preset.injected or USUAL_INJECTED) if wanted else 0
 
 
 def split_options(keywords: ImportKeywords, preset: Preset) -> SplitOptions:
@@ -120,7 +129,9 @@ def split_options(keywords: ImportKeywords, preset: Preset) -> SplitOptions:
         re.compile(rule or "")
     except re.error as error:
         raise UsageError(f"--group takes `folder` or a regular expression, such as 'pump\\d+': {error}.") from None
-    return SplitOptions(rule, {"val": listed(keywords["val"]), "test": listed(keywords["test"])}, preset.splits)
+    # Other groups may join files that the preset's splits part.
+    usual = preset.splits if rule == preset.group else {}
+    return SplitOptions(rule, {"val": listed(keywords["val"]), "test": listed(keywords["test"])}, usual)
 
 
 def scenario_options(keywords: ScenarioKeywords) -> ScenarioOptions:

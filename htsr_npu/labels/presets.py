@@ -13,6 +13,7 @@ class Preset:
     """Defaults for an import's options. `only` and `flags_only` are those of `LabelOptions`.
 
     `splits` are patterns of files. They apply only if they cover every file, since another copy may have others.
+    Without patterns for train, that has the rest.
     """
 
     causes: dict[str, str] = field(default_factory=dict)
@@ -22,6 +23,7 @@ class Preset:
     flags_only: bool = False
     channels: list[str] = field(default_factory=list)
     windows: list[int] = field(default_factory=list)
+    injected: int = 0
     group: str | None = None
     splits: dict[str, list[str]] = field(default_factory=dict)
 

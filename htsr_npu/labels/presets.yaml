@@ -10,6 +10,11 @@ skab:
     other/14.csv: hot_water
   normal:
     - anomaly-free.csv
+  injected: 180
+  # Each kind of fault that has several files is in the test split.
+  splits:
+    val: [valve1/6.csv, valve1/12.csv, other/8.csv]
+    test: [valve1/2.csv, valve1/8.csv, valve1/14.csv, valve2/2.csv, other/2.csv, other/7.csv]
 
 3w:
   # The files of classes 3, 4 and 7 are faulty throughout, so they do not show what came before.
@@ -26,6 +31,7 @@ skab:
   channels: [P-TPT, T-TPT, P-MON-CKP, T-JUS-CKP]
   # A valve closes within a minute, and a hydrate takes hours.
   windows: [100, 500, 1000]
+  injected: 300
   group: WELL-\d+
   splits:
     train: [WELL-00002_*, WELL-00005_*, WELL-00011_*, WELL-00020_*]
