@@ -1,16 +1,22 @@
 """The questions that a labelled series can answer, each with its ground truth and a worked answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from htsr_npu._base.question_kinds import LEVELS, Level
 from htsr_npu.data.explain import explain, wordings
+from htsr_npu.prompts.markup import OPEN
+from htsr_npu.series.measurements import Measurement, size_of, words_for
 from htsr_npu.series.series import LabelledSeries, Span
 from htsr_npu.task.claim import format_claim
 from htsr_npu.task.entries import LANGUAGES, Language
+
+# A measurement supports a fault if they share this much of their steps.
+LEAST_SUPPORT = 0.3
+MOST_CITED = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,35 @@ def make_questions(
         answer = f"{prose} {format_claim(claim)}"
         questions.append(Question(level, text, truth_of(labelled, level), answer, language))
     return questions
+
+
+def citing(question: Question, labelled: LabelledSeries, measurements: Sequence[Measurement]) -> Question:
+    """The question with a worked answer that cites the measurement which each fault rests on, where there is one.
+
+    The claim's events then follow the citations' order, so that a model need not sort them. The score ignores order.
+    """
+    supporting = {span.start: _support(span, measurements) for span in labelled.spans if not labelled.is_rough}
+    cited = [each for each in measurements if each in supporting.values()]
+    if not cited:
+        return question
+    ranks = {start: cited.index(each) if each else len(cited) for start, each in supporting.items()}
+    claim = _claim(replace(labelled, spans=sorted(labelled.spans, key=lambda span: ranks[span.start])), question.level)
+    citations = "; ".join(_citation(each, question.level) for each in cited)
+    sentence = wordings(question.language)["measured"].format(citations=citations)
+    prose = question.worked_answer.partition(OPEN)[0]
+    return replace(question, worked_answer=f"{prose}{sentence} {format_claim(claim)}")
+
+
+def _support(span: Span, measurements: Sequence[Measurement]) -> Measurement | None:
+    nearest = max(measurements, key=lambda each: each.overlap(span.start, span.end), default=None)
+    return nearest if nearest and nearest.overlap(span.start, span.end) >= LEAST_SUPPORT else None
+
+
+def _citation(measurement: Measurement, level: Level) -> str:
+    """The strongest change dates a fault. It takes them all to name its cause, and their sizes to say how urgent."""
+    changes = measurement.changes[: 1 if level == "L2" else MOST_CITED]
+    said = [f"{words_for(each)} {size_of(each)}" if level == "L4" else words_for(each) for each in changes]
+    return f"{measurement.start}-{measurement.end} {', '.join(said)}"
 
 
 def truth_of(labelled: LabelledSeries, level: Level) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from PIL import Image
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.pictures import open_picture
-from htsr_npu.data.questions import Question
+from htsr_npu.data.questions import Question, citing
 from htsr_npu.datasets.card import PlotSettings
 from htsr_npu.datasets.question_rows import schema_of
 from htsr_npu.series.marks import marks_of
+from htsr_npu.series.measurements import lines_of, measure
 from htsr_npu.series.plot import draw_all
 from htsr_npu.series.series import LabelledSeries
 from htsr_npu.series.store import series_path, write_series
@@ -54,17 +55,22 @@ class Rendered:
     plots: list[bytes]
     rows: list[dict[str, Any]]
     marks: np.ndarray
+    is_measured: bool
 
 
 def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Rendered:
-    """Do a worker's part for one series: make or load it, draw it, store its readings and build its rows."""
+    """Do a worker's part for one series: make or load it, draw and measure it, store its readings and build its rows."""
     subject = job()
     labelled, series = subject.labelled, subject.labelled.series
+    questions, lines = subject.questions, None
     if subject.pictures:
         plots = [_fitted(picture, labelled.source, plot) for picture in subject.pictures]
     else:
-        plots = draw_all(series, plot, quiet=True)
+        plots = draw_all(series, plot, quiet=True) if prompt.shows_plot else []
         write_series(series, series_path(folder, labelled.id))
+        if prompt.shows_measurements:
+            measurements = measure(series)
+            questions, lines = [citing(each, labelled, measurements) for each in questions], lines_of(measurements)
     rows = [
         {
             "data_source": "htsr",
@@ -76,6 +82,7 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
                 causes=subject.causes,
                 language=question.language,
                 plots=len(plots),
+                measurements=lines,
             ),
             "images": [{"bytes": png} for png in plots],
             "reward_model": {"style": "rule", "ground_truth": json.dumps(question.truth, ensure_ascii=False)},
@@ -92,9 +99,9 @@ def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Render
                 "answer": question.worked_answer,
             },
         }
-        for question in subject.questions
+        for question in questions
     ]
-    return Rendered(subject, plots, rows, marks_of(series, max(1, len(series))))
+    return Rendered(subject, plots, rows, marks_of(series, max(1, len(series))), lines is not None)
 
 
 def _fitted(picture: bytes | Path, source: str, plot: PlotSettings) -> bytes:

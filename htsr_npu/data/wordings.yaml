@@ -34,6 +34,7 @@ en:
   oscillating: "{channel} swings between {low} and {high}"
   spiking: "{channel} spikes to {high}"
   steady: "{channel} lies between {low} and {high}"
+  measured: "Measured: {citations}."
   cause: this points to {cause}
   shutdown: steps {start} to {end} are a planned stop
   load_change: the load changes at step {start}
@@ -78,6 +79,7 @@ zh:
   oscillating: "{channel}在{low}与{high}之间振荡"
   spiking: "{channel}出现尖峰，最高{high}"
   steady: "{channel}介于{low}与{high}之间"
+  measured: "实测：{citations}。"
   cause: 这表明原因是{cause}
   shutdown: 第{start}至{end}步为计划停机
   load_change: 负荷在第{start}步发生变化

@@ -73,6 +73,7 @@ def write_dataset(out: Path, contents: DatasetContents, seed: int, output: Write
                 subject = result.subject
                 kind = equipment.setdefault(subject.equipment, contents.equipment[subject.equipment].model_copy())
                 _add_to_card(kind, subject)
+                kind.is_measured |= result.is_measured
                 languages.update(question.language for question in subject.questions)
                 if split == SPLITS[0] and subject.equipment not in contents.marks:
                     marks.append(result.marks)

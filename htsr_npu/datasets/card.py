@@ -38,7 +38,7 @@ class Equipment(BaseModel):
 
     A channel's `variation` scales its lane. `ranges` hold the levels at which the channels were seen to run normally.
     `windows` are the lengths that recordings were cut to. Up to version 2, `trained_on` had a digest of one row of
-    each training recording, by its time.
+    each training recording, by its time. `is_measured` says that its prompts gave measurements.
     """
 
     channels: list[str] = []
@@ -52,6 +52,7 @@ class Equipment(BaseModel):
     ranges: dict[str, tuple[float, float]] = {}
     windows: list[int] = []
     trained_on: dict[str, str] = {}
+    is_measured: bool = False
 
 
 class Card(BaseModel):

@@ -1,7 +1,24 @@
-"""The tags that mark an image in a prompt, and the final answer in a reply."""
+"""The tags that mark an image and measurements in a prompt, and the final answer in a reply."""
+
+import re
 
 IMAGE_PLACEHOLDER = "<image>"
 OPEN, CLOSE = "<answer>", "</answer>"
+_MEASUREMENTS = re.compile(r"<measurements>(?:(?!<measurements>).)*?</measurements>", re.DOTALL)
+
+
+def marked_measurements(lines: str) -> str:
+    """Measurements between the tags by which a control finds them."""
+    return f"<measurements>\n{lines}\n</measurements>"
+
+
+def has_measurements(text: str) -> bool:
+    return _MEASUREMENTS.search(text) is not None
+
+
+def blank_measurements(text: str) -> str:
+    """A prompt's text with nothing between the tags of its measurements."""
+    return _MEASUREMENTS.sub(marked_measurements(""), text)
 
 
 def outside_the_tags(answer: str) -> str:
