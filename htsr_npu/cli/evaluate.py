@@ -24,7 +24,7 @@ def evaluate(
     as_json: Json = False,
     **options: Unpack[EvaluateKeywords],
 ) -> None:
-    """Score models on any dataset, and compare them with each other and with blank images."""
+    """Score models on any dataset, and compare them with each other and with a blank control."""
     from htsr_npu.evaluation import api
 
     try:

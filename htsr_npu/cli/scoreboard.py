@@ -1,7 +1,7 @@
 """Print an evaluation's results."""
 
 from htsr_npu.cli.tables import print_table
-from htsr_npu.evaluation.tables import limits_of, tables_of
+from htsr_npu.evaluation.tables import notes_of, tables_of
 from htsr_npu.evaluation.types import Evaluation
 
 
@@ -13,8 +13,5 @@ def print_scoreboard(evaluation: Evaluation) -> None:
         print_table(header, rows)
     for caveat in dict.fromkeys(caveat for each in results.values() for caveat in each.caveats):
         print(f"note: {caveat}")
-    for name, each in results.items():
-        for note in each.notes:
-            print(f"note: {name}: {note}")
-    for limit in limits_of(evaluation):
-        print(f"note: {limit}")
+    for note in notes_of(evaluation):
+        print(f"note: {note}")

@@ -9,6 +9,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu.datasets.files import read_rows
 from htsr_npu.datasets.splits import SPLITS
 from htsr_npu.datasets.text_import import text_rewards
+from htsr_npu.prompts.markup import blank_measurements
 from htsr_npu.task.claim import Truth, parse_truth
 
 
@@ -42,6 +43,11 @@ class Example:
     @property
     def text(self) -> str:
         return "\n".join(str(message.get("content", "")) for message in self.messages)
+
+    @property
+    def blind_text(self) -> str:
+        """The prompt without its measurements, for whatever must not see the readings."""
+        return blank_measurements(self.text)
 
     def picture_bytes(self) -> list[bytes]:
         return [each if isinstance(each, bytes) else each.read_bytes() for each in self.pictures]

@@ -13,6 +13,7 @@ from htsr_npu.data.examples import Example, read_examples, splits_in
 from htsr_npu.datasets.card import Card
 from htsr_npu.datasets.files import count_rows
 from htsr_npu.datasets.verl_rows import data_sources, read_verl_rows, split_file
+from htsr_npu.prompts.markup import has_measurements
 from htsr_npu.series.plot import marks
 from htsr_npu.series.store import series_path
 from htsr_npu.task.claim import Truth
@@ -29,6 +30,10 @@ class _Entry:
     questions: list[Example]
     plots: list[bytes]
     marks: list[tuple[float, float]]
+
+    @property
+    def is_measured(self) -> bool:
+        return has_measurements(self.questions[0].text)
 
 
 def write_preview(folder: Path, out: Path, count: int, split: str | None = None, seed: int = 0) -> int:

@@ -13,7 +13,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.pictures import picture_bytes
 from htsr_npu.datasets.card import Card
 from htsr_npu.datasets.files import read_rows
-from htsr_npu.prompts.markup import IMAGE_PLACEHOLDER
+from htsr_npu.prompts.markup import IMAGE_PLACEHOLDER, has_measurements
 
 DIGEST_BYTES = 8
 
@@ -40,7 +40,8 @@ def row_digests(file: Path) -> Iterator[list[bytes]]:
     """For each row, a digest of its prompt, images and answer, and one of its bare question and images.
 
     The second outlives another import, which may ask for another format. A question that is less than half of its
-    prompt has none, since it may be asked of many passages.
+    prompt has none, since it may be asked of many passages. A question about a stored series that shows only its
+    measurements has neither, since other series have the same ones. It is known by its readings.
     """
     for row in read_rows(file, [], ["prompt", "reward_model", "extra_info", "images"]):
         prompt, about = row.get("prompt"), row.get("extra_info")
@@ -50,6 +51,9 @@ def row_digests(file: Path) -> Iterator[list[bytes]]:
         shown = [*(row.get("images") or []), *(part for part, text in zip(parts, texts, strict=True) if text is None)]
         pictures = [_picture_digest(each, file.parent) for each in shown]
         asked = _plain(" ".join(map(str, filter(None, texts))))
+        if not pictures and isinstance(about, dict) and about.get("series_id") and has_measurements(asked):
+            yield []
+            continue
         question = _plain(str(about.get("question") or "")) if isinstance(about, dict) else ""
         truth = scoring.get("ground_truth") if isinstance(scoring := row.get("reward_model"), dict) else None
         is_bare = question and 2 * len(question) >= len(asked)

@@ -8,11 +8,12 @@ from datetime import datetime
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting
+from htsr_npu.evaluation.controls import CONTROLS, Control, in_words, shown_in
 from htsr_npu.evaluation.exact import Tally
 from htsr_npu.evaluation.generation import SamplingOptions, ask_all
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
 from htsr_npu.evaluation.question_sets import QuestionSet
-from htsr_npu.evaluation.storage import ANSWER_CACHE, BLANK, BLANK_FILE, LOG_FILE, StoredResults
+from htsr_npu.evaluation.storage import ANSWER_CACHE, LOG_FILE, StoredResults
 from htsr_npu.inference.cache import Cache
 from htsr_npu.inference.model import Model
 from htsr_npu.inference.replies import CallFailed, EmptyReply, Reply
@@ -26,7 +27,8 @@ Counting = Callable[[str], AbstractContextManager[Callable[[int], None]]]
 class ModelAnswers:
     """One model's answers, and what went wrong in getting them.
 
-    `rows` follow the question set's cases, if there is one and nothing failed. `failures` counts each message.
+    `rows` follow the question set's cases, if there is one and nothing failed, and so do those of each of the
+    `controls`. `failures` counts each message.
 
     They were `asked` now, or else read from the folder. Where that held a finished evaluation, their results may have
     been `set_aside` for it, or have `replaced` it with others.
@@ -38,7 +40,7 @@ class ModelAnswers:
     folder: ResultsFolder
     question_set: QuestionSet | None
     rows: list[Row] = field(default_factory=list)
-    blank: list[Row] | None = None
+    controls: dict[Control, list[Row]] = field(default_factory=dict)
     failures: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -60,9 +62,9 @@ def ask_model(
     question_set: QuestionSet,
     sampling: SamplingOptions,
     folder: ResultsFolder,
-    blank: bool,
+    controls: Sequence[Control],
 ) -> ModelAnswers:
-    """Ask each question that the folder's cache has no answer to. With `blank`, ask again with white images."""
+    """Ask each question that the folder's cache has no answer to, and again for each control that blanks anything."""
     # A missing or damaged file is found before any server starts.
     question_set.pictures(question_set.cases)
     contents, model = question_set.contents, asked.name
@@ -82,6 +84,7 @@ def ask_model(
             case.row
             | {"prediction": reply.text, "model": model, "cut_off": reply.cut_off, "content": content}
             | {"max_tokens": sampling.max_tokens}
+            | ({"shown": sorted(shown)} if (shown := shown_in(case.messages)) else {})
             | ({"thinking": reply.thinking} if reply.thinking else {})
             | ({"turns": reply.turns} if reply.turns else {})
             | ({"response": reply.whole, "tokens": reply.length} if question_set.reward else {})
@@ -97,9 +100,14 @@ def ask_model(
     with suppress(OSError):
         if answers.rows and not StoredResults.finished_in(folder):
             folder.write_predictions(answers.rows)
-    if blank and not answers.failures:
-        with counting("Asking with blank images") as advance:
-            answers.blank = rows_of(ask_all(asked, connect, question_set, sampling, cache, advance, blank=True))
+    for control in controls:
+        blanked = control.blanks & question_set.shown
+        if blanked and not answers.failures:
+            with counting(f"Asking with blank {in_words(blanked)}") as advance:
+                replies = ask_all(asked, connect, question_set, sampling, cache, advance, control.blanks)
+            answers.controls[control] = rows_of(replies)
+        elif not blanked and question_set.shown:
+            answers.notes.append(f"It is shown no {in_words(control.blanks)}, so that control is left out.")
     answers.warn(cache.unsaved)
     with suppress(OSError), (folder.path / LOG_FILE).open("a", encoding="utf-8", errors="replace") as log:
         print(
@@ -188,7 +196,7 @@ def _match_to(question_set: QuestionSet, answers: ModelAnswers, only_answered: b
         answers.warn(
             f"{differing} of them have another reference answer than {question_set.source}, so it probably was."
         )
-    answers.blank = _stored_blanks(answers)
+    answers.controls = _stored_controls(answers)
 
 
 def _agreement(content: dict[str, str], row: Row) -> set[bool]:
@@ -196,14 +204,15 @@ def _agreement(content: dict[str, str], row: Row) -> set[bool]:
     return {content[kind] == digest for kind, digest in row.get("content", {}).items() if kind in content}
 
 
-def _stored_blanks(answers: ModelAnswers) -> list[Row] | None:
-    """The answers to blank images, if they are known to have been given with these answers."""
-    finished, path = StoredResults.finished_in(answers.folder), answers.folder.path / BLANK_FILE
-    if finished and BLANK in finished.kinds and finished.includes(StoredResults.of({}, answers.rows)):
-        with suppress(HtsrError, OSError, KeyError):
-            given = {identity(row): row for row in read_answers(path)}
-            return [given[identity(row)] for row in answers.rows]
-    return None
+def _stored_controls(answers: ModelAnswers) -> dict[Control, list[Row]]:
+    """The answers of each control, if they are known to have been given with these answers."""
+    finished, found = StoredResults.finished_in(answers.folder), {}
+    if finished and finished.includes(StoredResults.of({}, answers.rows)):
+        for control in (each for name, each in CONTROLS.items() if name in finished.kinds):
+            with suppress(HtsrError, OSError, KeyError):
+                given = {identity(row): row for row in read_answers(answers.folder.path / control.file)}
+                found[control] = [given[identity(row)] for row in answers.rows]
+    return found
 
 
 def _check_model(answers: ModelAnswers) -> None:

@@ -27,7 +27,7 @@ def evaluate(
     progress: ProgressCallback | None = None,
     **options: Unpack[EvaluateKeywords],
 ) -> Evaluation:
-    """Score models on any dataset, each beside its answers to blank images, and write the results to `results_dir`.
+    """Score models on any dataset, each beside a blank control, and write the results to `results_dir`.
 
     Answers are cached there, so a second call asks only what is missing. The keywords are the flags of
     `htsr-npu evaluate`, whose `--help` describes each.
@@ -37,6 +37,7 @@ def evaluate(
             endpoint, they are names at that endpoint.
         data_dir: A dataset in verl's columns, such as `simulate` returns, or the folder of a benchmark's images.
         include_trained: Also score the questions that a model was trained on, as `split="train"` does.
+        blank_only: `"plot"`, `"measurements"` or both. Each adds a control in which only that is blank.
         reward: `FILE.py[:NAME]`, or a built-in reward's name. By default, the one that each row's `data_source` names.
         reward_kwargs: Further keyword arguments for the function in that file.
         base_url: The models' endpoint, in place of VLM_BASE_URL. An empty string serves them here regardless.

@@ -9,7 +9,7 @@ METRICS = (
 )
 # The shares of faulty and of normal series with the right verdict. Their mean is the balanced accuracy.
 RIGHT_BY_VERDICT = {"fault": "faults_found", "normal": "right_if_normal"}
-# This comes before the name of a baseline that never looks at an image.
+# This comes before the name of a baseline that sees no image and no measurements.
 BLIND = "blind: "
 
 Tally = dict[str, tuple[float, float]]

@@ -1,7 +1,7 @@
 """Put a question set to a model. What it has answered before is not asked again."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,6 +10,7 @@ from PIL import Image
 
 from htsr_npu._base.migrations import migrate_cached_reply
 from htsr_npu._base.pictures import open_picture
+from htsr_npu.evaluation.controls import Evidence
 from htsr_npu.evaluation.question_sets import QuestionSet
 from htsr_npu.inference.cache import Cache, key_of
 from htsr_npu.inference.chat import ChatSettings
@@ -17,6 +18,7 @@ from htsr_npu.inference.model import Model
 from htsr_npu.inference.replies import CallFailed, Reply
 from htsr_npu.inference.request_options import Settings, with_extra_body
 from htsr_npu.inference.service import Service, concurrently, with_pictures
+from htsr_npu.prompts.markup import blank_measurements
 from htsr_npu.tools.toolbox import ToolContext
 
 _Job = tuple[Service, str, list[dict[str, Any]], ToolContext]
@@ -47,10 +49,11 @@ def ask_all(
     sampling: SamplingOptions,
     cache: Cache,
     advance: Callable[[int], None],
-    blank: bool = False,
+    blank: Collection[Evidence] = (),
 ) -> list[Reply | CallFailed]:
-    """A reply for each case. With `blank`, every image is white, and tools find no readings.
+    """A reply for each case. An image that is `blank` is white, and measurements are empty.
 
+    If anything is blank, tools find no readings, since they could give it away.
     `connect` may start a server, so it is called only if there is something to ask.
     """
     keys: list[str] = []
@@ -68,8 +71,10 @@ def ask_all(
         for case, pictures in zip(question_set.cases, question_set.pictures(question_set.cases), strict=True):
             readings = case.readings.blanked() if blank and case.readings else case.readings
             context = ToolContext(readings, question_set.plot)
-            opening = chat_settings.opening(case.example.messages, case.example.about.get("language"), context)
-            messages = with_pictures(opening, list(map(_white_like, pictures)) if blank else pictures)
+            opening = chat_settings.opening(case.messages, case.example.about.get("language"), context)
+            if "measurements" in blank:
+                opening = [each | {"content": blank_measurements(str(each["content"]))} for each in opening]
+            messages = with_pictures(opening, list(map(_white_like, pictures)) if "image" in blank else pictures)
             # With tools, two series that look alike may still get different answers.
             tool_inputs = [*tools, not blank and question_set.readings_digest(case)] if tools else []
             keys.append(key := key_of(model.weights_key, messages, sampling.settings, *tool_inputs))

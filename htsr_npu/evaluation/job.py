@@ -8,13 +8,14 @@ from pathlib import Path
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.keywords import listed, optional_path
 from htsr_npu._base.progress import inform, warn
-from htsr_npu._base.staging import PAGE, Output
+from htsr_npu._base.staging import PAGE, Output, typed_path
 from htsr_npu.datasets.card import Card
 from htsr_npu.datasets.splits import SPLITS
 from htsr_npu.datasets.verl_rows import data_sources, split_file
 from htsr_npu.evaluation import scoring
 from htsr_npu.evaluation.answers import ModelAnswers, ask_model, detector_answers, stored_answers
 from htsr_npu.evaluation.as_trained import TrainedWith, trained_with, within_budget
+from htsr_npu.evaluation.controls import BLANK_ALL, BLANK_ONLY, CONTROLS
 from htsr_npu.evaluation.generation import SamplingOptions
 from htsr_npu.evaluation.held_out import TrainedOn, held_out
 from htsr_npu.evaluation.hes import HesScorer
@@ -25,7 +26,7 @@ from htsr_npu.evaluation.page import PARTIAL_PAGE, write_evaluation_page
 from htsr_npu.evaluation.predictions import ResultsFolder
 from htsr_npu.evaluation.question_sets import QuestionSet, rewarded_questions
 from htsr_npu.evaluation.rewarding import RewardChoice
-from htsr_npu.evaluation.storage import BLANK_FILE, DETAILS_FILE, PARTIAL, RESULTS_FILE, require_writable_results
+from htsr_npu.evaluation.storage import DETAILS_FILE, PARTIAL, RESULTS_FILE, require_writable_results
 from htsr_npu.evaluation.types import Evaluation, IncompleteEvaluation
 from htsr_npu.inference.model import Model, card_of, find_model
 from htsr_npu.inference.options import ModelOptions
@@ -71,12 +72,17 @@ class EvaluationJob:
         self._trained_on = TrainedOn.of(
             [*self.folders, *fetched], self.model_options.card, Path(self.options["data_dir"])
         )
+        # So are their questions, which one of them may not be able to take.
+        questions = {name: self._load_questions(name, each.card) for name, each in models.items()}
         evaluated, results = [], {}
         try:
             for name in self.folders:
-                answers = self._ask(models[name], trained[name]) if name in models else self._read_stored(name)
-                if name in models and (weights := self._weights(name)):
-                    answers.rows = [row | {"weights": weights} for row in answers.rows]
+                if name in models:
+                    answers = self._ask(models[name], trained[name], questions[name])
+                    if weights := self._weights(name):
+                        answers.rows = [row | {"weights": weights} for row in answers.rows]
+                else:
+                    answers = self._read_stored(name)
                 evaluated.append(answers)
                 result = scoring.results_of(answers, self.scorer)
                 with self._writing():
@@ -126,7 +132,7 @@ class EvaluationJob:
             return weights_under(name, self.model_options.step) or self.model_options.weights
         return None
 
-    def _load_questions(self, card: Card) -> QuestionSet:
+    def _load_questions(self, name: str, card: Card) -> QuestionSet:
         options, file = self.options, questions_file(self.options)
         if options["plain"] and file.suffix == ".parquet":
             raise UsageError("--plain is for a benchmark. A dataset's prompts are fixed when it is made.")
@@ -139,11 +145,13 @@ class EvaluationJob:
             questions = questions.at_levels(levels)
         # To name the training split is to ask for it.
         include_trained = options["include_trained"] or options["split"] == SPLITS[0]
-        return held_out(questions, self._trained_on, include_trained).sample(options["limit"], options["seed"])
+        questions = held_out(questions, self._trained_on, include_trained).sample(options["limit"], options["seed"])
+        is_detector = any((typed_path(name) / each).is_file() for each in installed_task().detector_files())
+        return questions if options["plain"] or is_detector else installed_task().as_trained(questions, name, card)
 
     def _read_stored(self, name: str) -> ModelAnswers:
         card = card_of(name, self.model_options)
-        question_set = self._load_questions(card) if questions_file(self.options).is_file() else None
+        question_set = self._load_questions(name, card) if questions_file(self.options).is_file() else None
         answers = stored_answers(
             name, question_set, self.folders[name], self.options["only_answered"], self._weights(name)
         )
@@ -151,8 +159,8 @@ class EvaluationJob:
         answers.thinking_depth = card.thinking_depth if depth is None else depth
         return answers
 
-    def _ask(self, model: Model, trained: TrainedWith) -> ModelAnswers:
-        question_set, options = self._load_questions(model.card), self.options
+    def _ask(self, model: Model, trained: TrainedWith, question_set: QuestionSet) -> ModelAnswers:
+        options = self.options
         if self.scorer and not question_set.reward and not all(case.row["answer_gt"] for case in question_set.cases):
             raise HtsrError(scoring.NO_REFERENCE)
         if model.detector:
@@ -160,10 +168,10 @@ class EvaluationJob:
         model = within_budget(model, trained, self.max_pixels)
         folder, sampling = self.folders[model.name], _sampling(model, trained, question_set, options)
         blank = not question_set.is_benchmark if options["blank"] is None else options["blank"]
-        if question_set.reward and not question_set.has_pictures:
-            blank = False
+        controls = [BLANK_ALL] if blank else []
+        controls += [each for kind, each in BLANK_ONLY.items() if kind in listed(options["blank_only"])]
         with model.opened(folder.path / "server.log") as connect:
-            return ask_model(model, connect, question_set, sampling, folder, blank)
+            return ask_model(model, connect, question_set, sampling, folder, controls)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -180,7 +188,8 @@ def _refuse_foreign_files(folder: ResultsFolder) -> None:
     for path in (folder.path, partial.path):
         _RESULTS.refuse_other_files(path / RESULTS_FILE)
         _ANSWERS.refuse_other_files(path / DETAILS_FILE)
-        _ANSWERS.refuse_other_files(path / BLANK_FILE)
+        for control in CONTROLS.values():
+            _ANSWERS.refuse_other_files(path / control.file)
     # In the model's own folder, `write_predictions` sets another program's file aside.
     _ANSWERS.refuse_other_files(partial.predictions)
 

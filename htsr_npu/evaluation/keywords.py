@@ -1,7 +1,7 @@
 """The options of `evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from htsr_npu._base.keywords import PathLike, Repeatable
 from htsr_npu._base.options import Option
@@ -36,7 +36,10 @@ class ScoringKeywords(TypedDict, total=False):
     # The answers.
     eval_only: Annotated[bool, Option("Score the stored predictions.jsonl.")]
     only_answered: Annotated[bool, Option("With --eval-only: allow missing answers.")]
-    blank: Annotated[bool | None, Option("Also ask with blank images. By default, for a dataset.")]
+    blank: Annotated[bool | None, Option("Also ask with blank images and measurements. By default, for a dataset.")]
+    blank_only: Annotated[
+        Repeatable[Literal["plot", "measurements"]], Option("Also ask with only this blank. Repeatable.")
+    ]
     temperature: Annotated[float | None, Option("By default, 0; for a benchmark, 0.3.", min=0)]
     max_tokens: Annotated[int | None, Option("By default, as a run was trained, or 512; for a benchmark, 2048.", min=1)]
     allow_empty: Annotated[bool, Option("Score an endpoint's empty replies as the model's own.")]

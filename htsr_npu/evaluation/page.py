@@ -9,7 +9,7 @@ from htsr_npu._base.pages.scatter import scatter
 from htsr_npu.evaluation.answers import ModelAnswers
 from htsr_npu.evaluation.bootstrap import PART
 from htsr_npu.evaluation.question_sets import QuestionSet
-from htsr_npu.evaluation.tables import exact_rows, limits_of, tables_of
+from htsr_npu.evaluation.tables import exact_rows, notes_of, tables_of
 from htsr_npu.evaluation.types import Evaluation
 
 PAGE, PARTIAL_PAGE = "report.html", "report.partial.html"
@@ -35,7 +35,7 @@ def write_evaluation_page(evaluation: Evaluation, evaluated: Sequence[ModelAnswe
         about=f"The questions of {scored[0][1].source}" if scored else "Stored answers",
         caveats=list(dict.fromkeys(caveat for each in evaluation.models.values() for caveat in each.caveats)),
         tables=tables,
-        notes=list(limits_of(evaluation)),
+        notes=list(notes_of(evaluation)),
         chart=scatter(points, "false alarms, of the normal series", in_percent=True) if points else None,
         models=[{"name": model, **analysis} for model, analysis in analyses.items() if analysis],
         worst={
@@ -55,6 +55,7 @@ def _worst(answers: ModelAnswers, question_set: QuestionSet) -> list[dict[str, A
     shown = [
         {
             "row": rows[index],
+            "messages": question_set.cases[index].messages,
             "pictures": list(map(for_page, files)),
             "answer": answers.rows[index]["response"],
             "reward": rewards[index],

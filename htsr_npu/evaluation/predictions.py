@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.json_lines import read_json_lines
 from htsr_npu._base.staging import replace_text
+from htsr_npu.evaluation.controls import Evidence
 from htsr_npu.inference.replies import CUT_OFF, FINISHED, without_thinking
 
 Row = dict[str, Any]
@@ -29,6 +30,7 @@ class _Prediction(BaseModel):
     domain: str = "unknown"
     difficulty: str = "unknown"
     content: dict[str, str] | None = None
+    shown: list[Evidence] | None = None
     response: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
 
     @field_validator("domain", "difficulty", mode="before")

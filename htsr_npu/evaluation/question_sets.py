@@ -12,6 +12,7 @@ import numpy as np
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.datasets.card import Card, PlotSettings
 from htsr_npu.datasets.verl_rows import VerlRow, read_verl_rows
+from htsr_npu.evaluation.controls import Evidence, shown_in
 from htsr_npu.evaluation.exact import Tally
 from htsr_npu.evaluation.predictions import Row
 from htsr_npu.evaluation.rewarding import RewardChoice
@@ -39,8 +40,9 @@ class Question(Protocol):
 class Case:
     """One question of an evaluation. `row` has the fields of `predictions.jsonl` that say what was asked.
 
-    Only a task with its own metrics fills in the last three: the `group` of questions that are not independent of this
-    one, the `steps` in its series, and its place in each of the `categories` by which the results are broken down.
+    Only a task with its own metrics fills in the `group` of questions that are not independent of this one, the
+    `steps` in its series, and its place in each of the `categories` by which the results are broken down. A model that
+    was trained to see other things than the question shows has its `own_prompt`.
     """
 
     example: Question
@@ -49,6 +51,12 @@ class Case:
     group: str = ""
     steps: int | None = None
     categories: Mapping[str, str] = field(default_factory=dict)
+    own_prompt: list[dict[str, Any]] | None = None
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """The prompt that the model gets."""
+        return self.own_prompt or self.example.messages
 
     @property
     def has_its_pictures(self) -> bool:
@@ -60,7 +68,8 @@ class QuestionSet:
     """The questions that an evaluation asks, and the `reward` that scores their answers.
 
     `pictures` gives those of each case, in order. `trained_left_out` and `trained_included` count the questions that
-    a model was trained on. A task with its own metrics and baselines has a subclass of this, with no `reward`.
+    a model was trained on, and `notes` say what else bears on this model's score. A task with its own metrics and
+    baselines has a subclass of this, with no `reward`.
     """
 
     cases: list[Case]
@@ -71,6 +80,7 @@ class QuestionSet:
     is_benchmark: bool = False
     trained_left_out: int = 0
     trained_included: int = 0
+    notes: tuple[str, ...] = ()
     _digests: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -78,9 +88,10 @@ class QuestionSet:
         """The questions that the `reward` scores."""
         return [case.example for case in self.cases if isinstance(case.example, VerlRow)]
 
-    @property
-    def has_pictures(self) -> bool:
-        return any("pictures" in each for each in self.contents)
+    @cached_property
+    def shown(self) -> set[Evidence]:
+        """What the model is shown beside the questions."""
+        return {kind for case in self.cases for kind in shown_in(case.messages)}
 
     @cached_property
     def groups(self) -> list[str]:
@@ -105,7 +116,7 @@ class QuestionSet:
         digests = [
             {"pictures": pictures and key_of([hashlib.sha256(each).hexdigest() for each in pictures])}
             | {"readings": self.readings_digest(case)}
-            | {"prompt": self.reward and key_of(case.example.messages)}
+            | {"prompt": self.reward and key_of(case.messages)}
             for case, pictures in zip(self.cases, shown, strict=True)
         ]
         return [{kind: digest for kind, digest in each.items() if isinstance(digest, str)} for each in digests]

@@ -1,7 +1,8 @@
 """Score a model's answers, write its results, and compare it with other models."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -16,11 +17,12 @@ from htsr_npu.datasets.files import fingerprint
 from htsr_npu.evaluation import storage
 from htsr_npu.evaluation.answers import ModelAnswers
 from htsr_npu.evaluation.bootstrap import PART, estimate
+from htsr_npu.evaluation.controls import CONTROLS, in_words, shown_in
 from htsr_npu.evaluation.exact import BLIND, METRICS, Tally
 from htsr_npu.evaluation.hes import HesScorer
-from htsr_npu.evaluation.predictions import identity, write_json
+from htsr_npu.evaluation.predictions import Row, identity, write_json
 from htsr_npu.evaluation.question_sets import QuestionSet
-from htsr_npu.evaluation.storage import BLANK, BLANK_FILE, StoredResults
+from htsr_npu.evaluation.storage import StoredResults
 from htsr_npu.evaluation.summary import exact_summary, hes_summary, hes_tallies, unjudged_hes
 from htsr_npu.evaluation.types import FORMAT_VERSION, Difference, Judge, ModelResult
 from htsr_npu.inference.cache import Cache
@@ -33,6 +35,8 @@ NO_HES: dict[str, Any] = {"overall": None, "by_level": {}, "by_domain": {}, "by_
 def results_of(answers: ModelAnswers, scorer: HesScorer | None) -> ModelResult:
     """Score a model's answers. If any call failed, the result holds no figure."""
     rows, question_set = answers.rows, answers.question_set
+    if question_set and not answers.failures:
+        answers.notes += [*_about_other_prompts(question_set, rows), *question_set.notes]
     stored_only: dict[str, Any] = {"data": None, "reward": None}
     if question_set and question_set.reward:
         stored_only["data"] = fingerprint(question_set.source)
@@ -62,9 +66,22 @@ def results_of(answers: ModelAnswers, scorer: HesScorer | None) -> ModelResult:
         warnings=tuple(answers.warnings),
         reward=stored_only["reward"] and stored_only["reward"]["name"],
         max_tokens=rows[0].get("max_tokens") if rows else None,
+        shown=tuple(sorted({kind for row in rows for kind in row.get("shown", [])})),
         _stored_only=stored_only,
     )
     return _with_exact_scores(result, answers, question_set) if question_set and not answers.failures else result
+
+
+def _about_other_prompts(question_set: QuestionSet, rows: Sequence[Row]) -> Iterator[str]:
+    """Say where the answers were given to other things than the questions show."""
+    counts = Counter(
+        (in_words(row["shown"]), in_words(shown_in(case.example.messages)))
+        for case, row in zip(question_set.cases, rows, strict=True)
+        if row.get("shown")
+    )
+    for (seen, given), count in counts.items():
+        if seen != given:
+            yield f"It was asked as it was trained, with the {seen}, where {count} questions show the {given}."
 
 
 def write_results(answers: ModelAnswers, result: ModelResult) -> list[Path]:
@@ -91,11 +108,12 @@ def write_results(answers: ModelAnswers, result: ModelResult) -> list[Path]:
     if answers.asked and rows:
         written.append(folder.predictions)
         folder.write_predictions({key: value for key, value in row.items() if key != "eval"} for row in rows)
-        if answers.blank:
-            folder.write_lines(BLANK_FILE, answers.blank)
-            written.append(folder.path / BLANK_FILE)
-        else:
-            (folder.path / BLANK_FILE).unlink(missing_ok=True)
+        for control in CONTROLS.values():
+            if given := answers.controls.get(control):
+                folder.write_lines(control.file, given)
+                written.append(folder.path / control.file)
+            else:
+                (folder.path / control.file).unlink(missing_ok=True)
     if answers.question_set and not answers.failures:
         rows = [row | {"exact": _ratios(each)} for row, each in zip(rows, answers.tallies, strict=True)]
     folder.write_lines(storage.DETAILS_FILE, rows)
@@ -142,8 +160,8 @@ def _with_exact_scores(result: ModelResult, answers: ModelAnswers, question_set:
     if not question_set.reward and not any(each["valid"][0] for each in own):
         answers.notes.append("No answer holds a valid claim, so the exact metrics say nothing about its prose.")
     others = question_set.baseline_tallies()
-    if answers.blank:
-        others[BLANK] = question_set.tallies(answers.blank, answers.thinking_depth)
+    for control, given in answers.controls.items():
+        others[control.name] = question_set.tallies(given, answers.thinking_depth)
     blind = {name: np.mean([each["reward"][0] for each in others[name]]) for name in others if name.startswith(BLIND)}
     rivals = [name for name in others if name not in blind or name == max(blind, key=blind.__getitem__)]
     return replace(

@@ -11,11 +11,11 @@ from typing import Any
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import Output, require_replaceable, require_writable
+from htsr_npu.evaluation.controls import BLANK_ALL, CONTROLS
 from htsr_npu.evaluation.predictions import ResultsFolder, Row, identity, read_answers
 from htsr_npu.inference.cache import key_of
 
-BLANK = "blank image"
-BLANK_FILE = "predictions_blank.jsonl"
+BLANK = BLANK_ALL.name
 RESULTS_FILE, DETAILS_FILE, LOG_FILE = "eval_results.json", "eval_detailed.jsonl", "inference_log.txt"
 ANSWER_CACHE, JUDGE_CACHE = "answer_cache.jsonl", "judge_cache.jsonl"
 COMPARISON_FILE, DIFFERENCES_FILE = "comparison_report.json", "paired_differences.json"
@@ -25,7 +25,7 @@ _SHARED_KINDS = {
     COMPARISON_FILE: Output("comparison of models", rb'\{\s*(\}|"[^"]*":\s*\{)'),
     DIFFERENCES_FILE: Output("comparison of models", rb'\{\s*"format_version": \d+,\s*"differences"'),
 }
-_OF_ONE_EVALUATION = ("predictions.jsonl", BLANK_FILE, DETAILS_FILE, RESULTS_FILE)
+_OF_ONE_EVALUATION = ("predictions.jsonl", *(each.file for each in CONTROLS.values()), DETAILS_FILE, RESULTS_FILE)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class StoredResults:
         present = {
             "hes": isinstance(overall, dict) and overall.get("hes") is not None,
             "exact": "exact" in self.results,
-            BLANK: isinstance(others, dict) and BLANK in others,
+            **{name: isinstance(others, dict) and name in others for name in CONTROLS},
         }
         return {kind for kind, is_there in present.items() if is_there}
 

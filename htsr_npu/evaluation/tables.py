@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from htsr_npu.evaluation.controls import CONTROLS
 from htsr_npu.evaluation.exact import BLIND, METRICS
-from htsr_npu.evaluation.storage import BLANK
 from htsr_npu.evaluation.types import Estimate, Evaluation, HesScores, Metrics, ModelResult, Scores
 
 # With fewer, all of them lean the same way by chance more often than one time in twenty.
@@ -22,35 +22,49 @@ def tables_of(evaluation: Evaluation) -> Iterator[Table]:
         yield from _exact(scores)
     if judged := {name: each.hes for name, each in results.items() if each.hes}:
         yield _hes(judged)
-    leads = [(name, other, lead.overall) for name, each in results.items() for other, lead in each.lead.items()]
-    if pairs := [*leads, *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
-        shown = ("reward", "balanced_accuracy", "iou", "hes")
+    if pairs := [*_leads(evaluation), *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
+        shown = ("reward", "balanced_accuracy", "iou", "cause", "hes")
         metrics = [name for name in shown if any(getattr(pair[2], name) for pair in pairs)]
         rows = [[f"{a} - {b}", *(_difference(each, name) for name in metrics)] for a, b, each in pairs]
         yield "Differences on the same questions [95%]", ["", *metrics], rows
 
 
-def limits_of(evaluation: Evaluation) -> Iterator[str]:
-    """For each model whose answers were cut off, a sentence that says how many, and where."""
+def notes_of(evaluation: Evaluation) -> Iterator[str]:
+    """Each model's notes and, if its answers were cut off, a sentence that says how many, and where."""
     for name, each in evaluation.models.items():
+        yield from (f"{name}: {note}" for note in each.notes)
         if each.cut_off:
             limit = f" at a length of {each.max_tokens}" if each.max_tokens else ""
             yield f"{name}: {each.cut_off} answers were cut off{limit}; see --max-tokens."
 
 
 def exact_rows(evaluation: Evaluation) -> dict[str, Scores]:
-    """Each model, then each with blank images, then the best blind policy and the detector."""
+    """Each model, then the controls of each, then the best blind policy and the other baselines."""
     scores = {name: each.exact for name, each in evaluation.models.items() if each.exact}
     return scores | _baselines([evaluation.models[name] for name in scores]) if scores else {}
 
 
 def _baselines(results: list[ModelResult]) -> dict[str, Scores]:
-    blanks = {f"{each.model}, {BLANK}": each.baselines[BLANK] for each in results if BLANK in each.baselines}
-    return blanks | {
+    controls = {
+        f"{each.model}, {_title(name, each)}": scores
+        for each in results
+        for name, scores in each.baselines.items()
+        if name in CONTROLS
+    }
+    return controls | {
         name: each
         for name, each in results[0].baselines.items()
-        if name != BLANK and (name in results[0].lead or not name.startswith(BLIND))
+        if name not in CONTROLS and (name in results[0].lead or not name.startswith(BLIND))
     }
+
+
+def _leads(evaluation: Evaluation) -> list[tuple[str, str, Metrics]]:
+    results = evaluation.models.items()
+    return [(name, _title(other, each), lead.overall) for name, each in results for other, lead in each.lead.items()]
+
+
+def _title(baseline: str, result: ModelResult) -> str:
+    return CONTROLS[baseline].title(result.shown) if baseline in CONTROLS else baseline
 
 
 def _any_task(evaluation: Evaluation, scores: Mapping[str, Scores], reward: str) -> Iterator[Table]:
@@ -69,10 +83,7 @@ def _any_task(evaluation: Evaluation, scores: Mapping[str, Scores], reward: str)
             for name, each in scores.items()
         ]
         yield "Reward by data source [95%]", ["", *sources], rows
-    pairs = [(each.model, each.minus, each.metrics) for each in evaluation.differences]
-    pairs += [
-        (name, other, lead.overall) for name, each in evaluation.models.items() for other, lead in each.lead.items()
-    ]
+    pairs = [(each.model, each.minus, each.metrics) for each in evaluation.differences] + _leads(evaluation)
     # More of a part need not be better, so only the reward gets words.
     rows = [
         [f"{a} - {b}", _difference(each, "reward"), *(_interval(each.parts.get(part), "+") for part in parts)]

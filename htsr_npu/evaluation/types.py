@@ -7,6 +7,7 @@ from typing import Any
 
 from htsr_npu._base.documents import to_document
 from htsr_npu._base.errors import HtsrError, WithResult
+from htsr_npu.evaluation.controls import Evidence
 
 FORMAT_VERSION = 4
 
@@ -129,9 +130,10 @@ class ModelResult:
     """One model's results. If it has `failures`, which count each message, it has no scores.
 
     `exact` needs the `questions`, and `hes` a judge. `baselines` has the scores of the blind policies, the detector
-    and the model with blank images, and `lead` the model's paired difference from those that matter. `cut_off` counts
-    the answers that reached the limit of `max_tokens`. `caveats` say what the questions cannot show. `reward` names
-    what scored any other task than the sensor task.
+    and the model's controls, and `lead` the model's paired difference from those that matter. The control
+    `blank image` blanks all that the model is `shown`: the `image`, the `measurements` or both. `cut_off` counts the
+    answers that reached the limit of `max_tokens`. `caveats` say what the questions cannot show. `reward` names what
+    scored any other task than the sensor task.
     """
 
     model: str
@@ -148,6 +150,7 @@ class ModelResult:
     caveats: tuple[str, ...] = ()
     reward: str | None = None
     max_tokens: int | None = None
+    shown: tuple[Evidence, ...] = ()
     # What only the file holds: the digests of the data and the reward, the judge, and HES's keys without a judge.
     _stored_only: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -162,6 +165,7 @@ class ModelResult:
             "model": self.model,
             "questions": self.questions and str(self.questions),
             "max_tokens": self.max_tokens,
+            "shown": list(self.shown),
             "total_samples": self.answered,
             "complete": self.complete,
             "failed": sum(self.failures.values()),

@@ -9,12 +9,13 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.rewards.reward import Reward
 
 _PACKAGE = "htsr_npu.sensor"
+Questions = TypeVar("Questions")
 
 # How much a model was trained on: nothing of a question's readings, some of them, or an unknown part of their source.
 Overlap = Literal["none", "readings", "source"]
@@ -29,7 +30,7 @@ class Readings(Protocol):
         """A digest of the data, by which a stored answer is known to be about it."""
 
     def blanked(self) -> "Readings":
-        """The same without any values, for a question that is asked with blank images."""
+        """The same without any values, for a question that is asked in a blank control."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Task:
     # For a run's report.
 
     def blind_reward(self, files: Sequence[Path]) -> float | None:
-        """The mean reward on these questions of the best policy that never looks at an image."""
+        """The mean reward on these questions of the best policy that sees no image and no measurements."""
         return None
 
     def shown_claims(self, ground_truth: str, answers: Sequence[str], plot_width: int | None) -> list[ShownClaim]:
@@ -96,6 +97,10 @@ class Task:
     def questions(self, file: Path, data_dir: Path, template: str | None, plain: bool) -> Any:
         """A split or a benchmark, as an `evaluation.question_sets.QuestionSet` with its own metrics and baselines."""
         raise HtsrError(f"{file} is a benchmark of the sensor task, which is not installed. Give a dataset instead.")
+
+    def as_trained(self, questions: Questions, model: str, card: Any) -> Questions:
+        """A `QuestionSet` that shows the model what its `Card` says it was trained with. Raises if it cannot."""
+        return questions
 
     def training_overlap(
         self, training_files: Mapping[Path, Sequence[Path]], dataset: Path

@@ -13,6 +13,7 @@ from typing import Any
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu._base.pages import write_page
 from htsr_npu._base.staging import PAGE, require_replaceable
+from htsr_npu.prompts.markup import has_measurements
 from htsr_npu.rewards.reward import TEXT_PART_TITLES
 from htsr_npu.rewards.task import ShownClaim, installed_task
 from htsr_npu.runs import charts, metrics
@@ -195,7 +196,9 @@ def _summary(run: _Run) -> dict[str, Any]:
 def _shown(sample: Sample, has_own_reward: bool) -> dict[str, Any]:
     """A sample for the page. Answers are read as claims only where the task's own reward scored them."""
     texts = [answer.text for answer in sample.answers]
-    claims = [] if has_own_reward else installed_task().shown_claims(sample.ground_truth, texts, sample.plot_width)
+    width = sample.plot_width if sample.plots else None
+    claims = [] if has_own_reward else installed_task().shown_claims(sample.ground_truth, texts, width)
     truth, *claimed = claims or [ShownClaim()] * (1 + len(texts))
     answers = [{"answer": answer, **vars(each)} for answer, each in zip(sample.answers, claimed, strict=True)]
-    return {"sample": sample, "truth": truth.claim, "marks": truth.marks, "answers": answers}
+    about = {"plot_width": width, "is_measured": has_measurements(sample.question)}
+    return {"sample": sample, "truth": truth.claim, "marks": truth.marks, "answers": answers, **about}

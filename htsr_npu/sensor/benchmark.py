@@ -30,9 +30,10 @@ PLAIN_SYSTEM = (
 def benchmark_questions(index: Path, data: Path, template: str | None, plain: bool) -> SensorQuestions:
     """The questions of a benchmark's JSONL file.
 
-    They are put in the model's prompt `template`, or in ours. If `plain`, they are asked bare, and get no claim.
+    They are put with their images in the model's prompt `template`, or in ours if that has no place for one. If
+    `plain`, they are asked bare, and get no claim.
     """
-    prompt = None if plain else Prompt(template) if template else Prompt.load()
+    prompt = own if template and (own := Prompt(template)).shows_plot else Prompt.load()
     records = list(records_in(index))
     causes: dict[str, set[str]] = defaultdict(set)
     for _, record in records:
@@ -42,15 +43,15 @@ def benchmark_questions(index: Path, data: Path, template: str | None, plain: bo
         path = readings_path(record, data, where)
         readings = SeriesReadings(partial(series_of, path, record, True)) if path.is_file() else None
         severity = worst({event.severity for event in record.ground_truth_events})
+        offered = sorted(causes[record.domain])
         for pair in record.qa_pairs:
             truth = _truth(record, pair.level, where)
-            if prompt is None:
+            if plain:
                 messages = [
                     {"role": "system", "content": PLAIN_SYSTEM},
                     {"role": "user", "content": IMAGE_PLACEHOLDER + pair.question},
                 ]
             else:
-                offered = sorted(causes[record.domain])
                 messages = prompt.messages(
                     question=pair.question,
                     level=pair.level,
@@ -65,6 +66,8 @@ def benchmark_questions(index: Path, data: Path, template: str | None, plain: bo
                 "severity": severity,
                 "question": pair.question,
                 "answer": pair.answer,
+                "causes": offered,
+                "language": "zh",
             }
             example = Example(index.stem, len(cases), messages, truth, info, [picture_path(path)])
             cases.append(case_of(example, record.metadata.difficulty, readings))

@@ -63,6 +63,11 @@ class SensorTask(Task):
             return dataset_questions(data_dir, file.stem)
         return benchmark_questions(file, data_dir, template, plain)
 
+    def as_trained(self, questions: Any, model: str, card: Any) -> Any:
+        from htsr_npu.sensor.prompting import as_trained
+
+        return as_trained(questions, model, card)
+
     def training_overlap(
         self, training_files: Mapping[Path, Sequence[Path]], dataset: Path
     ) -> Callable[[Readings], Overlap]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from htsr_npu.evaluation.controls import shown_in
 from htsr_npu.evaluation.exact import Tally
 from htsr_npu.evaluation.page import MISTAKES
 from htsr_npu.evaluation.predictions import Row
@@ -82,6 +83,7 @@ def _mistake(case: Case, answer: str, question_set: QuestionSet) -> dict[str, An
         "name": example_of(case).about.get("source") or example_of(case).series_id,
         "level": truth.level,
         "true": times or truth.verdict,
+        "measured_prompt": case.messages[-1]["content"] if "measurements" in shown_in(case.messages) else None,
         "answer": answer,
         "marks": spans(claim),
         "truth": spans(truth),

@@ -1,4 +1,4 @@
-"""Policies that never see the plot. Each is fitted on some questions, and then answers others."""
+"""Policies that see no plot and no measurements. Each is fitted on some questions, and then answers others."""
 
 import math
 import re
@@ -15,6 +15,7 @@ from htsr_npu.task.claim import Event
 Claim = dict[str, Any]
 Policy = Callable[[Example], Claim]
 NORMAL: Claim = {"verdict": "normal", "urgency": "none"}
+WHOLE_RANGE = "whole range"
 MANY_INTERVALS = 5
 GRID = np.array(list(combinations(np.linspace(0, 1, 41), 2)))
 FITTED_EVENTS = 2000
@@ -30,7 +31,7 @@ def fit_policies(seen: Sequence[Example]) -> dict[str, Policy]:
 
     return {
         "always normal": lambda _: NORMAL,
-        "whole range": claiming(lambda length: [(0, length)]),
+        WHOLE_RANGE: claiming(lambda length: [(0, length)]),
         "best fixed guess": claiming(lambda length: [interval(length)]),
         "many intervals": claiming(lambda length: list(pairwise(np.linspace(0, length, MANY_INTERVALS + 1).tolist()))),
         "from the question": _from_the_text(seen, interval),
@@ -106,7 +107,7 @@ def _usual_diagnoses(faulty: Sequence[Example]) -> Policy:
 
 def _words(example: Example) -> set[str]:
     """The words of a prompt. Chinese has no spaces, so it counts in pairs of characters."""
-    text = example.text.casefold()
+    text = example.blind_text.casefold()
     return {*re.findall(r"[a-z_]+|\d+", text), *re.findall(r"(?=([\u4e00-\u9fff]{2}))", text)}
 
 
@@ -139,7 +140,7 @@ def _from_the_text(seen: Sequence[Example], interval: Callable[[int], tuple[floa
         )
         numbers = re.findall(
             r"(?<![\w.])\d{1,12}(?![\d.]\d|\d)",
-            re.sub("[\u4e00-\u9fff]", " ", asked.about.get("question") or asked.text),
+            re.sub("[\u4e00-\u9fff]", " ", asked.about.get("question") or asked.blind_text),
         )
         stated = next(((start, end) for start, end in pairwise(map(int, numbers)) if start < end <= length), None)
         if stated is None and key not in diagnoses:
