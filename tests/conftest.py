@@ -66,7 +66,7 @@ def pump(tmp_path_factory):
 @pytest.fixture(scope="session")
 def skab(tmp_path_factory, test_data):
     folder = tmp_path_factory.mktemp("data") / "skab"
-    harness.htsr("data", "import", test_data / "public/SKAB", "--out", folder, "--preset", "skab")
+    harness.htsr("data", "import", test_data / "public/SKAB", "--out", folder, "--preset", "skab", "--no-inject")
     return folder
 
 

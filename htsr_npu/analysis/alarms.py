@@ -65,7 +65,8 @@ class AlarmRule(BaseModel):
         return replace(window, claim=claim)
 
     def __str__(self) -> str:
-        verdict = "the model's verdict" if self.threshold is None else f"a probability of {self.threshold:.6g} or more"
+        threshold = self.threshold
+        verdict = "the model's verdict" if threshold is None else f"a fault probability of {threshold:.6g} or more"
         return f"{verdict}, in {counted(self.agreement, 'window')}"
 
 

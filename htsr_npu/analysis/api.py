@@ -7,18 +7,19 @@ from typing import overload
 import pandas as pd
 from typing_extensions import Unpack
 
-from htsr_npu._base.keywords import PathLike, name_of, path_of
+from htsr_npu._base.keywords import PathLike, optional_path, path_of
 from htsr_npu._base.options import checks_keywords
 from htsr_npu._base.progress import ProgressCallback, api_call
 from htsr_npu.analysis.fleet.job import FleetJob
 from htsr_npu.analysis.fleet.types import Fleet
-from htsr_npu.analysis.job import AnalysisJob, Analyzer
+from htsr_npu.analysis.job import AnalysisJob
 from htsr_npu.analysis.keywords import AnalyzeKeywords
 from htsr_npu.analysis.options import align_options, export_of, page_path, window_options
+from htsr_npu.analysis.screen import find_analyzer
 from htsr_npu.analysis.sources import fleet_in, is_several
 from htsr_npu.analysis.types import Analysis, AnalysisInterrupted, IncompleteAnalysis
-from htsr_npu.inference.model import find_model
 from htsr_npu.inference.options import model_options
+from htsr_npu.labels.presets import load_preset
 from htsr_npu.series.reader import Export
 from htsr_npu.series.reader.options import read_options
 from htsr_npu.series.reader.source import SourceLike, as_source
@@ -65,6 +66,7 @@ def analyze(
             sequence of files, folders and DataFrames, or a mapping from names to DataFrames is a fleet.
         model: A folder, a run or a hub name, which is served for the call's duration. A run is first merged into its
             own `merged` folder. With an endpoint, it is a name at that endpoint.
+        screen: A detector's folder. It finds the events, and the model is asked once about each, to explain it.
         out: The HTML page to write. Without it, there is none. For a fleet it is a folder, by default `analysis`.
         base_url: The model's endpoint, in place of VLM_BASE_URL. An empty string serves it here regardless.
         api_key: In place of VLM_API_KEY, and like it means DashScope if there is no address. A key from the
@@ -72,8 +74,9 @@ def analyze(
         progress: Called with each `Progress` report.
 
     Raises:
-        IncompleteAnalysis: A window got no usable answer, no fault was found and some time is not judged, or a file
-            could not be written. Its `result` has what was found. A fleet raises it only after its last export.
+        IncompleteAnalysis: A window got no usable answer, no fault was found and some time is not judged, the model
+            could not be asked about a screen's event, or a file could not be written. Its `result` has what was found.
+            A fleet raises it only after its last export.
         AnalysisInterrupted: The `KeyboardInterrupt` of a Ctrl-C after some answers, which its `result` has.
         HtsrError: The source or the model cannot be used. A wrong keyword raises its subclass `UsageError`.
     """
@@ -82,14 +85,15 @@ def analyze(
         reading = read_options(options)
         alignment = align_options(options, reading)
         windows = window_options(options, options["min_coverage"])
+        screen, label_column = optional_path(options["screen"]), load_preset(options["preset"]).column
         if is_several(source):
             folder = path_of("--out", "analysis" if out is None else out)
             sources = fleet_in(source)
-            analyzer = Analyzer.of(find_model(name_of("--model", model), access), alignment, windows)
-            return FleetJob(sources, reading, analyzer, folder).run(warnings)
+            analyzer = find_analyzer(model, screen, access, alignment, windows)
+            return FleetJob(sources, reading, analyzer, folder, label_column).run(warnings)
         table = source if isinstance(source, Export) else as_source(source)
         file = table if isinstance(table, Path) else None
         page = page_path(out, table)
-        export = export_of(table, reading)
-        analyzer = Analyzer.of(find_model(name_of("--model", model), access), alignment, windows)
+        export = export_of(table, reading, label_column)
+        analyzer = find_analyzer(model, screen, access, alignment, windows)
         return AnalysisJob(export, file, analyzer, page).run(warnings)

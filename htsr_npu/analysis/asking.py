@@ -3,13 +3,15 @@
 import hashlib
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import counting
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.options import WindowOptions
@@ -25,12 +27,20 @@ _WINDOW = TypeAdapter(Window)
 
 @dataclass
 class WindowClient:
-    """Asks one model about windows. `is_starting` stays true if it could not be started, which is no file's fault."""
+    """Asks one model about windows. `is_starting` stays true if it could not be started, which is no file's fault.
+
+    `calls` counts the answers that a language model was asked for, and `reused` those that came from a cache instead.
+    After a `failure`, only the cache is asked.
+    """
 
     model: Model
     options: WindowOptions
     connect: Callable[[], Service]
     is_starting: bool = False
+    calls: int = 0
+    reused: int = 0
+    failure: str | None = None
+    _counting: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def key(self) -> str:
@@ -54,6 +64,7 @@ class WindowClient:
         for span, key in keys.items():
             if cache and (known := cache.get(key, Window)) and not known.problem:
                 windows[span] = replace(known, start=span[0], end=span[1])
+                self.reused += not self.model.detector
 
         def keep(window: Window) -> None:
             if cache and window.answer:
@@ -77,12 +88,18 @@ class WindowClient:
                     windows[window.start, window.end] = window
                     keep(window)
             return
+        if self.failure:
+            raise HtsrError(self.failure)
         self.is_starting = True
         service = self.connect()
         self.is_starting = False
         with counting("Asking") as advance:
-            query_windows(service, model, options, aligned, spans, windows, keep, advance)
+            query_windows(service, model, options, aligned, spans, windows, keep, self._count_call, advance)
         aligned.warnings.extend(service.notices)
+
+    def _count_call(self) -> None:
+        with self._counting:
+            self.calls += 1
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Combine the verdicts on an export's windows into its `Analysis`, in the file's own times."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from htsr_npu._base.wording import short_list
 from htsr_npu.analysis.alarms import AlarmRule
 from htsr_npu.analysis.alignment import AlignedSeries
 from htsr_npu.analysis.coverage import Coverage, stretches
+from htsr_npu.analysis.explaining import Explanation, Explanations
 from htsr_npu.analysis.judging import Judgement
 from htsr_npu.analysis.types import (
     Analysis,
     ChannelCoverage,
     Channels,
     FaultEvent,
+    Span,
     UnjudgedSpan,
     Verdict,
     WindowResult,
@@ -31,14 +33,18 @@ from htsr_npu.task.claim import URGENCIES, canonical
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """An export, the series that the model saw of it, and the `judgement` of that series' windows."""
+    """An export, the series that the model saw of it, and the `judgement` of that series' windows.
+
+    With a screen, those are the detector's, and the model gives the `explanations` of their events.
+    """
 
     export: Export
     aligned: AlignedSeries
     judgement: Judgement
     coverage: Coverage
+    explanations: Explanations | None = None
 
-    def analysis(self, file: Path | None, model: str, rule: AlarmRule) -> Analysis:
+    def analysis(self, file: Path | None, model: str, screen: str | None, rule: AlarmRule, calls: int) -> Analysis:
         """The result for the user.
 
         It is `normal` only if every window was answered, had enough readings of every channel, has no fault, and is not
@@ -54,12 +60,13 @@ class Diagnosis:
             "fault" if events else "unusable" if is_unusable else "incomplete" if not_judged else "normal"
         )
         claims = [each.claim for each in self.judgement.windows if each.claim and each.claim.verdict == verdict]
+        urgencies = [each.urgency for each in events] if self.explanations else [each.urgency for each in claims]
         shown = tuple(name for name in aligned.series.channels if name not in aligned.missing)
         shares = self.coverage.within(0, len(aligned.series))
         warnings = self._warnings(windows, shares)
         return Analysis(
             verdict=verdict,
-            urgency=max((each.urgency for each in claims if each.urgency), key=URGENCIES.index, default=None),
+            urgency=max(filter(None, urgencies), key=URGENCIES.index, default=None),
             events=events,
             not_judged=not_judged,
             windows=windows,
@@ -68,8 +75,10 @@ class Diagnosis:
             min_coverage=self.coverage.least,
             file=file,
             model=model,
+            screen=screen,
+            model_calls=calls,
             machine=aligned.machine,
-            level=question_level(aligned),
+            level=question_level((self.explanations and self.explanations.shown) or aligned),
             notes=tuple(self.export.notes),
             warnings=warnings,
             page=None,
@@ -77,9 +86,9 @@ class Diagnosis:
             _own_warnings=warnings,
         )
 
-    def span(self, start: int, end: int) -> dict[str, Any]:
-        """The fields of a `Span` for the steps [start, end)."""
-        first, last = np.searchsorted(self.aligned.rising_steps, [start, end]).tolist()
+    def span(self, start: int, end: int, of: AlignedSeries | None = None) -> dict[str, Any]:
+        """The fields of a `Span` for the steps [start, end) of the judged series, or `of` another."""
+        first, last = np.searchsorted((of or self.aligned).rising_steps, [start, end]).tolist()
         # Steps that hold no row lie between two rows.
         ends = (first, last - 1) if first < last else (first - 1, first)
         clock = self.export.clock
@@ -130,7 +139,22 @@ class Diagnosis:
                 id=event_id(start, cause, number),
             )
             events.append(found)
-        return tuple(events)
+        if self.explanations is None:
+            return tuple(events)
+        shown = self.explanations.shown
+        return tuple(self._explained(*each, shown) for each in zip(events, self.explanations.found, strict=True))
+
+    def _explained(self, event: FaultEvent, said: Explanation, shown: AlignedSeries | None) -> FaultEvent:
+        return replace(
+            event,
+            cause=said.cause,
+            other_causes=(),
+            channels=tuple(said.channels),
+            urgency=said.urgency,
+            explanation=said.text,
+            unexplained=said.problem,
+            asked_about=Span(**self.span(said.window.start, said.window.end, shown)) if shown else None,
+        )
 
     def _not_judged(self) -> tuple[UnjudgedSpan, ...]:
         """Each stretch that may hide a fault, with the reason."""
@@ -145,8 +169,10 @@ class Diagnosis:
 
     def _warnings(self, windows: tuple[WindowResult, ...], shares: dict[str, float]) -> tuple[str, ...]:
         warnings = list(self.aligned.warnings)
+        if self.explanations:
+            warnings += self.explanations.warnings
         offered = self._spellings()
-        for event in self.judgement.events:
+        for event in () if self.explanations else self.judgement.events:
             if unknown := [name for name in [event.cause, *event.channels] if name and name not in offered]:
                 warnings.append(f"The model names {', '.join(unknown)}, which it was not offered.")
         claims = [window.claim for window in self.judgement.windows if window.claim]

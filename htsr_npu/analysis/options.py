@@ -74,11 +74,11 @@ def despite_a_full_disk() -> Iterator[None]:
             raise
 
 
-def export_of(source: Source | Export, read: ReadOptions) -> Export:
+def export_of(source: Source | Export, read: ReadOptions, label_column: str | None) -> Export:
     """Read the source, unless it has been read."""
     if not isinstance(source, Export):
-        return reader.read_export(source, read)
+        return reader.read_export(source, read, label_column)
     # The order of dates also applies to the normal period.
-    if replace(read, date_order=None) != ReadOptions():
-        raise UsageError("An Export has been read already. Give channel, sheet and the like to read_export.")
+    if replace(read, date_order=None) != ReadOptions() or label_column:
+        raise UsageError("An Export has been read already. Give channel, label_column and the like to read_export.")
     return source

@@ -33,8 +33,12 @@ class Span:
 class FaultEvent(Span):
     """A fault that the model claims. Of the `windows` that saw it, `claimed_by` said so.
 
-    `other_causes` are what the rest of them claim for that time. `probability` is the highest of the claiming windows,
-    if the model gives one. In a fleet's folder, an event keeps its `id` from run to run.
+    `other_causes` are what the rest of them claim for that time. `probability` is that of a fault, whatever its
+    cause: the highest of the claiming windows, if there is one. In a fleet's folder, an event keeps its `id` from run
+    to run.
+
+    With a screen, the times, the windows and the probability are the detector's. The cause, the channels, the urgency
+    and the `explanation` are the model's, about the window `asked_about`, unless `unexplained` says why there are none.
     """
 
     cause: str | None
@@ -45,6 +49,9 @@ class FaultEvent(Span):
     windows: int
     probability: float | None = None
     id: str = ""
+    explanation: str | None = None
+    unexplained: str | None = None
+    asked_about: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,8 @@ class Analysis:
 
     Beside a fault, `not_judged` may still list stretches that may hide another. `file` is None for a DataFrame or an
     `Export`, and `page` is the HTML page if one was written. `notes` say how the export was read.
+
+    With a `screen`, the `windows` are that detector's. `model_calls` counts the answers asked of a language model.
     """
 
     verdict: Verdict
@@ -106,6 +115,8 @@ class Analysis:
     min_coverage: float
     file: Path | None
     model: str
+    screen: str | None
+    model_calls: int
     machine: str | None
     level: Level
     notes: tuple[str, ...]

@@ -16,6 +16,7 @@ from htsr_npu.inference.replies import CallFailed, Reply
 from htsr_npu.inference.request_options import with_extra_body
 from htsr_npu.inference.service import Service, concurrently, with_pictures
 from htsr_npu.series.learned.detector import Detector
+from htsr_npu.series.measurements import measurements_of
 from htsr_npu.series.plot import draw_all
 from htsr_npu.task.claim import Claim, Event, Level, parse_claim
 from htsr_npu.task.prompt import Prompt
@@ -57,6 +58,11 @@ class Window:
         """Whether its problem lies with the call or the answer, and not with the readings."""
         return self.problem not in (None, NO_READINGS, TOO_SHORT)
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the model should have answered, and did not."""
+        return self.is_worth_asking_again and not self.answer
+
 
 def window_spans(aligned: AlignedSeries, size: int | None) -> list[tuple[int, int]]:
     """The steps of each window: as many as a series in training, every half window, and one more at the end.
@@ -90,6 +96,7 @@ def query_windows(
     spans: list[tuple[int, int]],
     windows: dict[tuple[int, int], Window],
     on_answer: Callable[[Window], None],
+    on_call: Callable[[], None],
     advance: Callable[[int], None],
 ) -> None:
     """Ask about each span, and fill in `windows`. That has an entry for each span throughout, in case of a Ctrl-C.
@@ -107,7 +114,7 @@ def query_windows(
 
     def request(span: tuple[int, int]) -> _Job:
         series = aligned.series.window(*span)
-        plots = draw_all(series, card.plot or PlotSettings())
+        plots = draw_all(series, card.plot or PlotSettings()) if prompt.shows_plot else []
         messages = prompt.messages(
             question=wordings(language)["questions"][level][0],
             level=level,
@@ -116,20 +123,22 @@ def query_windows(
             causes=aligned.equipment.causes,
             language=language,
             plots=len(plots),
+            measurements=measurements_of(series) if aligned.equipment.is_measured else None,
         )
         context = ToolContext(lambda: series, card.plot)
         return span, with_pictures(chat.opening(messages, language, context), plots), context
 
     def call(job: _Job) -> None:
         span, opening, context = job
+
+        def answer(**changed: float) -> Window:
+            on_call()
+            return _read(span, chat.converse(service, opening, context, **(settings | changed)), level)
+
         try:
-            window = _read(span, chat.converse(service, opening, context, **settings), level)
+            window = answer()
             if samples and window.claim and window.probability is None:
-                sampling = settings | {"temperature": 1}
-                others = [
-                    _read(span, chat.converse(service, opening, context, **sampling), level) for _ in range(samples)
-                ]
-                window = _with_votes(window, others)
+                window = _with_votes(window, [answer(temperature=1) for _ in range(samples)])
             windows[span] = window
             on_answer(window)
         except CallFailed as failure:

@@ -79,6 +79,7 @@ def _print_fleet(fleet: "Fleet", as_json: bool) -> None:
         if worst := [each for each in fleet.files if each.verdict != "normal"][:FILES_PRINTED]:
             rows = ([each.name, each.verdict, len(each.events) or "", each.urgency or ""] for each in worst)
             print_table(["export", "verdict", "events", "urgency"], rows)
+    _print_calls(fleet.model_calls, fleet.screen)
     if warned := sum(bool(each.warnings) for each in fleet.files):
         typer.echo(f"warning: the index shows warnings about {counted(warned, 'export')}.", err=True)
     if written := [str(each) for each in (fleet.index, fleet.table) if each not in fleet.unwritten]:
@@ -95,25 +96,38 @@ def _print_analysis(analysis: "Analysis", as_json: bool) -> None:
         print(json.dumps(analysis.to_dict()), flush=True)
     else:
         _print_verdict(analysis)
+    _print_calls(analysis.model_calls, analysis.screen)
     if analysis.page:
         typer.echo(f"Wrote {analysis.page}", err=True)
 
 
+def _print_calls(calls: int, screen: str | None) -> None:
+    if calls or screen:
+        typer.echo(f"model calls: {calls}", err=True)
+
+
 def _print_verdict(analysis: "Analysis") -> None:
+    from htsr_npu.inference.replies import printable
+
     print(f"Verdict: {analysis.verdict}" + (f". Urgency: {analysis.urgency}" if analysis.urgency else ""), flush=True)
     rows = [
         [
             *_when(each),
-            each.cause or "",
+            "" if each.probability is None else f"{each.probability:.3f}",
+            f"{each.claimed_by} of {each.windows}",
+            each.cause or ("unknown" if each.unexplained else ""),
             ", ".join(each.channels),
             each.urgency or "",
-            f"{each.claimed_by} of {each.windows}",
-            "" if each.probability is None else f"{each.probability:.3f}",
         ]
         for each in analysis.events
     ]
     if rows:
-        print_table(["from", "to", "cause", "channels", "urgency", "windows", "probability"], rows)
+        print_table(["from", "to", "fault probability", "windows", "cause", "channels", "urgency"], rows)
+    for event in analysis.events:
+        said = f"The cause is unknown: {event.unexplained}." if event.unexplained else event.explanation
+        if said:
+            about = f" (the model was asked about {' to '.join(_when(event.asked_about))})" if event.asked_about else ""
+            print(f"\n{_when(event)[0]}{about}\n  {printable(' '.join(said.split()))}")
     if unjudged := analysis.not_judged:
         shown = unjudged[:STRETCHES_PRINTED]
         print("\nNot judged" + (f" (the first {len(shown)} of {len(unjudged)})" if shown != unjudged else ""))

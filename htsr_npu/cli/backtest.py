@@ -54,6 +54,8 @@ def _print(result: "Backtest", as_json: bool) -> None:
         promise = result.promised_false_alarms_per_day
         chosen = "" if promise is None else f", chosen to keep false alarms to {promise:g} a day"
         print(f"An alarm takes {AlarmRule(threshold=result.threshold, agreement=result.agreement)}{chosen}.")
+        for sentence in wording.causes_and_calls(result):
+            print(sentence)
         print_table(wording.HEADER, wording.rows_of(result.to_dict()))
         if wording.names_a_cause(result.confusion):
             claimed = sorted({name for row in result.confusion.values() for name in row})

@@ -109,6 +109,10 @@ def write_imported_dataset(
         problem = "--inject, --group, --val and --test are for exports of readings, and none has labels."
         raise HtsrError("\n".join([problem, *_for_a_refusal(plan.notes)]))
     exports = with_splits(exports, splitting, cropping.whole, plan.rng, plan.notes)
+    # A file belongs to its split even if no window is drawn from it, and a backtest of that split runs over it.
+    for each in exports:
+        if each.split:
+            plan.files[each.split][each.whole.source] = None
     for name in dict.fromkeys(str(each.equipment) for each in exports):
         _add_equipment(plan, name, [each for each in exports if each.equipment == name], cropping)
     _add_pieces(plan, split_families(benchmark, cropping, plan.rng, plan.notes))

@@ -6,6 +6,8 @@ from htsr_npu._base.keywords import Pairs, PathLike, Repeatable, Table, Texts
 from htsr_npu._base.options import Option
 from htsr_npu.series.keywords import DateOrder
 
+PresetName = Annotated[str | None, Option("The options that suit a public dataset: skab or 3w.")]
+
 
 class LabelKeywords(TypedDict, total=False):
     """Where the labels are: in a column, in logs, or in the files' names."""
@@ -15,7 +17,7 @@ class LabelKeywords(TypedDict, total=False):
     catalogue: Annotated[PathLike | None, Option("An earlier import's catalogue.yaml, edited.", exists="file")]
     cause: Annotated[Pairs, Option("PATTERN=CAUSE, such as 'valve1/*=inlet_closed'.")]
     normal: Annotated[Texts, Option("A pattern for unlabelled files of normal running.")]
-    preset: Annotated[str | None, Option("The options that suit a public dataset: skab or 3w.")]
+    preset: PresetName
     log_column: Annotated[
         Pairs,
         Option(

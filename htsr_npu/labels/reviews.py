@@ -10,10 +10,12 @@ from htsr_npu.labels.log_words import CELLS, is_questioned, mark_of
 from htsr_npu.series.reader import names
 
 COLUMNS = (
-    *("event_id", "file", "start", "end", "verdict", "cause", "probability", "windows", "channels", "urgency"),
+    *("event_id", "file", "start", "end", "verdict", "cause", "fault_probability", "windows", "channels", "urgency"),
     # The event's own times, and those of the analyzed stretch around it, in a form that a spreadsheet leaves alone.
     *("as_found", "analyzed"),
 )
+# Earlier releases wrote another title for one column.
+_TITLES = {title: title for title in COLUMNS} | {"probability": "fault_probability"}
 UNREVIEWED = "unreviewed"
 # The channels and the urgency are the model's guesses, and no labels.
 ROLES = {"status": "verdict", "start": "start", "end": "end", "cause": "cause", "file": "file"}
@@ -24,7 +26,7 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
 
 def titles_of(header: Sequence[str]) -> list[str]:
     """A header with our titles as we write them, and the reviewer's own as they are."""
-    return [ours if (ours := "_".join(title.casefold().split())) in COLUMNS else title for title in header]
+    return [_TITLES.get("_".join(title.casefold().split()), title) for title in header]
 
 
 def stretch_text(start: object, end: object) -> str:
@@ -58,7 +60,7 @@ def with_times_as_found(row: Mapping[str, str]) -> dict[str, str]:
 def is_review(header: Sequence[str]) -> bool:
     """A reviewer may have deleted the ids, or the model's figures."""
     titles = set(titles_of(header))
-    return "verdict" in titles and ("event_id" in titles or {"probability", "windows"} <= titles)
+    return "verdict" in titles and ("event_id" in titles or {"fault_probability", "windows"} <= titles)
 
 
 def counts_rows(header: Sequence[str], cells: Sequence[str]) -> bool:

@@ -114,7 +114,8 @@ def test_the_readmes_sequence_with_a_tiny_model(python, tiny_model, verdict_task
 @pytest.mark.timeout(12 * LAUNCH_SECONDS)
 def test_the_readmes_sequence_with_smolvlm_on_skab(smolvlm, test_data, tmp_path):
     questions = ["--level", "L2", "--language", "en", "--brief", "--plot-size", 512, "--windows-per-file", 4]
-    htsr("data", "import", test_data / "public/SKAB", "--preset", "skab", "--out", tmp_path / "data", *questions)
+    preset = ["--preset", "skab", "--no-inject"]
+    htsr("data", "import", test_data / "public/SKAB", *preset, "--out", tmp_path / "data", *questions)
     sizes = ["data.train_batch_size=2", "actor_rollout_ref.rollout.n=4", "data.max_response_length=80"]
     steps = run_the_sequence(
         smolvlm,

@@ -8,19 +8,18 @@ import pandas as pd
 from typing_extensions import Unpack
 
 from htsr_npu._base.errors import UsageError
-from htsr_npu._base.keywords import PathLike, name_of, optional_path
+from htsr_npu._base.keywords import PathLike, optional_path
 from htsr_npu._base.options import checks_keywords
 from htsr_npu._base.progress import ProgressCallback, api_call
-from htsr_npu.analysis.alarms import AlarmRule
 from htsr_npu.analysis.backtest.job import BacktestJob
+from htsr_npu.analysis.backtest.splits import in_split
 from htsr_npu.analysis.backtest.types import Backtest
-from htsr_npu.analysis.job import Analyzer
 from htsr_npu.analysis.keywords import BacktestKeywords
 from htsr_npu.analysis.options import align_options, page_path, window_options
+from htsr_npu.analysis.screen import find_analyzer
 from htsr_npu.analysis.sources import exports_in
 from htsr_npu.data.options import label_options, sources_of
 from htsr_npu.data.training_content import trained_content
-from htsr_npu.inference.model import find_model
 from htsr_npu.inference.options import model_options
 from htsr_npu.inference.trained import training_files
 from htsr_npu.series.reader.options import read_options
@@ -54,15 +53,18 @@ def backtest(
         rate = options["false_alarms_per_day"]
         if options["save"] and rate is None:
             raise UsageError("--save keeps the rule that --false-alarms-per-day chooses. Give that too.")
+        dataset, screen = optional_path(options["data_dir"]), optional_path(options["screen"])
+        if options["split"] and not dataset:
+            raise UsageError("--split takes the recordings of a dataset's split. Name the dataset with --data-dir.")
         found = exports_in(sources, labelling.logs)
-        asked = find_model(name_of("--model", model), access)
-        # A rule that is chosen anew owes nothing to the saved one, which may no longer fit.
-        analyzer = (
-            Analyzer.of(asked, alignment, windows) if rate is None else Analyzer(asked, alignment, windows, AlarmRule())
-        )
-        fetched = [asked.location] if isinstance(asked.location, Path) else []
-        trained = trained_content(training_files([asked.name, *fetched], access.card))
         page = page_path(out, *(each.source for each in found))
+        if dataset:
+            found = in_split(found, dataset, options["split"] or "test")
+        # A rule that is chosen anew owes nothing to the saved one, which may no longer fit.
+        analyzer = find_analyzer(model, screen, access, alignment, windows, follows_saved_rule=rate is None)
+        asked = analyzer.named_model
+        fetched = [asked.location] if isinstance(asked.location, Path) else []
+        trained = trained_content(training_files([asked.name, *fetched, *filter(None, [screen])], access.card))
         answers = optional_path(options["cache"])
         labelling = replace(labelling, empty_is_unknown=True)
         job = BacktestJob(

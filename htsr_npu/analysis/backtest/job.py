@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -14,15 +15,16 @@ from htsr_npu._base.staging import CACHE, require_replaceable
 from htsr_npu._base.wording import short_list
 from htsr_npu.analysis.alarms import NO_PROBABILITY, RULE, AlarmRule, place_to_save, save_rule
 from htsr_npu.analysis.alignment import AlignedSeries
-from htsr_npu.analysis.asking import WindowClient, asking
+from htsr_npu.analysis.asking import WindowClient
 from htsr_npu.analysis.backtest import tuning
-from htsr_npu.analysis.backtest.outcomes import Outcome, figures_of, intervals_of, outcomes_of
+from htsr_npu.analysis.backtest.outcomes import Outcome, figures_of, intervals_of, outcomes_of, right_causes
 from htsr_npu.analysis.backtest.page import write_backtest_page
 from htsr_npu.analysis.backtest.timelines import Labelled, timelines_of
 from htsr_npu.analysis.backtest.tuning import LEAST_JUDGED, AnsweredRecording, Trial, best_rule
 from htsr_npu.analysis.backtest.types import Backtest, Figures
 from htsr_npu.analysis.events import MergedEvent
-from htsr_npu.analysis.job import NO_NORMAL_PERIOD, Analyzer
+from htsr_npu.analysis.job import NO_NORMAL_PERIOD, Analyzer, not_explained
+from htsr_npu.analysis.judging import Judgement
 from htsr_npu.analysis.levels import Levels
 from htsr_npu.analysis.sources import NamedSource
 from htsr_npu.analysis.types import IncompleteAnalysis
@@ -72,6 +74,8 @@ class BacktestJob:
     include_trained: bool
     _rows: RowNumbers = field(default_factory=RowNumbers)
     _has_left_trained_out: bool = False
+    # Why each of a screen's events got no answer from the model.
+    _unexplained: list[str] = field(default_factory=list)
     # Each thing to warn of, with the recordings that it is true of.
     _doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -82,7 +86,20 @@ class BacktestJob:
             require_replaceable(self.cache, CACHE, [self.page, saved])
         if saved:
             require_replaceable(saved, RULE, [self.page])
-        asked = self._asked()
+        cache = Cache(self.cache) if self.cache else None
+        with self.analyzer.asking() as (judging, named):
+            result, rule = self._run(self._asked(judging, cache), named, cache, warnings)
+        if saved:
+            save_rule(rule, self.analyzer.model, saved)
+            inform(f"Saved the rule in {saved}. `analyze` now uses it.")
+        result = replace(result, saved=saved)
+        if self._unexplained:
+            raise IncompleteAnalysis(not_explained(self._unexplained), result)
+        return result
+
+    def _run(
+        self, asked: Sequence[_Recording], named: WindowClient, cache: Cache | None, warnings: Sequence[str]
+    ) -> tuple[Backtest, AlarmRule]:
         timelines = timelines_of([each.labelled for each in asked], self._rows.count)
         self._require_something_new(asked, any(each.faults for each in timelines))
         recordings = [
@@ -103,7 +120,11 @@ class BacktestJob:
             for name in asked[0].baselines
         }
         _warn_of_the_figures(figures_of(outcomes))
-        result = self._result(recordings, outcomes, baselines, rule, warnings)
+        screened = None
+        if self.analyzer.screen:
+            causes = self._explained_causes(recordings, judgements, named, cache)
+            screened, outcomes = outcomes, [each.with_causes(causes) for each in outcomes]
+        result = self._result(recordings, outcomes, screened, baselines, rule, named, warnings)
         if self.page:
             write_backtest_page(self.page, result, rule, tried, recordings, judgements, outcomes, self._aligned)
         if failed := [each.problem for one in recordings for each in rule.judged(one.windows) if _has_failed(each)]:
@@ -111,12 +132,35 @@ class BacktestJob:
                 f"{len(failed)} windows got no verdict, so the figures are incomplete: {printable(str(failed[0]))}."
             )
             raise IncompleteAnalysis(problem, result)
-        if saved:
-            save_rule(rule, self.analyzer.model, saved)
-            inform(f"Saved the rule in {saved}. `analyze` now uses it.")
-        return replace(result, saved=saved)
+        return result, rule
 
-    def _asked(self) -> list[_Recording]:
+    def _explained_causes(
+        self,
+        recordings: Sequence[AnsweredRecording],
+        judgements: Sequence[Judgement],
+        client: WindowClient,
+        cache: Cache | None,
+    ) -> dict[int, str | None]:
+        """The cause that the model names for each of the screen's events, by the event's `id`."""
+        causes, doubts = dict[int, str | None](), defaultdict(list)
+        eventful = [(one.source, each.events) for one, each in zip(recordings, judgements, strict=True) if each.events]
+        with counting("Explaining") as advance:
+            for source, events in eventful:
+                export = self._read(source)
+                explanations = self.analyzer.explanations(export, self.analyzer.aligned(export, source.file)[0], events)
+                explanations.ask(client, cache)
+                found = explanations.found
+                causes |= {id(event): said.cause for event, said in zip(events, found, strict=True)}
+                self._unexplained += explanations.failures
+                unknown = [f"An event's cause is unknown: {each.problem}." for each in found if each.problem]
+                for doubt in dict.fromkeys([*explanations.warnings, *unknown]):
+                    if source.name not in self._doubts.get(doubt, ()):
+                        doubts[doubt].append(source.name)
+                advance(len(eventful))
+        _warn_by_kind(doubts)
+        return causes
+
+    def _asked(self, client: WindowClient, cache: Cache | None) -> list[_Recording]:
         notes: list[str] = []
         labelling = self.labelling
         labeller = Labeller(
@@ -125,8 +169,7 @@ class BacktestJob:
         wanted = set(map(id, labeller.files))
         sources = [each for each in self.sources if id(each.source) in wanted]
         recordings = []
-        cache = Cache(self.cache) if self.cache else None
-        with asking(self.analyzer.model, self.analyzer.window_options) as client, counting("Backtesting") as advance:
+        with counting("Backtesting") as advance:
             for source in sources:
                 if answered := self._ask(source, labeller, client, cache):
                     recordings.append(answered)
@@ -169,6 +212,11 @@ class BacktestJob:
         # Training may have averaged the rows otherwise than this call does.
         if len(export.series) != len(aligned.series):
             is_trained[aligned.steps[self.trained.steps_in(export.series)]] = True
+        if self.analyzer.screen:
+            # An export that the model cannot be shown is reported with its events.
+            with suppress(HtsrError):
+                shown = self.analyzer.shown_to_explainer(export)
+                is_trained[aligned.steps[self.trained.steps_in(shown.series)[shown.steps]]] = True
         if not is_trained.any():
             return is_trained
         if self.include_trained:
@@ -229,10 +277,13 @@ class BacktestJob:
         self,
         recordings: Sequence[AnsweredRecording],
         outcomes: Sequence[Outcome],
+        screened: Sequence[Outcome] | None,
         baselines: Mapping[str, Sequence[Outcome]],
         rule: AlarmRule,
+        named: WindowClient,
         warnings: Sequence[str],
     ) -> Backtest:
+        """`screened` are the outcomes with a screen's own causes."""
         # A recording that only repeats others is no further evidence.
         pairs = list(zip(recordings, outcomes, strict=True))
         pairs = [pair for pair in pairs if not pair[0].timeline.is_empty] or pairs
@@ -243,6 +294,13 @@ class BacktestJob:
         return Backtest(
             **asdict(figures_of(outcomes)),
             recordings=len(pairs),
+            windows=sum(len(each.windows) for each in recordings),
+            screen=self.analyzer.screen,
+            model_calls=named.calls,
+            reused_answers=named.reused,
+            causes_labelled=len(right_causes(outcomes)),
+            causes_right=sum(right_causes(outcomes)),
+            screen_causes_right=None if screened is None else sum(right_causes(screened)),
             intervals=intervals_of(outcomes),
             confusion=dict(confusion),
             threshold=rule.threshold,
@@ -252,13 +310,13 @@ class BacktestJob:
             page=self.page,
             saved=None,
             warnings=tuple(warnings),
-            _model=self.analyzer.model.name,
+            _model=named.model.name,
             _files=[(recording.source.name, figures_of([outcome])) for recording, outcome in pairs],
         )
 
 
 def _has_failed(window: Window) -> bool:
-    return window.problem == NO_PROBABILITY or (window.is_worth_asking_again and not window.answer)
+    return window.problem == NO_PROBABILITY or window.has_failed
 
 
 def _baseline_windows(aligned: AlignedSeries, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[str, list[Window]]]:

@@ -1,8 +1,8 @@
 """Compare one recording's events with its faults, and add up many recordings."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from htsr_npu.analysis.coverage import HOUR, stretches
 from htsr_npu.analysis.events import MergedEvent
 from htsr_npu.labels.steps import Steps
 from htsr_npu.series.series import Readings, Span
+from htsr_npu.task.claim import canonical
 
 DAY = 24 * HOUR
 RESAMPLES = 2000
@@ -21,11 +22,15 @@ MISSED, NORMAL, NOT_NAMED = "missed", "normal", "not named"
 
 @dataclass(frozen=True)
 class Detection:
-    """What became of one fault. Its `delay` is None if it was missed, and `claimed` is the cause that it was given."""
+    """What became of one fault. Its `delay` is None if it was missed, and `event` is the one that overlaps it most."""
 
     fault: Span
     delay: float | None = None
-    claimed: str = MISSED
+    event: MergedEvent | None = None
+
+    @property
+    def claimed(self) -> str:
+        return (self.event.cause or NOT_NAMED) if self.event else MISSED
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,15 @@ class Outcome:
         """How often each true cause was given each claimed one."""
         pairs = [(each.fault.cause or NOT_NAMED, each.claimed) for each in self.detections]
         return Counter(pairs + [(NORMAL, each.cause or NOT_NAMED) for each in self.false_alarms])
+
+    def with_causes(self, causes: Mapping[int, str | None]) -> "Outcome":
+        """The same alarms under other causes, which are given by the `id` of each event."""
+
+        def renamed(event: MergedEvent) -> MergedEvent:
+            return replace(event, cause=causes[id(event)])
+
+        detections = [replace(each, event=each.event and renamed(each.event)) for each in self.detections]
+        return replace(self, detections=detections, false_alarms=list(map(renamed, self.false_alarms)))
 
     @property
     def counts(self) -> list[float]:
@@ -105,7 +119,7 @@ def _join_fault(earlier: list[Detection], later: list[Detection], timeline: Time
         del later[0]
         if first.delay is None and rest.delay is not None:
             before = float(seconds[-1] - seconds[first.fault.start]) + seam.gap
-            earlier[-1] = Detection(first.fault, before + rest.delay, rest.claimed)
+            earlier[-1] = Detection(first.fault, before + rest.delay, rest.event)
 
 
 def _excused(timelines: Sequence[Timeline], events: Sequence[Sequence[MergedEvent]], seams: Sequence[Seam]) -> set[int]:
@@ -154,7 +168,7 @@ def _outcome(
         is_true |= overlaps > 0
         raised = min(_raised_at(events[index], fault, agreement) for index in np.flatnonzero(overlaps > 0).tolist())
         delay = max(0.0, float(timeline.seconds[raised] - timeline.seconds[fault.start]))
-        detections.append(Detection(fault, delay, events[overlaps.argmax()].cause or NOT_NAMED))
+        detections.append(Detection(fault, delay, events[overlaps.argmax()]))
     for start, end in timeline.other_faults:
         is_true |= (starts < end) & (ends > start)
     false_alarms, numbers = [], []
@@ -200,6 +214,14 @@ def figures_of(outcomes: Sequence[Outcome]) -> Figures:
         median_delay_seconds=float(np.median(delays)) if delays else None,
         **rates,
     )
+
+
+def right_causes(outcomes: Sequence[Outcome]) -> list[bool]:
+    """For each fault that was found and whose cause is labelled, whether it was given that cause."""
+    found = (each for outcome in outcomes for each in outcome.detections)
+    return [
+        canonical(each.event.cause) == canonical(each.fault.cause) for each in found if each.event and each.fault.cause
+    ]
 
 
 def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:

@@ -53,6 +53,7 @@ def write_backtest_page(
         rule=rule,
         header=wording.HEADER,
         rows=wording.rows_of(document),
+        sentences=wording.causes_and_calls(result),
         chart=chart,
         names_a_cause=wording.names_a_cause(result.confusion),
         mistakes=[_drawn(*each, events[each[0].source.name], read) for each in _worst(recordings, outcomes)],
@@ -81,7 +82,7 @@ def _worst(
         yield recording, f"Missed: {fault.cause or 'a fault'}", fault.start, fault.end
     false = [(recording, each) for recording, outcome in pairs for each in outcome.false_alarms]
     for recording, event in sorted(false, key=lambda pair: -(pair[1].probability or 0))[:MISTAKES_OF_A_KIND]:
-        sureness = "" if event.probability is None else f", with a probability of {event.probability:.3f}"
+        sureness = "" if event.probability is None else f", with a fault probability of {event.probability:.3f}"
         yield recording, f"False alarm{sureness}", event.start, event.end
 
 

@@ -36,9 +36,20 @@ class Backtest(Figures):
 
     `intervals` has the 95% intervals of the rates and the delay, by name. `confusion` counts the claimed causes for
     each true one. `saved` is the file that the rule was written to.
+
+    Of the faults that were found, `causes_labelled` have a cause in the labels, and `causes_right` were given that one.
+    With a `screen`, the causes are the model's, and the detector's own would have been right for `screen_causes_right`.
+    `model_calls` counts the answers asked of a language model, and `reused_answers` those that the cache had instead.
     """
 
     recordings: int
+    windows: int
+    screen: str | None
+    model_calls: int
+    reused_answers: int
+    causes_labelled: int
+    causes_right: int
+    screen_causes_right: int | None
     intervals: Mapping[str, Sequence[float]]
     confusion: Mapping[str, Mapping[str, int]]
     threshold: float | None

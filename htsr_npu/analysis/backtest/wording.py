@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from htsr_npu._base.wording import counted
 from htsr_npu.analysis.backtest.outcomes import MISSED, NORMAL, NOT_NAMED
+from htsr_npu.analysis.backtest.types import Backtest
 from htsr_npu.analysis.coverage import percent
 
 HEADER = ("", "faults found", "false alarms a day", "normal time judged", "under alarm", "median delay")
@@ -13,6 +15,22 @@ def rows_of(document: Mapping[str, Any]) -> list[list[str]]:
     """The model's row with its intervals, and then each baseline's."""
     rows = {document["model"]: document, **document["baselines"]}
     return [[name, *(_cell(figures, *column) for column in _COLUMNS.items())] for name, figures in rows.items()]
+
+
+def causes_and_calls(result: Backtest) -> list[str]:
+    """Sentences on how often the cause was right, and on what the model was asked."""
+    sentences = []
+    if result.causes_labelled:
+        own = "" if result.screen is None else f" The detector's own is right for {result.screen_causes_right}."
+        sentences.append(
+            f"The cause is right for {result.causes_right} of the {result.causes_labelled} faults that were found and "
+            f"have one in the labels.{own}"
+        )
+    if result.screen or result.model_calls or result.reused_answers:
+        judged = f"{result.screen} screened {counted(result.windows, 'window')}. " if result.screen else ""
+        reused = f", and {counted(result.reused_answers, 'answer')} from the cache" if result.reused_answers else ""
+        sentences.append(f"{judged}It took {counted(result.model_calls, 'model call')}{reused}.")
+    return sentences
 
 
 def names_a_cause(confusion: Mapping[str, Mapping[str, int]]) -> bool:

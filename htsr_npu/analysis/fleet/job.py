@@ -17,12 +17,11 @@ from htsr_npu._base.pages import write_page
 from htsr_npu._base.progress import counting, inform
 from htsr_npu._base.staging import EVENTS, PAGE, file_name, replace_text, require_replaceable, require_writable
 from htsr_npu._base.wording import counted
-from htsr_npu.analysis.alignment import AlignedSeries
-from htsr_npu.analysis.asking import WindowClient, asking
+from htsr_npu.analysis.asking import WindowClient
 from htsr_npu.analysis.fleet.state import State
 from htsr_npu.analysis.fleet.table import analyzed_stretches, write_table
 from htsr_npu.analysis.fleet.types import FileResult, Fleet
-from htsr_npu.analysis.job import NO_NORMAL_PERIOD, Analyzer
+from htsr_npu.analysis.job import NO_NORMAL_PERIOD, Analyzer, not_explained
 from htsr_npu.analysis.judging import ACCEPTING, is_a_doubt
 from htsr_npu.analysis.levels import head_of, period_of
 from htsr_npu.analysis.memory import Machines, Visit, machine_of
@@ -30,10 +29,8 @@ from htsr_npu.analysis.options import despite_a_full_disk
 from htsr_npu.analysis.page import write_report
 from htsr_npu.analysis.sources import NamedSource
 from htsr_npu.analysis.types import IncompleteAnalysis
-from htsr_npu.analysis.windows import Window
 from htsr_npu.inference.cache import Cache, key_of
 from htsr_npu.inference.replies import printable
-from htsr_npu.labels.steps import Steps
 from htsr_npu.series.reader import ReadOptions, read_export
 from htsr_npu.series.series import Series
 from htsr_npu.task.claim import URGENCIES
@@ -51,10 +48,13 @@ class FleetJob:
     read_options: ReadOptions
     analyzer: Analyzer
     out: Path
+    label_column: str | None = None
     # By their files' stems, and also for exports that are gone, whose machines may have new ones.
     _states: dict[str, State] = field(default_factory=dict)
     _machines: Machines = field(default_factory=Machines)
     _accepted: dict[str, set[tuple[float, float]]] = field(default_factory=lambda: defaultdict(set))
+    # By an export's identity, why each of its events got no answer from the model.
+    _unexplained: dict[str, list[str]] = field(default_factory=dict)
     # Why each file could not be written.
     _unwritten: dict[Path, str] = field(default_factory=dict)
 
@@ -76,15 +76,20 @@ class FleetJob:
                 ) from None
             except OSError as error:
                 self._unwritten[lock] = f"{lock}: {error.strerror}"
-            summaries = sorted(self._summaries(), key=_rank)
+            with self.analyzer.asking() as (judging, named):
+                summaries = sorted(self._summaries(judging, named), key=_rank)
             with self._writing(table):
                 write_table(summaries, table, self.out / STATE / "table")
             counts = {verdict: sum(each.verdict == verdict for each in summaries) for verdict in WORST_FIRST}
-            about = {"model": self.analyzer.model.name, "rule": self.analyzer.rule, "table": TABLE, "counts": counts}
+            model, screen = self.analyzer.named_model.name, self.analyzer.screen
+            about = {"model": model, "screen": screen, "calls": named.calls, "rule": self.analyzer.rule, "table": TABLE}
             with self._writing(index):
-                write_page("fleet", index, title=counted(len(summaries), "export"), files=summaries, **about)
+                title = counted(len(summaries), "export")
+                write_page(
+                    "fleet", index, title=title, files=summaries, counts=counts, warned=_warned(summaries), **about
+                )
         files = tuple(replace(each, page=each.page and self.out / each.page) for each in summaries)
-        fleet = Fleet(files, index, table, tuple(warnings), self.analyzer.model.name, tuple(self._unwritten))
+        fleet = Fleet(files, index, table, tuple(warnings), model, tuple(self._unwritten), screen, named.calls)
         if problems := self._problems(fleet):
             raise IncompleteAnalysis("\n".join(problems), fleet)
         return fleet
@@ -95,6 +100,8 @@ class FleetJob:
             problems += [f"{len(hiding)} of {len(fleet.files)} exports may hide a fault.", *hiding[:PROBLEMS_SHOWN]]
         if any(is_a_doubt(each.problem or "") for each in fleet.files):
             problems.append(ACCEPTING)
+        if failures := [each for own in self._unexplained.values() for each in own]:
+            problems.append(not_explained(failures))
         if self._unwritten:
             reasons = [printable(f"  {each}") for each in self._unwritten.values()]
             problems += [
@@ -115,42 +122,47 @@ class FleetJob:
         except (OSError, HtsrError) as error:
             self._unwritten[path] = f"{path}: {error.strerror}" if isinstance(error, OSError) else str(error)
 
-    def _summaries(self) -> list[FileResult]:
+    def _summaries(self, judging: WindowClient, named: WindowClient) -> list[FileResult]:
         analyzer = self.analyzer
         summaries = {}
         for path in sorted((self.out / STATE).glob("*.json")):
             self._keep(path.stem, State.read(path))
-        with asking(analyzer.model, analyzer.window_options) as client, counting("Analyzing exports") as advance:
+        with counting("Analyzing exports") as advance:
             settings = [self.read_options, analyzer.align_options, analyzer.window_options, analyzer.rule]
-            key = key_of(State().format_version, client.key, list(map(repr, settings)))
+            key = key_of(
+                State().format_version, judging.key, list(map(repr, settings)), self.label_column, analyzer.screen
+            )
             try:
                 for source in self.sources:
-                    summaries[source.identity] = self._summary(source, client, key)
+                    summaries[source.identity] = self._summary(source, judging, named, key)
                     advance(len(self.sources))
                 # Only reading the exports tells their order in time. Those whose past has thereby changed are redone.
                 read = [each for each in self.sources if summaries[each.identity].verdict != "failed"]
                 for source in sorted(read, key=lambda each: self._states[_stem(each)].visits[-1].start):
                     if (state := self._states[_stem(source)]).inherited != self._inheritance(state.visits[-1]):
                         state.stamp = None
-                        summaries[source.identity] = self._summary(source, client, key)
+                        summaries[source.identity] = self._summary(source, judging, named, key)
             except KeyboardInterrupt:
                 if analyzer.model.is_known:
                     inform(f"Stopped. The answers so far are kept in {self.out}; run it again to go on.")
                 raise
         return list(summaries.values())
 
-    def _summary(self, source: NamedSource, client: WindowClient, settings_key: str) -> FileResult:
+    def _summary(
+        self, source: NamedSource, judging: WindowClient, named: WindowClient, settings_key: str
+    ) -> FileResult:
         stem = _stem(source)
         earlier = self._states.get(stem, State())
         try:
             # Taken before the file is read, so that rows which arrive meanwhile count as a change.
             stamp = source.stamp and key_of(settings_key, source.stamp)
             known = earlier.summary if stamp and earlier.stamp == stamp else None
-            if known and (known.page is None or PAGE.is_in(self.out / known.page)):
+            is_explained = known and earlier.explained_by == self._explainer_key(known, named)
+            if known and is_explained and (known.page is None or PAGE.is_in(self.out / known.page)):
                 return replace(known, name=source.name)
-            state = self._analyzed(source, client, earlier, stamp or None)
+            state = self._analyzed(source, judging, named, earlier, stamp or None)
         except (HtsrError, OSError) as error:
-            if client.is_starting:
+            if judging.is_starting:
                 raise
             return FileResult(source.name, "failed", problem=str(error).removeprefix(f"{source.source}").lstrip(":, "))
         self._keep(stem, state)
@@ -158,6 +170,15 @@ class FleetJob:
             replace_text(path, json.dumps(to_document(state.model_dump())))
         assert state.summary
         return state.summary
+
+    def _explainer_key(self, summary: FileResult, named: WindowClient) -> str | None:
+        """Only an export with events depends on the model, and an endpoint has to be asked for its key."""
+        if not (self.analyzer.screen and summary.events):
+            return None
+        try:
+            return named.key
+        except HtsrError:
+            return ""
 
     def _keep(self, stem: str, state: State) -> None:
         self._states[stem] = state
@@ -170,8 +191,10 @@ class FleetJob:
         periods = [each for each in self._accepted[visit.machine] if each[0] <= visit.end and each[1] >= visit.start]
         return key_of(repr(self._machines.memory_for(visit)), sorted(periods))
 
-    def _analyzed(self, source: NamedSource, client: WindowClient, earlier: State, stamp: str | None) -> State:
-        export = read_export(source.source, self.read_options)
+    def _analyzed(
+        self, source: NamedSource, judging: WindowClient, named: WindowClient, earlier: State, stamp: str | None
+    ) -> State:
+        export = read_export(source.source, self.read_options, self.label_column)
         machine = machine_of(source.identity)
         given = self.analyzer.accepted(export)
         self._accepted[machine].update(given)
@@ -182,10 +205,16 @@ class FleetJob:
         accepted = analyzer.accepted(export)
         if not accepted:
             aligned = replace(aligned, series=replace(aligned.series, bands=aligned.series.bands | memory.bands))
-        windows = self._answers(source, client, aligned, spans)
-        diagnosis = analyzer.diagnosis(export, aligned, windows, memory)
+        calls_before = named.calls
+        with self._cache(source) as cache:
+            windows = judging.ask(aligned, spans, cache=cache)
+            diagnosis = analyzer.diagnosis(export, aligned, windows, memory)
+            if explanations := diagnosis.explanations:
+                explanations.ask(named, cache)
+                self._unexplained[source.identity] = explanations.failures
+                windows = [*windows, *(each.window for each in explanations.found)]
         judgement = diagnosis.judgement
-        analysis = diagnosis.analysis(Path(source.name), analyzer.model.name, analyzer.rule)
+        analysis = analyzer.analysis(diagnosis, Path(source.name), named.calls - calls_before)
 
         # Rows of another content are no reason to take two events for one.
         is_continued = export.clock or not earlier.visits or earlier.visits[-1].start == visit.start
@@ -195,9 +224,7 @@ class FleetJob:
         with self._writing(page):
             if analysis.verdict != "normal":
                 # The detector never sees a window's plot.
-                write_report(
-                    page, analysis, diagnosis, analyzer.plot, 0 if analyzer.model.detector else PLOTTED_WINDOWS
-                )
+                write_report(page, analysis, diagnosis, named.model, 0 if named.model.detector else PLOTTED_WINDOWS)
             elif PAGE.is_in(page):
                 page.unlink()
         may_hide_a_fault = analysis.verdict == "incomplete" or any(each.problem for each in analysis.windows)
@@ -221,6 +248,7 @@ class FleetJob:
         return State(
             stamp=stamp if is_final else None,
             inherited=self._inheritance(visit),
+            explained_by=self._explainer_key(summary, named),
             summary=summary,
             visits=[*[each for each in earlier.visits if each.start < visit.start][-1:], visit],
             accepted=sorted({*earlier.accepted, *given}),
@@ -228,17 +256,24 @@ class FleetJob:
             gone=gone,
         )
 
-    def _answers(
-        self, source: NamedSource, client: WindowClient, aligned: AlignedSeries, spans: list[Steps]
-    ) -> list[Window]:
+    @contextmanager
+    def _cache(self, source: NamedSource) -> Iterator[Cache | None]:
         path = self.out / STATE / f"{_stem(source)}.jsonl"
         cache = None
         with self._writing(path):
             cache = Cache(path)
-        windows = client.ask(aligned, spans, cache=cache)
+        yield cache
         if cache and cache.unsaved:
             self._unwritten[path] = cache.unsaved
-        return windows
+
+
+def _warned(files: Sequence[FileResult]) -> list[str]:
+    """Each warning once, with the exports that it is about."""
+    about = defaultdict(list)
+    for file in files:
+        for warning in file.warnings:
+            about[warning].append(file.name)
+    return [f"{', '.join(names)}: {warning}" for warning, names in about.items()]
 
 
 def _stem(source: NamedSource) -> str:

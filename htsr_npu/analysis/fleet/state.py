@@ -34,12 +34,13 @@ class State(BaseModel):
 
     `visits` are the export's present content, after the earlier one that it replaced. `accepted` are the first and last
     seconds of its normal periods, and `has_the_period` says whether the latest run's is among them. The summary's
-    `page` is relative to the fleet's folder.
+    `page` is relative to the fleet's folder. A screen's events were `explained_by` the model of that digest.
     """
 
     format_version: int = Field(default=2, le=2)
     stamp: str | None = None
     inherited: str = ""
+    explained_by: str | None = None
     summary: FileResult | None = None
     visits: list[Visit] = []
     accepted: list[tuple[float, float]] = []

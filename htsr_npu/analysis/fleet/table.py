@@ -73,7 +73,7 @@ def _rows(file: FileResult) -> Iterator[Row]:
             "end": end,
             "verdict": reviews.UNREVIEWED,
             "cause": event.cause or "",
-            "probability": "" if event.probability is None else f"{event.probability:.4f}",
+            "fault_probability": "" if event.probability is None else f"{event.probability:.4f}",
             "windows": str(event.claimed_by),
             "channels": ", ".join(event.channels),
             "urgency": event.urgency or "",
@@ -107,7 +107,7 @@ def _with_reviews(rows: Sequence[Row], earlier: Sequence[Row]) -> list[Row]:
             began_earlier, went_on = _growth(old, row)
             is_confirmed = reviews.review_mark(old.get("verdict", "")) == "fault" and not _is_corrected(old)
             if not began_earlier and (not went_on or (is_confirmed and "as_found" in old)):
-                renewed = ["probability", "windows", "analyzed"]
+                renewed = ["fault_probability", "windows", "analyzed"]
                 if went_on:
                     renewed += ["start", "end", "as_found"]
                 row = {"as_found": row["as_found"]} | old | {title: row[title] for title in renewed}

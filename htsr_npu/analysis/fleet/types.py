@@ -42,7 +42,8 @@ class FileResult:
 class Fleet:
     """The results for several exports, the worst first, with the `index` page and the CSV `table` of their events.
 
-    `unwritten` are the files that could not be written, as on a full disk.
+    `unwritten` are the files that could not be written, as on a full disk. `model_calls` counts the answers that
+    this run asked of a language model.
     """
 
     files: tuple[FileResult, ...]
@@ -51,6 +52,8 @@ class Fleet:
     warnings: tuple[str, ...]
     _model: str = field(repr=False)
     unwritten: tuple[Path, ...] = ()
+    screen: str | None = None
+    model_calls: int = 0
 
     @property
     def has_fault(self) -> bool:
@@ -62,4 +65,5 @@ class Fleet:
             to_document(each) | {"page": each.page and each.page.relative_to(self.index.parent).as_posix()}
             for each in self.files
         ]
-        return {"format_version": FORMAT_VERSION, "model": self._model, "files": files}
+        asked = {"model": self._model, "screen": self.screen, "model_calls": self.model_calls}
+        return {"format_version": FORMAT_VERSION, **asked, "files": files}

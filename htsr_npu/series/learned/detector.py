@@ -46,7 +46,7 @@ class Detection:
         claim: dict[str, Any] = {"verdict": "normal", "events": [], "urgency": "none"}
         if self.probability >= threshold:
             claim = {"verdict": "fault", "events": self.events} | ({"urgency": self.urgency} if self.urgency else {})
-        return f"The trees give a fault a probability of {self.probability:.2f}. {format_claim(claim)}"
+        return f"The probability of a fault, whatever its cause, is {self.probability:.2f}. {format_claim(claim)}"
 
 
 class MachineTrees(BaseModel):

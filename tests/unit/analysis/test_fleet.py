@@ -142,7 +142,7 @@ def as_a_spreadsheet_saves_it(rows, path):
     table = pd.DataFrame(rows)
     for edge in ("start", "end"):
         table[edge] = pd.to_datetime(table[edge]).dt.strftime("%d.%m.%Y %H:%M")
-    table["probability"] = table["probability"].str.replace(".", ",")
+    table["fault_probability"] = table["fault_probability"].str.replace(".", ",")
     table.to_csv(path, sep=";", index=False, encoding="cp1252", lineterminator="\r\n")
 
 
@@ -182,7 +182,7 @@ def test_a_rejected_alarm_is_gone_after_retraining(trees, history, tmp_path):
     assert starts == {("2026-01-28T08:25", "dichtung_lädiert")}
 
 
-@pytest.mark.parametrize("deleted", [[], ["event_id"], ["probability", "windows"]])
+@pytest.mark.parametrize("deleted", [[], ["event_id"], ["fault_probability", "windows"]])
 def test_a_review_is_read_as_one_without_the_columns_that_a_reviewer_has_no_use_for(tmp_path, deleted):
     rows = [
         ["e-1", "a.csv", "2026-01-01 01:00", "2026-01-01 02:00", "confirmed", "leak", 0.9, 2, "flow", "stop"],

@@ -265,7 +265,7 @@ def test_skab_passes_its_audit_and_valve_answers_cite_what_moved(skab):
 @pytest.mark.slow
 def test_3w_is_split_by_well_and_passes_its_audit(test_data, tmp_path):
     root = test_data / "public/3W"
-    dataset = htsr_npu.import_data(root, tmp_path / "data", preset="3w", level="L2")
+    dataset = htsr_npu.import_data(root, tmp_path / "data", preset="3w", level="L2", inject=False)
     index = pd.read_csv(root / "index.csv", index_col="file")
     for row in rows_of(dataset.path):
         about, series = index.loc[row["extra_info"]["source"]], series_of(dataset, row)
