@@ -66,7 +66,7 @@ class AlarmRule(BaseModel):
 
     def __str__(self) -> str:
         threshold = self.threshold
-        verdict = "the model's verdict" if threshold is None else f"a fault probability of {threshold:.6g} or more"
+        verdict = "a verdict of fault" if threshold is None else f"a fault probability of {threshold:.6g} or more"
         return f"{verdict}, in {counted(self.agreement, 'window')}"
 
 

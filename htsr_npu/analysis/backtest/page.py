@@ -37,7 +37,7 @@ def write_backtest_page(
     document = result.to_dict()
     chart = None
     if result.faults and result.normal_hours:
-        rows = {document["model"]: document, **document["baselines"]}
+        rows = wording.named_figures(document)
         points = {
             name: (each["false_alarms_per_day"], each["detected_share"])
             for name, each in rows.items()

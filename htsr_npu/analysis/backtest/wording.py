@@ -11,9 +11,14 @@ from htsr_npu.analysis.coverage import percent
 HEADER = ("", "faults found", "false alarms a day", "normal time judged", "under alarm", "median delay")
 
 
+def named_figures(document: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The figures of what raised the alarms, which is the screen if there is one, and of each baseline."""
+    return {document["screen"] or document["model"]: document, **document["baselines"]}
+
+
 def rows_of(document: Mapping[str, Any]) -> list[list[str]]:
     """The model's row with its intervals, and then each baseline's."""
-    rows = {document["model"]: document, **document["baselines"]}
+    rows = named_figures(document)
     return [[name, *(_cell(figures, *column) for column in _COLUMNS.items())] for name, figures in rows.items()]
 
 
@@ -23,8 +28,8 @@ def causes_and_calls(result: Backtest) -> list[str]:
     if result.causes_labelled:
         own = "" if result.screen is None else f" The detector's own is right for {result.screen_causes_right}."
         sentences.append(
-            f"The cause is right for {result.causes_right} of the {result.causes_labelled} faults that were found and "
-            f"have one in the labels.{own}"
+            f"The model's cause is right for {result.causes_right} of the {result.causes_labelled} faults that were "
+            f"found and have one in the labels.{own}"
         )
     if result.screen or result.model_calls or result.reused_answers:
         judged = f"{result.screen} screened {counted(result.windows, 'window')}. " if result.screen else ""

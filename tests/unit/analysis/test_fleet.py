@@ -12,7 +12,7 @@ import htsr_npu
 from datasets_made import rows_of
 from htsr_npu.analysis import asking
 from htsr_npu.labels.logs import LogOptions, read_logs
-from htsr_npu.labels.reviews import COLUMNS, as_text, as_written
+from htsr_npu.labels.reviews import COLUMNS, as_text, as_written, titles_of
 from htsr_npu.series.reader import ReadOptions
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.claim import format_claim
@@ -212,3 +212,7 @@ def test_a_review_may_mix_exports_with_and_without_times(tmp_path, timed, suffix
 def test_no_cell_is_a_formula_and_each_comes_back_as_it_was(cell):
     assert as_text(cell).lstrip()[:1] not in list("=+-@＝")
     assert as_written(as_text(cell)) == cell
+
+
+def test_an_earlier_releases_title_for_the_probability_is_still_ours():
+    assert titles_of(["Probability", "my notes"]) == ["fault_probability", "my notes"]

@@ -150,7 +150,7 @@ def test_each_cause_is_an_event_with_its_own_windows(plant):
         ([400, 480], "wear", 1, 2, []),
     ]
     printed = plant.run().stdout
-    assert [line.split()[2] for line in printed.splitlines()[2:]] == ["wear", "leak", "wear"]
+    assert [line.split()[5] for line in printed.splitlines()[2:]] == ["wear", "leak", "wear"]
 
 
 claims = st.lists(

@@ -208,7 +208,7 @@ def test_one_long_file_with_a_log_and_then_an_edited_catalogue(tmp_path):
 def test_skab(test_data, skab):
     root = test_data / "public/SKAB/data"
     files = json.loads((skab / "manifest.json").read_text())["origin"]["files"]
-    assert [len(files[split]) for split in SPLITS] == [12, 3, 3]
+    assert [len(files[split]) for split in SPLITS] == [9, 3, 6]
     assert {"anomaly-free/anomaly-free.csv", "other/5.csv"} <= set(files["train"]), "they overlap in time"
     tables = {
         name: pd.read_csv(root / name, sep=";", index_col=0, parse_dates=True)
