@@ -8,6 +8,11 @@ from htsr_npu.evaluation.types import Estimate, Evaluation, HesScores, Metrics, 
 
 # With fewer, all of them lean the same way by chance more often than one time in twenty.
 FEWEST_GROUPS_TO_TELL = 6
+# The sensor task's tables of differences. One would be too wide for a terminal.
+DIFFERENCES = {
+    "Differences on the same questions [95%]": ("reward", "balanced_accuracy", "iou", "hes"),
+    "Differences in naming the cause [95%]": ("cause",),
+}
 # A heading, a header and rows.
 Table = tuple[str, list[str], list[list[str]]]
 
@@ -22,11 +27,11 @@ def tables_of(evaluation: Evaluation) -> Iterator[Table]:
         yield from _exact(scores)
     if judged := {name: each.hes for name, each in results.items() if each.hes}:
         yield _hes(judged)
-    if pairs := [*_leads(evaluation), *((each.model, each.minus, each.metrics) for each in evaluation.differences)]:
-        shown = ("reward", "balanced_accuracy", "iou", "cause", "hes")
-        metrics = [name for name in shown if any(getattr(pair[2], name) for pair in pairs)]
-        rows = [[f"{a} - {b}", *(_difference(each, name) for name in metrics)] for a, b, each in pairs]
-        yield "Differences on the same questions [95%]", ["", *metrics], rows
+    pairs = [*_leads(evaluation), *((each.model, each.minus, each.metrics) for each in evaluation.differences)]
+    for heading, compared in DIFFERENCES.items():
+        if metrics := [name for name in compared if any(getattr(pair[2], name) for pair in pairs)]:
+            rows = [[f"{a} - {b}", *(_difference(each, name) for name in metrics)] for a, b, each in pairs]
+            yield heading, ["", *metrics], rows
 
 
 def notes_of(evaluation: Evaluation) -> Iterator[str]:
