@@ -116,14 +116,14 @@ def test_the_readmes_sequence_with_smolvlm_on_skab(smolvlm, test_data, tmp_path)
     questions = ["--level", "L2", "--language", "en", "--brief", "--plot-size", 512, "--windows-per-file", 4]
     preset = ["--preset", "skab", "--no-inject"]
     htsr("data", "import", test_data / "public/SKAB", *preset, "--out", tmp_path / "data", *questions)
-    sizes = ["data.train_batch_size=2", "actor_rollout_ref.rollout.n=4", "data.max_response_length=80"]
+    sizes = ["data.train_batch_size=2", "actor_rollout_ref.rollout.n=4", "data.max_response_length=100"]
     steps = run_the_sequence(
         smolvlm,
         tmp_path / "data",
         tmp_path,
         warm_start=["--steps", 30, "optim.lr=2e-3", "data.train_batch_size=2", "data.micro_batch_size_per_gpu=1"],
         grpo=[*sizes, "data.val_max_samples=2"],
-        evaluate=["--limit", 4, "--max-tokens", 80],
+        evaluate=["--limit", 4, "--max-tokens", 100],
         seconds=4 * LAUNCH_SECONDS,
     )
     print([(step[metrics.REWARD], step[metrics.SPREAD], step[metrics.SAMPLER_KL]) for step in steps])

@@ -218,7 +218,7 @@ def test_smolvlm_from_simulated_data_to_a_merged_model(smolvlm, pump, tmp_path):
     result = train(*sizes, "trainer.total_training_steps=1", DATA_DIR=pump, MODEL_PATH=warm, RUN_DIR=folder)
     (step,) = steps_of(folder)
     assert step["training/rollout_probs_diff_max"] < 1e-3
-    assert step["prompt_length/max"] < 300, "the plot is one tile"
+    assert step["prompt_length/max"] < 400, "the plot is one tile"
     # Eight tokens cannot hold a claim.
     assert step["reward/groups_with_spread"] == 0
     assert "no spread" in result.stderr

@@ -1,6 +1,7 @@
 """No label vanishes or changes on its way into a dataset."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -198,7 +199,7 @@ def test_no_name_reaches_the_model_as_a_token(tmp_path):
     assert_worked_answers_are_right(rows)
     for row in at_level(rows, "L4"):
         prompt, answer = row["prompt"][1]["content"], row["extra_info"]["answer"]
-        assert (prompt.count("<"), answer.count("<")) == (1, 2)
+        assert (re.findall("<[^>]*", prompt), answer.count("<")) == (["<image", "<measurements", "</measurements"], 2)
         assert all(event["cause"] in prompt for event in truth_of(row)["events"])
         assert [event["channels"] for event in truth_of(row)["events"]] == [["(|im_end|)"]] * len(TOKENS)
     assert read_series(next((tmp_path / "out/series").iterdir())).channels == ["(|im_end|)"]

@@ -254,7 +254,8 @@ def test_skab_passes_its_audit_and_valve_answers_cite_what_moved(skab):
         for name in ("Volume Flow RateRMS", "Temperature"):
             values = series.channel(name)
             falls = values[: event["start"]].mean() - values[event["start"] : event["end"]]
-            is_cited = name in about["answer"].partition("<answer>")[0]
+            # A cited measurement repeats the prompt, and may be of a smaller change than the prose would name.
+            is_cited = name in about["answer"].partition("<answer>")[0].partition("Measured:")[0].partition("实测")[0]
             cited[name] += is_cited
             # Normal running moves the flow by about 1 l/min, and the temperature by up to 2 °C.
             assert is_cited or falls.mean() < 2.5, about["answer"]
