@@ -10,14 +10,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
-grpo_settings=(trainer.total_training_steps=4 data.val_max_samples=8)
+grpo_settings=(trainer.total_training_steps=20 trainer.total_epochs=3 data.val_max_samples=8)
 export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
-warm_settings=(data.val_max_samples=8)
+warm_settings=(data.val_max_samples=4 trainer.test_freq=-1)
 if [[ -z ${DATA_DIR:-} ]]; then
   # Its recipe leaves room only for brief answers.
   export RECIPE=${RECIPE:-localise}
-  # A new plot takes a CPU three times as long as one that it has seen.
-  warm_settings+=(data.train_max_samples=128)
+  # A new plot takes a CPU three times as long as one that it has seen, so both stages use the same few.
+  warm_settings+=(data.train_max_samples=64)
+  grpo_settings+=(data.train_max_samples=64)
 fi
 if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
   export HTSR_DTYPE=${HTSR_DTYPE:-bfloat16}
@@ -38,14 +39,14 @@ if [[ -z ${HTSR_PYTHON:-} ]]; then
 fi
 
 stage "2/7 Simulate a pump"
-# A task that a model of 256M parameters can learn in minutes: when a fault happens, on three channels.
+# A task that a model of 256M parameters can learn in minutes: when a fault happens, and that a planned stop is none.
 [[ -n ${DATA_DIR:-} || -d $data ]] ||
   htsr data simulate --out "$data" --series 600 --seed 0 --machine pump --level L2 --language en --brief \
-    --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0
+    --channel motor_current --channel pressure --channel flow_rate --length 1000 --max-events 1 --shutdowns 0.5
 
-stage "3/7 Warm start"
+stage "3/7 Warm start, for the answer's format"
 [[ -d $out/warm ]] ||
-  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-96}" ${MODEL_PATH:+--model "$MODEL_PATH"} \
+  htsr warm-start --data "$data" --out "$out/warm" --steps "${WARM_STEPS:-16}" ${MODEL_PATH:+--model "$MODEL_PATH"} \
     "${warm_settings[@]}"
 
 stage "4/7 GRPO"

@@ -1,9 +1,9 @@
-"""Does a model learn from a plant's own recordings, and does GRPO help where the labels say only fault or normal?
+"""What does a small model learn from plots and from measurements, beside the trees, and what does GRPO add?
 
     python -m benchmarks.learning.proof --wells 3W --pump SKAB/data --out runs/proof [--split val]
 
 Run it again after an interruption: finished stages are kept, and training resumes. Choose settings with `--split val`,
-which never asks about a test window. It exits 1 if a claim of docs/results.md fails.
+which never asks about a test recording. It exits 1 if a target of docs/results.md is missed.
 """
 
 import argparse
@@ -20,8 +20,8 @@ from typing import Any
 
 import htsr_npu
 from benchmarks.learning import recordings
-from benchmarks.learning.proof_table import EXACT, TREES, VERDICTS, WARM, claims, grpo_name, tables
-from benchmarks.learning.recordings import PUMP, WELLS
+from benchmarks.learning.proof_table import GRPO, MORE_SFT, SCREENED, TREES, Results, claims, tables
+from benchmarks.learning.recordings import BOTH, MEASUREMENTS, PLOT, PUMP, SIMULATOR, WELLS
 from htsr_npu._base.progress import Progress, to_stderr
 from htsr_npu.config.switches import TOWER_CACHE
 from htsr_npu.evaluation.predictions import write_json
@@ -29,30 +29,27 @@ from htsr_npu.runs import metrics
 from htsr_npu.stack.devices import load_profile
 from htsr_npu.stack.devices.host_process import HostProcess
 
-WARM_EPOCHS = 3
-SEEDS = (1, 2)
-GRPO_STEPS = 30
-GRPO_RECIPE = ("localise", "mixed")
+# The last step is kept. A validation loss is mostly the noise in the labels' last digits.
+SFT_SETTINGS = {"data.val_max_samples": 4, "trainer.test_freq": -1}
 GRPO_SETTINGS = {
-    # A verdict has two values, so four answers show a question's spread about as well as eight.
     "actor_rollout_ref.rollout.n": 4,
+    "trainer.total_training_steps": 16,
     "trainer.val_before_train": False,
     "trainer.test_freq": -1,
-    "trainer.save_freq": 10,
+    "trainer.save_freq": 8,
 }
-# Of each dataset, among the real windows. They keep the model's times from drifting.
-INJECTED_BESIDE_REAL = 40
-# The supervised controls start from a trained model, and so take smaller steps than the warm start.
-CONTROL_RATE = 5e-4
+# More SFT starts from a trained model, and so takes smaller steps than the warm start.
+MORE_SFT_RATE = 5e-4
+SIMULATED_SERIES = 1800
 SFT_PACE = "seconds-a-supervised-step.json"
+SERVED_HERE: dict[str, Any] = {"base_url": "", "workers": 64, "progress": to_stderr}
 
 
 class Experiment:
-    """The stages of the comparison, each with a folder of its own under `out`."""
+    """The stages of the comparison, each with a folder of its own under `out`. Each makes what it needs first."""
 
-    def __init__(self, out: Path, sources: dict[str, Path]) -> None:
-        self.out, self.sources = out, sources
-        self.datasets = {name: out / name for name in sources}
+    def __init__(self, out: Path, sources: dict[str, Path], split: str) -> None:
+        self.out, self.sources, self.split = out, sources, split
 
     def stage(self, name: str, make: Callable[[Path], object]) -> Path:
         """Make a stage's folder unless that is done, and record the seconds that it took."""
@@ -67,25 +64,27 @@ class Experiment:
     def seconds(self) -> dict[str, float]:
         return {path.name: float(path.read_text()) for path in (self.out / "seconds").iterdir()}
 
-    def make_data(self) -> None:
-        for name, source in self.sources.items():
-            self.stage(name, partial(recordings.import_recordings, name, source))
-        self.stage("injected", partial(recordings.write_injected, self.datasets))
-        for name, times in (("verdicts", False), ("exact", True)):
-            self.stage(name, partial(recordings.write_real, self.datasets, times=times, injected=INJECTED_BESIDE_REAL))
+    def dataset(self, name: str, shown: str = BOTH) -> Path:
+        """The same windows, whatever is `shown`. The simulator's have no plot, as the tower would take an hour."""
+        if name == SIMULATOR:
+            options = recordings.question_options(MEASUREMENTS, self.out)
+            return self.stage(name, partial(htsr_npu.simulate, series=SIMULATED_SERIES, **options))
+        options = recordings.question_options(shown, self.out)
+        return self.stage(f"{name}-{shown}", partial(htsr_npu.import_data, self.sources[name], preset=name, **options))
 
-    def features(self, data: str) -> Path:
-        """A training set, once its plots have been through the vision tower in a process that ends with that."""
+    def training_set(self, shown: str) -> Path:
+        datasets = {name: self.dataset(name, shown) for name in self.sources}
+        data = self.stage(f"train-{shown}", partial(recordings.write_training_set, datasets))
+        if shown != MEASUREMENTS:
+            self.stage(f"features-{shown}", lambda _: _store_features(data))
+        return data
 
-        def store(_: Path) -> None:
-            with HostProcess(load_profile("cpu").variables(os.environ, 1)) as host:
-                host.call("benchmarks.learning.features:store_features", [self.out / data])
+    def trees(self, name: str) -> Path:
+        return self.stage(f"{TREES}-{name}", partial(htsr_npu.fit_detector, self.dataset(name)))
 
-        self.stage(f"features-{data}", store)
-        return self.out / data
-
-    def warm(self) -> Path:
-        data, arrivals = self.features("injected"), dict[int, float]()
+    def model(self, shown: str) -> Path:
+        """SFT on both sets of real recordings, from the model that the simulator has taught."""
+        data, start, arrivals = self.training_set(shown), self.simulator_model(), dict[int, float]()
 
         def follow(progress: Progress) -> None:
             to_stderr(progress)
@@ -93,65 +92,83 @@ class Experiment:
                 arrivals.setdefault(progress.done, time.monotonic())
 
         def train(out: Path) -> None:
-            htsr_npu.warm_start(data, out, epochs=WARM_EPOCHS, progress=follow)
+            htsr_npu.warm_start(data, out, model=start, epochs=1, overrides=SFT_SETTINGS, progress=follow)
             paces = [(now - then) / (step - before) for (before, then), (step, now) in pairwise(arrivals.items())]
-            write_json(self.out / SFT_PACE, statistics.median(paces))
+            write_json(out / SFT_PACE, statistics.median(paces))
 
-        return self.stage(WARM, train)
+        return self.stage(shown, train)
 
-    def grpo(self, seed: int) -> Path:
-        settings = GRPO_SETTINGS | {"trainer.total_training_steps": GRPO_STEPS, "trainer.total_epochs": 10}
-        launch = partial(
-            htsr_npu.train, "grpo_cpu", recipe=GRPO_RECIPE, overrides=settings, seed=seed, progress=to_stderr
-        )
-        warm, data = self.warm(), self.features("verdicts")
-        return self.stage(grpo_name(seed), lambda out: launch(data_dir=data, model_path=warm, run_dir=out))
+    def grpo(self) -> Path:
+        start = {"data_dir": self.training_set(MEASUREMENTS), "model_path": self.model(MEASUREMENTS)}
+        launch = partial(htsr_npu.train, "grpo_cpu", recipe="localise", overrides=GRPO_SETTINGS, progress=to_stderr)
+        return self.stage(GRPO, lambda out: launch(run_dir=out, **start))
 
-    def control(self, name: str, data: str) -> Path:
-        """SFT from the warm start, for as long as the slower GRPO run spent in its steps."""
-        longest = max(_step_seconds(self.grpo(seed)) for seed in SEEDS)
-        steps = round(longest / float((self.out / SFT_PACE).read_text()))
-        settings = {"optim.lr": CONTROL_RATE}
-        return self.stage(
-            name,
-            partial(
-                htsr_npu.warm_start,
-                self.out / data,
-                model=self.warm(),
-                steps=steps,
-                overrides=settings,
-                progress=to_stderr,
-            ),
-        )
+    def more_sft(self) -> Path:
+        """SFT from where GRPO started, on the same questions, for as long as GRPO spent in its steps."""
+        data, start = self.training_set(MEASUREMENTS), self.model(MEASUREMENTS)
+        steps = round(_step_seconds(self.grpo()) / float((start / SFT_PACE).read_text()))
+        settings = SFT_SETTINGS | {"optim.lr": MORE_SFT_RATE}
+        train = partial(htsr_npu.warm_start, data, model=start, steps=steps, overrides=settings, progress=to_stderr)
+        return self.stage(MORE_SFT, train)
 
-    def models(self) -> dict[str, Path]:
-        trained = {WARM: self.warm()} | {grpo_name(seed): self.grpo(seed) for seed in SEEDS}
-        return trained | {VERDICTS: self.control(VERDICTS, "verdicts"), EXACT: self.control(EXACT, "exact")}
+    def simulator_model(self) -> Path:
+        datasets = {SIMULATOR: self.dataset(SIMULATOR)}
+        data = self.stage(f"train-{SIMULATOR}", partial(recordings.write_training_set, datasets))
+        train = partial(htsr_npu.warm_start, data, epochs=1, overrides=SFT_SETTINGS, progress=to_stderr)
+        return self.stage(f"{MEASUREMENTS}-{SIMULATOR}", train)
 
-    def score(self, dataset: str, split: str) -> dict[str, Any]:
-        """What `evaluate --json` prints, with each model under its stage's name."""
-        data = self.datasets[dataset]
-        trees = self.stage(f"{TREES}-{dataset}", partial(htsr_npu.fit_detector, data))
-        names = {str(path): name for name, path in ({TREES: trees} | self.models()).items()}
+    def score(self, dataset: str, level: str, models: dict[str, Path]) -> dict[str, Any]:
+        """What `evaluate --json` prints for the trees and these models, each under its own name."""
+        data = self.dataset(dataset)
+        names = {str(path): name for name, path in ({TREES: self.trees(dataset)} | models).items()}
 
         def evaluate(out: Path) -> None:
-            found = htsr_npu.evaluate(
-                list(names),
-                data_dir=data,
-                split=split,
-                results_dir=out,
-                base_url="",
-                judge_base_url="",
-                workers=64,
-                progress=to_stderr,
-            ).to_dict()
+            asked = {"data_dir": data, "split": self.split, "level": level, "blank": level == "L2"}
+            found = htsr_npu.evaluate(list(names), results_dir=out, judge_base_url="", **asked, **SERVED_HERE).to_dict()
             differences = [
                 each | {side: names[each[side]] for side in ("model", "minus")} for each in found["differences"]
             ]
-            models = {names[path]: each for path, each in found["models"].items()}
-            write_json(out / "scores.json", {"models": models, "differences": differences})
+            scores = {names[path]: each for path, each in found["models"].items()}
+            write_json(out / "scores.json", {"models": scores, "differences": differences})
 
-        return json.loads((self.stage(f"{split}-{dataset}", evaluate) / "scores.json").read_bytes())
+        return json.loads((self.stage(f"{self.split}-{dataset}-{level}", evaluate) / "scores.json").read_bytes())
+
+    def alarms(self, dataset: str, screened: bool) -> dict[str, Any]:
+        """What `backtest --json` prints for the model on whole recordings, under the default rule."""
+        model, data = self.model(MEASUREMENTS), self.dataset(dataset)
+        screen = self.trees(dataset) if screened else None
+
+        def backtest(out: Path) -> None:
+            out.mkdir(exist_ok=True)
+            files = {"out": out / "backtest.html", "cache": out / "answers.jsonl"}
+            asked = {"preset": dataset, "data_dir": data, "split": self.split, "screen": screen}
+            found = htsr_npu.backtest(self.sources[dataset], model, **files, **asked, **SERVED_HERE)
+            write_json(out / "figures.json", found.to_dict())
+
+        name = f"{self.split}-{dataset}-alarms{'-screened' * screened}"
+        return json.loads((self.stage(name, backtest) / "figures.json").read_bytes())
+
+    def results(self) -> Results:
+        measuring = {MEASUREMENTS: self.model(MEASUREMENTS)}
+        models = {PLOT: self.model(PLOT)} | measuring | {BOTH: self.model(BOTH)}
+        models |= {MORE_SFT: self.more_sft(), GRPO: self.grpo()}
+        simulated = {MEASUREMENTS: self.simulator_model()}
+        return Results(
+            timing={name: self.score(name, "L2", models) for name in self.sources}
+            | {SIMULATOR: self.score(SIMULATOR, "L2", simulated)},
+            causes={name: self.score(name, "L3", measuring) for name in self.sources}
+            | {SIMULATOR: self.score(SIMULATOR, "L3", simulated)},
+            alarms={
+                name: {MEASUREMENTS: self.alarms(name, screened=False), SCREENED: self.alarms(name, screened=True)}
+                for name in self.sources
+            },
+        )
+
+
+def _store_features(data: Path) -> None:
+    """Put a training set's plots through the vision tower, in a process that ends with that."""
+    with HostProcess(load_profile("cpu").variables(os.environ, 1)) as host:
+        host.call("benchmarks.learning.features:store_features", data)
 
 
 def _step_seconds(run: Path) -> float:
@@ -161,7 +178,7 @@ def _step_seconds(run: Path) -> float:
     return len(seconds) * statistics.median(seconds)
 
 
-def main(arguments: Sequence[str]) -> int:
+def experiment_of(arguments: Sequence[str]) -> Experiment:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--wells", type=Path, required=True, help="the folder of Petrobras's 3W dataset")
     parser.add_argument("--pump", type=Path, required=True, help="the data folder of the Skoltech Anomaly Benchmark")
@@ -173,11 +190,14 @@ def main(arguments: Sequence[str]) -> int:
         parser.error(f"{out} holds other files. Choose a new folder.")
     (out / "seconds").mkdir(parents=True, exist_ok=True)
     os.environ |= {"HTSR_DEVICE": "cpu", TOWER_CACHE: str(out / "towers")}
-    experiment = Experiment(out, {WELLS: given.wells, PUMP: given.pump})
-    experiment.make_data()
-    scored = {name: experiment.score(name, given.split) for name in experiment.datasets}
-    print(tables(scored, experiment.seconds()))
-    verdicts = claims(scored, SEEDS)
+    return Experiment(out, {WELLS: given.wells, PUMP: given.pump}, given.split)
+
+
+def main(arguments: Sequence[str]) -> int:
+    experiment = experiment_of(arguments)
+    results = experiment.results()
+    print(tables(results, experiment.seconds()))
+    verdicts = claims(results)
     print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")
     return 0 if all(verdicts.values()) else 1
 

@@ -32,7 +32,7 @@ _LAUNCH = [
     Variable("RESUME", "", "With `weights`, a run with other ranks or rates resumes with a fresh optimiser."),
     Variable("ROLLOUT_DEVICES", "half", "With the recipe `separate`, each node's devices that only sample."),
     Variable("ROLLOUT_NODES", "0", "With the recipe `separate`, the whole nodes that only sample."),
-    Variable("WARM_STEPS", "90", "The length of the warm start in `launch/quickstart.sh`."),
+    Variable("WARM_STEPS", "16", "The length of the warm start in `launch/quickstart.sh`."),
     Variable("HTSR_GROUP_ENGINE", "1", "With 0, verl's own engine computes the prompt anew for each answer."),
     Variable("HTSR_TOWER_CACHE", "", "A folder that keeps a frozen vision tower's features. It is never pruned."),
     Variable("HTSR_MACHINE_SETTINGS", "", "A file in the form of a recipe, for every run on this machine."),

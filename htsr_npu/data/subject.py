@@ -59,7 +59,7 @@ class Rendered:
 
 
 def render(job: Job, folder: Path, prompt: Prompt, plot: PlotSettings) -> Rendered:
-    """Do a worker's part for one series: make or load it, draw and measure it, store its readings and build its rows."""
+    """Do a worker's part for one series: make or load it, draw and measure it, store it and build its rows."""
     subject = job()
     labelled, series = subject.labelled, subject.labelled.series
     questions, lines = subject.questions, None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from htsr_npu.series.detector import LONGEST_LULL, SHORTEST_EVENT, departures
+from htsr_npu.series.scale import LEAD_SHARE
 from htsr_npu.series.series import Readings, Series
 
 FEWEST_READINGS = 8
@@ -24,6 +25,10 @@ LEAST_MISFIT = 0.02
 MOST_AUTOCORRELATION = 0.95
 # Normal running drifts much more often than it jumps.
 ABRUPT_WEIGHT = 2
+# A change counts for less if it has almost nothing before it, or is over within this share of the window.
+FLEETING_SHARE, DOUBTFUL_WEIGHT = 0.15, 0.25
+# A drift through the whole window is no change, and is taken out where that makes the fit so many times closer.
+DRIFT_GAIN = 3
 # How far from the middle of a fixed band a reading has left it.
 OUTSIDE = 1.1
 # Shares of the window. Excursions that are this brief, and no further apart, are one train of spikes or swings.
@@ -57,10 +62,11 @@ class _Shape(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """The shape that fits best. `explained` and `clarity` both compare it with what it leaves unexplained."""
+    """The shape that fits best. `explained` and `clarity` both compare it with the `rest` that it leaves."""
 
     shape: _Shape
     size: float
+    rest: float
     explained: float
     clarity: float
 
@@ -117,36 +123,49 @@ def _best_change(channel: str, lane: Readings) -> Change:
     """A change of level or, if that is the clearer, a change in how much the readings scatter."""
     places = min(PLACES, len(lane))
     edges = np.arange(places + 1) * len(lane) // places
-    level, scatter = (
-        _fit(np.add.reduceat(values, edges[:-1]) / np.diff(edges))
+    levels, scatters = (
+        np.add.reduceat(values, edges[:-1]) / np.diff(edges)
         for values in (lane, np.abs(np.diff(lane, prepend=lane[1])))
     )
+    level, beside_a_drift, scatter = _fit(levels), _fit(levels, drifts=True), _fit(scatters)
+    if level.rest > DRIFT_GAIN * beside_a_drift.rest:
+        level = beside_a_drift
     is_scatter = abs(scatter.size) > abs(level.size) / 2 and scatter.explained > level.explained
     fit = scatter if is_scatter else level
     words = SCATTER if is_scatter else fit.shape.words
+    _, first, last = fit.shape
     strength = abs(fit.size) * fit.clarity * (ABRUPT_WEIGHT if words in (ABRUPT, SCATTER) else 1)
-    start, end = int(edges[fit.shape.first]), int(edges[fit.shape.last])
-    return Change(channel, words[int(fit.size < 0)], start, end, abs(fit.size), strength)
+    if first <= LEAD_SHARE * places or (last < places and last - first < FLEETING_SHARE * places):
+        strength *= DOUBTFUL_WEIGHT
+    return Change(channel, words[int(fit.size < 0)], int(edges[first]), int(edges[last]), abs(fit.size), strength)
 
 
-def _fit(values: Readings) -> _Fit:
-    shapes, curves, heights = _shapes(len(values))
-    compressed = LARGE * np.arcsinh(values / LARGE)
-    compressed -= compressed.mean()
+def _fit(values: Readings, drifts: bool = False) -> _Fit:
+    shapes, curves, heights = _shapes(len(values), drifts)
+    compressed = _without_background(LARGE * np.arcsinh(values / LARGE), drifts)
     weights = curves @ compressed
     best = int(np.abs(weights).argmax())
     height, rest = abs(weights[best]) * heights[best], compressed - weights[best] * curves[best]
-    misfit = float(rest.std() + LEAST_MISFIT * height) + 1e-9
+    misfit = rest.std() + LEAST_MISFIT * height + 1e-9
     # A slow wander holds fewer independent readings than noise does, and so passes for a shape more easily.
     autocorrelation = np.clip(rest[1:] @ rest[:-1] / (rest @ rest + 1e-12), 0, MOST_AUTOCORRELATION)
-    independence = np.sqrt((1 - autocorrelation) / (1 + autocorrelation))
-    size = float(curves[best] @ values * heights[best])
-    return _Fit(shapes[best], size, float(abs(weights[best]) / misfit), float(height / misfit * independence))
+    clarity = height / misfit * np.sqrt((1 - autocorrelation) / (1 + autocorrelation))
+    size = curves[best] @ values * heights[best]
+    return _Fit(shapes[best], float(size), float(rest.std()), float(abs(weights[best]) / misfit), float(clarity))
 
 
-@lru_cache(4)
-def _shapes(places: int) -> tuple[list[_Shape], Readings, Readings]:
-    """Each shape that is tried, its curve with a mean of 0 and a norm of 1, and how high that curve is."""
+def _without_background(curves: Readings, drifts: bool) -> Readings:
+    """One curve or a row of each, less its mean and, if it `drifts`, its straight line."""
+    centred = curves - curves.mean(axis=-1, keepdims=True)
+    if not drifts:
+        return centred
+    line = np.linspace(-1, 1, curves.shape[-1])
+    return centred - np.multiply.outer(centred @ line, line) / (line @ line)
+
+
+@lru_cache(8)
+def _shapes(places: int, drifts: bool) -> tuple[list[_Shape], Readings, Readings]:
+    """Each shape that is tried, its curve without the background and with a norm of 1, and how high that curve is."""
     place, shapes, curves = np.arange(places), [], []
     for first in range(SHORTEST_PULSE, places - 2):
         since = np.maximum(place - first + 1, 0)
@@ -158,7 +177,6 @@ def _shapes(places: int) -> tuple[list[_Shape], Readings, Readings]:
         for last in range(first + SHORTEST_PULSE, places - 1):
             shapes.append(_Shape(ABRUPT, first, last))
             curves.append((place >= first) & (place < last))
-    centred = np.array(curves, float)
-    centred -= centred.mean(axis=1, keepdims=True)
+    centred = _without_background(np.array(curves, float), drifts)
     norms = np.linalg.norm(centred, axis=1)
     return shapes, centred / norms[:, None], 1 / norms

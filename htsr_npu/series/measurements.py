@@ -14,7 +14,7 @@ LEAST_STRENGTH = 1.0
 # A change joins a stronger one's line if they share this much of their steps.
 LEAST_OVERLAP = 0.5
 # It also widens the line's steps, unless it is so many times weaker.
-DWARFED = 8
+DWARFED = 4
 NO_CHANGE = "no clear change"
 
 

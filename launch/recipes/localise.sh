@@ -3,8 +3,8 @@
 
 DATA+=(
   data.train_batch_size=8
-  data.max_prompt_length=256
-  data.max_response_length=64
+  data.max_prompt_length=512
+  data.max_response_length=128
 )
 
 ACTOR+=(
