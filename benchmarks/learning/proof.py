@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import htsr_npu
-from benchmarks.learning import recordings
+from benchmarks.learning import first_line, recordings
 from benchmarks.learning.proof_table import GRPO, MORE_SFT, SCREENED, TREES, Results, claims, tables
 from benchmarks.learning.recordings import BOTH, MEASUREMENTS, PLOT, PUMP, SIMULATOR, WELLS
 from htsr_npu._base.progress import Progress, to_stderr
@@ -197,6 +197,10 @@ def main(arguments: Sequence[str]) -> int:
     experiment = experiment_of(arguments)
     results = experiment.results()
     print(tables(results, experiment.seconds()))
+    for name in experiment.sources:
+        data = experiment.dataset(name)
+        rewards = first_line.cross_validated(data), first_line.reward_on(data, experiment.split)
+        print(f"The first line alone on {name}: {rewards[0]:.3f} cross-validated, {rewards[1]:.3f} on this split.")
     verdicts = claims(results)
     print(*(f"{'holds' if holds else 'FAILS'}: {claim}" for claim, holds in verdicts.items()), sep="\n")
     return 0 if all(verdicts.values()) else 1

@@ -4,6 +4,7 @@ import re
 
 IMAGE_PLACEHOLDER = "<image>"
 OPEN, CLOSE = "<answer>", "</answer>"
+NO_CHANGE = "no clear change"
 _MEASUREMENTS = re.compile(r"<measurements>(?:(?!<measurements>).)*?</measurements>", re.DOTALL)
 
 
@@ -17,8 +18,8 @@ def has_measurements(text: str) -> bool:
 
 
 def blank_measurements(text: str) -> str:
-    """A prompt's text with nothing between the tags of its measurements."""
-    return _MEASUREMENTS.sub(marked_measurements(""), text)
+    """A prompt's text as if nothing had been measured. Empty tags would only make a small model lose its format."""
+    return _MEASUREMENTS.sub(marked_measurements(NO_CHANGE), text)
 
 
 def outside_the_tags(answer: str) -> str:

@@ -29,6 +29,8 @@ ABRUPT_WEIGHT = 2
 FLEETING_SHARE, DOUBTFUL_WEIGHT = 0.15, 0.25
 # A drift through the whole window is no change, and is taken out where that makes the fit so many times closer.
 DRIFT_GAIN = 3
+# Some shape fits any channel. Below this, it is more often normal running than a fault.
+CLEAR_STRENGTH = 4
 # How far from the middle of a fixed band a reading has left it.
 OUTSIDE = 1.1
 # Shares of the window. Excursions that are this brief, and no further apart, are one train of spikes or swings.
@@ -44,7 +46,8 @@ SCATTER, SPIKES = ("swings", "goes quiet"), ("spikes up", "spikes down")
 class Change:
     """What a channel does over the steps [start, end), such as `drops`, and by how much.
 
-    `strength` is the size times how clearly it stands out from the rest of what the channel does.
+    `strength` is the size times how clearly it stands out from the rest of what the channel does. A change
+    `is_clear` if it is worth reporting by itself, and not only beside a stronger one.
     """
 
     channel: str
@@ -53,6 +56,7 @@ class Change:
     end: int
     size: float
     strength: float
+    is_clear: bool
 
 
 class _Shape(NamedTuple):
@@ -116,7 +120,7 @@ def _excursion(channel: str, inside: Readings, start: int) -> Change:
         shape = SCATTER[0]
     else:
         shape = SETTLING[int(below > above)]
-    return Change(channel, shape, start, start + len(inside), size, ABRUPT_WEIGHT * size**2)
+    return Change(channel, shape, start, start + len(inside), size, ABRUPT_WEIGHT * size**2, is_clear=True)
 
 
 def _best_change(channel: str, lane: Readings) -> Change:
@@ -137,7 +141,8 @@ def _best_change(channel: str, lane: Readings) -> Change:
     strength = abs(fit.size) * fit.clarity * (ABRUPT_WEIGHT if words in (ABRUPT, SCATTER) else 1)
     if first <= LEAD_SHARE * places or (last < places and last - first < FLEETING_SHARE * places):
         strength *= DOUBTFUL_WEIGHT
-    return Change(channel, words[int(fit.size < 0)], int(edges[first]), int(edges[last]), abs(fit.size), strength)
+    start, end = int(edges[first]), int(edges[last])
+    return Change(channel, words[int(fit.size < 0)], start, end, abs(fit.size), strength, strength >= CLEAR_STRENGTH)
 
 
 def _fit(values: Readings, drifts: bool = False) -> _Fit:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from htsr_npu.prompts.markup import NO_CHANGE
 from htsr_npu.series.changes import Change, changes_in
 from htsr_npu.series.series import Series
 from htsr_npu.task.entries import without_tags
@@ -15,7 +16,6 @@ LEAST_STRENGTH = 1.0
 LEAST_OVERLAP = 0.5
 # It also widens the line's steps, unless it is so many times weaker.
 DWARFED = 4
-NO_CHANGE = "no clear change"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def measure(series: Series) -> list[Measurement]:
         if max(overlaps, default=0) > LEAST_OVERLAP:
             nearest = overlaps.index(max(overlaps))
             longer[nearest] = found[nearest].joined(change)
-        else:
+        elif change.is_clear:
             longer.append(Measurement(change.start, change.end, (change,)))
         if len(longer) <= MOST_LINES and len(lines_of(longer).encode()) <= MOST_BYTES:
             found = longer

@@ -13,10 +13,10 @@ import htsr_npu
 from datasets_made import rows_of, truth_of
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.datasets.card import Card, Variation
-from htsr_npu.prompts.markup import blank_measurements, has_measurements
+from htsr_npu.prompts.markup import NO_CHANGE, blank_measurements, has_measurements
 from htsr_npu.rewards import compute_score
 from htsr_npu.series.changes import changes_in
-from htsr_npu.series.measurements import MOST_BYTES, NO_CHANGE, measure, measurements_of
+from htsr_npu.series.measurements import MOST_BYTES, measure, measurements_of
 from htsr_npu.series.series import Series
 from htsr_npu.series.store import read_series, series_path
 from htsr_npu.task.prompt import Prompt
