@@ -16,7 +16,7 @@ warm_settings=(data.val_max_samples=4 trainer.test_freq=-1)
 if [[ -z ${DATA_DIR:-} ]]; then
   # Its recipe leaves room only for brief answers.
   export RECIPE=${RECIPE:-localise}
-  # A new plot takes a CPU three times as long as one that it has seen, so both stages use the same few.
+  # A new plot takes a CPU three times as long as one that it has seen, so each stage keeps to a few.
   warm_settings+=(data.train_max_samples=64)
   grpo_settings+=(data.train_max_samples=64)
 fi
