@@ -1,6 +1,6 @@
 """Which hardware is here, and everything that differs between kinds of hardware. Imports no torch.
 
-Each kind has one file in `kinds/`, and no module outside this package asks which kind it has.
+Each kind has one file or folder in `kinds/`, and no module outside this package asks which kind it has.
 """
 
 from importlib import import_module

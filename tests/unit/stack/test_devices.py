@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.stack.devices import detect, limits, load_profile, profile_for, require_hardware
 from htsr_npu.stack.devices.environment import process_environment
-from htsr_npu.stack.devices.kinds.ascend import parse_npu_smi
+from htsr_npu.stack.devices.kinds.ascend.host import parse_npu_smi
 from htsr_npu.stack.devices.kinds.cuda import parse_nvidia_smi
 from smi_samples import a2, a3, gpus, machine
 

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from harness import ROOT, run, script
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.devices.kinds import ascend
+from htsr_npu.stack.devices.kinds.ascend import host as ascend_host
 from htsr_npu.stack.devices.packages import Pin
 from htsr_npu.stack.install import locking
 from htsr_npu.stack.install.catalogue import ARCHITECTURES, load_stacks, markdown_table
@@ -175,8 +175,8 @@ def test_vllm_ascend_is_built_for_the_chip_unless_that_is_an_a2(tmp_path, npu, s
 
 def test_a_build_gets_cann_in_a_shell_that_has_not_sourced_it(tmp_path, monkeypatch):
     (tmp_path / "set env.sh").write_text('export TEST_CANN="with $# arguments"\n')
-    monkeypatch.setattr(ascend, "CANN_SCRIPTS", {"TEST_CANN": str(tmp_path / "set env.sh")})
-    assert run(ascend.with_cann(["printenv", "TEST_CANN"])).stdout == "with 0 arguments\n"
+    monkeypatch.setattr(ascend_host, "CANN_SCRIPTS", {"TEST_CANN": str(tmp_path / "set env.sh")})
+    assert run(ascend_host.with_cann(["printenv", "TEST_CANN"])).stdout == "with 0 arguments\n"
 
 
 def test_triton_ascend_has_its_folder_to_itself(tmp_path):

@@ -42,7 +42,7 @@ class Toy(DeviceKind):
 KIND = Toy()
 """
 NEW_PROFILE = """
-from htsr_npu.stack.devices.kinds.ascend import A2
+from htsr_npu.stack.devices.kinds.ascend.profiles import A2
 
 PROFILES = {"a5": A2 | {"title": "Ascend A5 NPUs", "script": "grpo_a5", "chip_names": "Ascend950.*"}}
 """

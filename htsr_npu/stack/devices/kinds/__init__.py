@@ -1,4 +1,4 @@
-"""One file for each kind of device. Every file in this folder is found by itself, and no list names them.
+"""One file or folder for each kind of device. Each is found by itself, and no list names them.
 
 A file offers `KIND`, an instance of a subclass of `DeviceKind`, or `PROFILES`, the fields of each `Profile` by its
 name, or both. The installer imports these files before anything is installed, so they use the standard library alone.
