@@ -4,6 +4,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source launch/lib/python.sh
 
+# As in the vendor's image.
+VENV_PYTHON=$(bash tests/python.sh 3.12)
 venv=$PWD/.venv-ascend
 locks=(launch/locks/ascend.txt launch/locks/ascend-dev.txt)
 # With its dependencies: on x86-64 the public build of torch needs CUDA's libraries, which the lock leaves out.

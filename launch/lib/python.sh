@@ -26,18 +26,28 @@ install_stack() {
 }
 
 # make_venv FOLDER UV_INSTALL_ARGUMENT...: for the tests' and benchmarks' other environments.
-# It does nothing if neither they nor our requirements have changed.
+# It does nothing if neither they nor our requirements have changed. VENV_PYTHON chooses the Python, and then an
+# environment of another version is made anew.
 make_venv() {
-  local venv=$1 stamp
+  local venv=$1 python present stamp
   shift
+  python=${VENV_PYTHON:-$(supported_python)}
+  present=$(version_of "$venv/bin/python")
+  if [[ -z $present || (-n ${VENV_PYTHON:-} && $present != "$(version_of "$python")") ]]; then
+    "$python" -m venv --clear "$venv"
+  fi
   stamp=$({ echo "$*"; cat "$REPOSITORY/pyproject.toml" "$LAUNCH_DIR"/{constraints,locks}/*; } | cksum)
   grep -qxF "$stamp" "$venv/installed" 2>/dev/null && return
   echo "Installing into $venv (about 6 GB)" >&2
-  [[ -x $venv/bin/python ]] || "$(supported_python)" -m venv "$venv"
   [[ -x $venv/bin/uv ]] || "$venv/bin/python" -m pip install --quiet --disable-pip-version-check uv
   # Without compiled bytecode, each of Ray's processes may compile torch anew.
   (cd "$REPOSITORY" && "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode "$@")
   echo "$stamp" >>"$venv/installed"
+}
+
+# Such as 3.12, or nothing if that Python does not run.
+version_of() {
+  "$1" -c 'import sysconfig; print(sysconfig.get_python_version())' 2>/dev/null || true
 }
 
 supported_python() {
