@@ -32,6 +32,8 @@ trap 'touch -- "$RUN_DIR/stop" || true' USR1
 # shellcheck disable=SC2016  # Each node expands them.
 srun --cpu-bind=none bash -c 'NODE_RANK=$SLURM_NODEID exec "$@"' node "$@" &
 nodes=$!
-# The warning interrupts the first wait.
-wait "$nodes" || true
+# A warning interrupts the wait.
+while kill -0 "$nodes" 2>/dev/null; do
+  wait "$nodes" || true
+done
 wait "$nodes"

@@ -102,6 +102,14 @@ def bench(tmp_path, servers):
     return Bench(tmp_path, *servers)
 
 
+@pytest.fixture
+def room(tmp_path):
+    """pytest would keep the gigabytes."""
+    (tmp_path / "room").mkdir()
+    yield tmp_path / "room"
+    shutil.rmtree(tmp_path / "room")
+
+
 @pytest.fixture(scope="session")
 def vllm_environment(tmp_path_factory):
     python = harness.ROOT / ".venv-vllm" / "bin" / "python"

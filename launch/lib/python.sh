@@ -25,17 +25,13 @@ install_stack() {
     "$REPOSITORY" "$@"
 }
 
-# make_venv FOLDER UV_INSTALL_ARGUMENT...: for the tests' and benchmarks' other environments.
-# It does nothing if neither they nor our requirements have changed. VENV_PYTHON chooses the Python, and then an
-# environment of another version is made anew.
+# make_venv PYTHON FOLDER UV_INSTALL_ARGUMENT...: for the tests' and benchmarks' other environments.
+# It does nothing if neither they nor our requirements have changed.
 make_venv() {
-  local venv=$1 python present stamp
-  shift
-  python=${VENV_PYTHON:-$(supported_python)}
-  present=$(version_of "$venv/bin/python")
-  if [[ -z $present || (-n ${VENV_PYTHON:-} && $present != "$(version_of "$python")") ]]; then
+  local python=$1 venv=$2 stamp
+  shift 2
+  [[ -x $venv/bin/python && $(version_of "$venv/bin/python") == "$(version_of "$python")" ]] ||
     "$python" -m venv --clear "$venv"
-  fi
   stamp=$({ echo "$*"; cat "$REPOSITORY/pyproject.toml" "$LAUNCH_DIR"/{constraints,locks}/*; } | cksum)
   grep -qxF "$stamp" "$venv/installed" 2>/dev/null && return
   echo "Installing into $venv (about 6 GB)" >&2

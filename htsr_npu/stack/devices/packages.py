@@ -14,6 +14,8 @@ TORCH = ("torch", "torchvision", "torchaudio")
 # How the names begin of the libraries that the public builds of torch bring along.
 CUDA_LIBRARIES = ("nvidia-", "cuda-")
 PYTHONS = ("3.10", "3.11", "3.12")
+# What verl's Megatron engine needs on every device. mbridge imports einops without declaring it.
+MEGATRON = ("megatron-core", "mbridge", "einops")
 # A stack's `accepts` starts from these. Earlier Rays ignore the cluster's token.
 ACCEPTED_VERSIONS = {"verl": "==0.9.1", "torch": ">=2.6", "transformers": ">=5.5.3,<5.11,!=5.6.0", "ray": ">=2.52"}
 
@@ -96,17 +98,28 @@ class Stack:
     built_for_chip: ClassVar[tuple[str, ...]] = ()
     # Packages that a bundle installs in `last_offline_steps`, and not with the rest.
     installed_last: ClassVar[tuple[str, ...]] = ()
+    # The package with Megatron's kernels for this device. It has no wheel, so `megatron_steps` builds it.
+    megatron_kernels: ClassVar[str] = ""
+    # The wheels that those kernels need.
+    megatron_requirements: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def named(cls: type[_Stack], name: str, **fields: Any) -> _Stack:
         """The stack whose versions are in launch/constraints/NAME.txt and launch/locks/NAME.txt."""
         constraints = bundled("launch") / "constraints" / f"{name}.txt"
-        pins = dict(re.findall(r"^([A-Za-z][\w.-]*)(\S*)$", constraints.read_text(encoding="utf-8"), re.MULTILINE))
-        return cls(name, python=list(PYTHONS), pins=pins, constraints=constraints, **fields)
+        return cls(name, python=list(PYTHONS), pins=read_constraints(constraints), constraints=constraints, **fields)
 
     @property
     def reinstall_remedy(self) -> str:
         return f"Run: {install_command(self.name)}"
+
+    @property
+    def megatron_remedy(self) -> str:
+        if not self.megatron_kernels:
+            return "Megatron needs an accelerator. Put full in place of megatron in RECIPE."
+        if not (bundled("launch").parent / "pyproject.toml").is_file():
+            return f"Install from a clone of htsr-npu: bash launch/install.sh {self.name} --megatron"
+        return f"{self.reinstall_remedy} --megatron"
 
     @property
     def lock(self) -> Path:
@@ -118,9 +131,20 @@ class Stack:
         """The file with what the tests need besides, and what builds htsr-npu."""
         return self.lock.with_name(f"{self.name}-dev.txt")
 
+    @property
+    def megatron_constraints(self) -> Path:
+        return self.constraints.with_name("megatron.txt")
+
+    @property
+    def megatron_lock(self) -> Path:
+        """The file with what Megatron needs besides. Without kernels, that is what the tests put on a CPU."""
+        return self.lock.with_name(f"{self.name}-megatron.txt" if self.megatron_kernels else "megatron.txt")
+
     def locked(self, dev: bool = False) -> list[Pin]:
-        text = "\n".join(path.read_text(encoding="utf-8") for path in [self.lock, *[self.dev_lock] * dev])
-        return [Pin(*found) for found in re.findall(r"^([\w.-]+)==(\S+)(?: ; (.+))?$", text, re.MULTILINE)]
+        return [pin for path in [self.lock, *[self.dev_lock] * dev] for pin in read_lock(path)]
+
+    def locked_megatron_kernels(self) -> Pin:
+        return next(pin for pin in read_lock(self.megatron_lock) if pin.name == self.megatron_kernels)
 
     def locked_uv(self) -> list[Pin]:
         return [pin for pin in self.locked(dev=True) if pin.name == "uv"]
@@ -144,6 +168,15 @@ class Stack:
         command = [*install, "-c", "/dev/stdin", *for_driver, "-e", f".[{','.join([self.name, *extras])}]"]
         return [Step(f"the stack, at the versions of {self.lock}", command, pins=self.locked(dev=True))]
 
+    def check_megatron(self, for_driver: list[str]) -> None:
+        """Raise if `megatron_steps` cannot succeed."""
+
+    def megatron_steps(self, install: list[str], site: Path) -> list[Step]:
+        """Add Megatron to the packages in `site`. `install` is uv's or pip's command. A subclass adds its kernels."""
+        wheels = [pin for pin in read_lock(self.megatron_lock) if pin.name != self.megatron_kernels]
+        command = [*install, "--no-deps", "-r", "/dev/stdin"]
+        return [Step(f"Megatron, at the versions of {self.megatron_lock}", command, pins=wheels)]
+
     def build_for(self, pin: Pin, architecture: str) -> Pin:
         """The build of a locked package that a bundle for `architecture` gathers."""
         return pin
@@ -155,6 +188,16 @@ class Stack:
     def last_offline_steps(self, venv: Path) -> list[Step]:
         """Install `installed_last` from a bundle."""
         return []
+
+
+def read_constraints(path: Path) -> dict[str, str]:
+    """The specifier of each package, such as `==1.0`."""
+    return dict(re.findall(r"^([A-Za-z][\w.-]*)(\S*)$", path.read_text(encoding="utf-8"), re.MULTILINE))
+
+
+def read_lock(path: Path) -> list[Pin]:
+    text = path.read_text(encoding="utf-8")
+    return [Pin(*found) for found in re.findall(r"^([\w.-]+)==(\S+)(?: ; (.+))?$", text, re.MULTILINE)]
 
 
 def uv_pip(venv: Path, verb: str = "install") -> list[str]:

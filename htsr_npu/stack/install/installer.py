@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
@@ -143,7 +144,7 @@ def run_steps(steps: list[Step], dry: bool, env: dict[str, str] | None = None) -
             raise HtsrError(f"This step failed: {step.title}. Mend the cause above, and run the installer again.")
 
 
-def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool, dry: bool) -> None:
+def install(stack: Stack, venv: Path | None, extras: list[str], megatron: bool, host_check: bool, dry: bool) -> None:
     """Install from the clone: into `venv` or, without one, into the vendor's image or else .venv."""
     if not (REPOSITORY / "pyproject.toml").is_file():
         raise HtsrError(
@@ -152,6 +153,8 @@ def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool
     for_driver = []
     try:
         for_driver = check_host(stack) if host_check else []
+        if megatron:
+            stack.check_megatron(for_driver)
     except HtsrError as error:
         if not dry:
             raise
@@ -161,10 +164,15 @@ def install(stack: Stack, venv: Path | None, extras: list[str], host_check: bool
         if venv is None and in_vendor_image(stack):
             python = sys.executable
             run_steps(vendor_steps(stack, extras, Path(scratch) / "held.txt"), dry)
+            if megatron:
+                site = Path(sysconfig.get_path("purelib"))
+                run_steps(stack.megatron_steps([python, "-m", "pip", "install"], site), dry)
         else:
             venv = (venv or REPOSITORY / ".venv").resolve()
             python = str(venv / "bin" / "python")
             _fill_venv(stack, extras, venv, for_driver, dry)
+            if megatron:
+                _add_megatron(stack, venv, dry)
     patch_and_check(stack, python, host_check, dry)
 
 
@@ -199,6 +207,18 @@ def _fill_venv(stack: Stack, extras: list[str], venv: Path, for_driver: list[str
             (venv / STAMP).write_text(" ".join([stack.name, digest, *extras]))
 
 
+def _add_megatron(stack: Stack, venv: Path, dry: bool) -> None:
+    """Does nothing if this has been done with the same lock, since `_fill_venv` last wrote the stamp."""
+    done = read_stamp(stack, venv)
+    mark = f"megatron-{hashlib.sha256(stack.megatron_lock.read_bytes()).hexdigest()}"
+    if dry or mark not in done:
+        # In a dry run, the environment may not be there yet.
+        planned = venv / "lib" / f"python{sysconfig.get_python_version()}" / "site-packages"
+        run_steps(stack.megatron_steps(uv_pip(venv), next(venv.glob("lib/python*/site-packages"), planned)), dry)
+        if not dry:
+            (venv / STAMP).write_text(" ".join([*(word for word in done if not word.startswith("megatron-")), mark]))
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that this installer shares with a bundle's."""
     parser.add_argument("--venv", type=Path, help="where to install; by default .venv, or a vendor's own environment")
@@ -215,9 +235,13 @@ def main() -> None:
     parser.add_argument("stack", choices=stacks)
     add_options(parser)
     parser.add_argument("--dev", action="store_true", help="add the tools that the tests need")
+    parser.add_argument("--megatron", action="store_true", help="add what RECIPE=megatron needs on an accelerator")
     options = parser.parse_args()
+    if options.megatron and not stacks[options.stack].megatron_kernels:
+        served = " or ".join(name for name, stack in stacks.items() if stack.megatron_kernels)
+        parser.error(f"Megatron needs an accelerator, so --megatron goes with {served}.")
     extras = ["dev"] if options.dev else []
     try:
-        install(stacks[options.stack], options.venv, extras, not options.no_host_check, is_dry_run())
+        install(stacks[options.stack], options.venv, extras, options.megatron, not options.no_host_check, is_dry_run())
     except (HtsrError, OSError) as error:
         sys.exit(f"error: {error}")

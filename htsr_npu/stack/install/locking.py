@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
+from packaging.markers import Marker
+
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import inform
 from htsr_npu._base.staging import replace_text
-from htsr_npu.stack.devices.packages import Stack
-from htsr_npu.stack.install.catalogue import ARCHITECTURES, SOURCE_ONLY, load_stacks
+from htsr_npu.stack.devices.packages import MEGATRON, Stack, read_constraints
+from htsr_npu.stack.install.catalogue import ARCHITECTURES, BASE_STACK, SOURCE_ONLY, load_stacks
 from htsr_npu.stack.install.installer import REPOSITORY, uv_environment
 
 LockTarget = tuple[str, str]  # A Python version and an architecture.
@@ -36,9 +38,32 @@ def renew(stack: Stack) -> None:
     dev = {target: everything[target] - needed[target] for target in targets}
     replace_text(stack.lock, HEADER + with_markers(needed))
     replace_text(stack.dev_lock, HEADER + with_markers(dev))
+    if stack.megatron_kernels or stack.name == BASE_STACK:
+        renew_megatron(stack)
 
 
-def resolve(stack: Stack, target: LockTarget, dev: bool = False, within: set[str] | None = None) -> set[str]:
+def renew_megatron(stack: Stack) -> None:
+    """Lock what Megatron adds to the stack's lock, which it must not change."""
+
+    def added(target: LockTarget) -> set[str]:
+        return resolve(stack, target, megatron=True, within=locked(stack, target, dev=True)) - locked(stack, target)
+
+    targets = list(product(stack.python, ARCHITECTURES))
+    with ThreadPoolExecutor(len(targets)) as pool:
+        pins_of = dict(zip(targets, pool.map(added, targets), strict=True))
+    replace_text(stack.megatron_lock, HEADER + with_markers(pins_of))
+
+
+def locked(stack: Stack, target: LockTarget, dev: bool = False) -> set[str]:
+    """The `name==version` of every package that is locked for the target."""
+    machine = dict(zip(("python_version", "platform_machine"), target, strict=True))
+    pins = [pin for pin in stack.locked(dev) if not pin.marker or Marker(pin.marker).evaluate(machine)]
+    return {f"{pin.name}=={pin.version}" for pin in pins}
+
+
+def resolve(
+    stack: Stack, target: LockTarget, dev: bool = False, megatron: bool = False, within: set[str] | None = None
+) -> set[str]:
     """The `name==version` of every package, chosen from `within` where that names it."""
     python, architecture = target
     rules = stack.lock_rules()
@@ -53,6 +78,12 @@ def resolve(stack: Stack, target: LockTarget, dev: bool = False, within: set[str
     command += [f"--python-version={python}", "--only-binary=:all:", *(f"--no-binary={name}" for name in SOURCE_ONLY)]
     command += [f"--python-platform={architecture}-manylinux_{stack.glibc.replace('.', '_')}"]
     command += rules.requirement_files
+    unresolved = {name + stack.pins[name] for name in rules.unresolved}
+    if megatron:
+        wanted += [*MEGATRON, *stack.megatron_requirements]
+        command.append(f"--constraints={stack.megatron_constraints}")
+        if kernels := stack.megatron_kernels:
+            unresolved.add(kernels + read_constraints(stack.megatron_constraints)[kernels])
     with tempfile.TemporaryDirectory() as scratch:
         for option, lines in lists.items():
             Path(scratch, option).write_text("\n".join(lines))
@@ -71,7 +102,7 @@ def resolve(stack: Stack, target: LockTarget, dev: bool = False, within: set[str
     # A local version such as +cpu belongs to one index, and the plain version admits it.
     pins = {line.partition("+")[0] for line in done.stdout.split()}
     pins = {pin for pin in pins if not pin.startswith(rules.dropped_prefixes)}
-    return pins | {name + stack.pins[name] for name in rules.unresolved}
+    return pins | unresolved
 
 
 def with_markers(pins_of: dict[LockTarget, set[str]]) -> str:

@@ -17,7 +17,6 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.progress import reporting_to
 from htsr_npu.stack.install import bundle, offline
 from htsr_npu.stack.install.catalogue import load_stacks
-from releases import add_release, add_version
 from smi_samples import machine
 
 UV = Path(sys.executable).with_name("uv")
@@ -204,14 +203,6 @@ def test_bad_options_are_refused_before_any_download(tmp_path, options, status, 
     assert not any(tmp_path.iterdir())
 
 
-@pytest.fixture
-def room(tmp_path):
-    """pytest would keep the gigabytes."""
-    (tmp_path / "room").mkdir()
-    yield tmp_path / "room"
-    shutil.rmtree(tmp_path / "room")
-
-
 def real_bundle(room, stack, *options):
     return htsr("bundle", "--stack", stack, "--out", room / "bundle", *options, timeout=LONG).stdout
 
@@ -259,27 +250,3 @@ def test_the_cuda_bundle_installs_with_no_network(room):
     install_offline(room, "--venv", room / "venv", "--no-host-check")
     assert_locked(room / "venv", "cuda")
     run([*LOOPBACK, room / "venv" / "bin" / "python", "-c", "import vllm, verl.trainer.main_ppo"], cwd=room)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(LONG)
-def test_the_ascend_bundle_installs_into_a_likeness_of_the_vendors_image(room):
-    image, held = room / "image", {"torch": "2.10.0", "numpy": "1.26.4", "fastapi": "0.120.0", "torchvision": "0.25.0"}
-    run([sys.executable, "-m", "venv", image])
-    wanted = [*(f"{name}=={version}" for name, version in held.items()), "transformers==5.5.4", "ray==2.48.0"]
-    run([UV, "pip", "install", "--python", image, *wanted], timeout=LONG)
-    (site,) = image.glob("lib/*/site-packages")
-    add_version(site, "torch-npu", "2.10.0.post4")
-    for name in ("vllm", "vllm-ascend"):
-        add_release(site, name, "0.23.0")
-
-    listed = real_bundle(room, "ascend", "--python", PYTHON)
-    assert "vllm-ascend==0.23.0: it must be built for the chip" in listed
-    # The public torch stands in for the image's CPU build.
-    install_offline(room, "--no-host-check", PATH=f"{image}/bin:{os.environ['PATH']}", HTSR_WAIVE="torch-build")
-
-    locked = {pin.name: pin.version for pin in bundle.choose_target("ascend", python=PYTHON).pins()}
-    assert (held | {name: locked[name] for name in ("ray", "pyarrow", "peft")}).items() <= versions(image).items()
-    imports = "import pyarrow, datasets, verl.trainer.main_ppo"
-    shutil.rmtree(site / "torch_npu")
-    run([*LOOPBACK, image / "bin" / "python", "-c", imports], cwd=room)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,6 +13,7 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Findings, error, ok
 from htsr_npu.stack.devices.device_kind import (
     ACCELERATOR_FIELDS,
+    OLDEST_VLLM,
     AttentionKernel,
     CheckedRun,
     DeviceKind,
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     import torch
 
 NVIDIA_QUERY = ("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+# What the driver keeps of a GPU's memory. Of one with 80 GB, torch sees 79.1 to 79.2 GiB.
+RESERVED_BYTES = 900 << 20
 
 PROFILES = {
     "cuda": {
@@ -91,6 +95,9 @@ class Cuda(DeviceKind):
             query, key, value, *starts, *longest, dropout_p=0.0, is_causal=True, return_debug_mask=False, scale=scale
         )[0]
 
+    def usable_bytes(self, listed: int) -> int:
+        return listed - RESERVED_BYTES
+
     def driver_version(self, environ: Mapping[str, str]) -> str:
         said = output_of(self.smi, "--query-gpu=driver_version", "--format=csv,noheader", environ=environ)
         return find_in(said, r"^(\d+\.\d\S*)")
@@ -99,7 +106,7 @@ class Cuda(DeviceKind):
         return CudaStack.named(
             "cuda",
             kind=self.name,
-            accepts=ACCEPTED_VERSIONS | {"torch": ">=2.10", "vllm": ">=0.19,<0.32"},
+            accepts=ACCEPTED_VERSIONS | {"torch": ">=2.10", "vllm": f">={OLDEST_VLLM},<0.32"},
             driver="580",
             cuda12_driver="525",
             cuda12_backend="cu129",
@@ -123,6 +130,9 @@ class Cuda(DeviceKind):
 
 class CudaStack(Stack):
     """The published wheels, which are built for CUDA 13, or the CUDA 12 builds where the driver is too old."""
+
+    megatron_kernels = "transformer-engine-torch"
+    megatron_requirements = ("transformer-engine", "transformer-engine-cu13", "onnx", "onnxscript")
 
     def check_host(self, driver: str) -> list[str]:
         if not older(driver, self.driver):
@@ -148,6 +158,27 @@ class CudaStack(Stack):
         # The builds for CUDA 12 bring their own libraries.
         pins = [pin for pin in step.pins if not (for_driver and pin.name.startswith(CUDA_LIBRARIES))]
         return [replace(step, pins=pins)]
+
+    def check_megatron(self, for_driver: list[str]) -> None:
+        if for_driver:
+            raise HtsrError(f"Megatron's kernels are locked for CUDA 13. Upgrade the driver to {self.driver}.")
+        if not shutil.which("c++"):
+            raise HtsrError("Megatron needs Transformer Engine, a part of which is compiled here. Install g++.")
+
+    def megatron_steps(self, install: list[str], site: Path) -> list[Step]:
+        # uv's cache does not know which torch a build was for.
+        build = [*install, "--no-deps", "--no-build-isolation", "--no-cache", "--reinstall"]
+        # The locked wheels have all of NVIDIA's headers, so the host needs no toolkit.
+        headers = [str(site / "nvidia" / name / "include") for name in ("cudnn", "nccl")]
+        variables = {
+            "CUDA_HOME": str(site / "nvidia" / "cu13"),
+            "CPATH": os.pathsep.join(filter(None, [*headers, os.environ.get("CPATH")])),
+            # Or it would first look for a wheel on GitHub.
+            "NVTE_PYTORCH_FORCE_BUILD": "TRUE",
+        }
+        title = "Transformer Engine's binding to torch, which takes some minutes to compile"
+        kernels = Step(title, [*build, str(self.locked_megatron_kernels())], variables)
+        return [*super().megatron_steps(install, site), kernels]
 
 
 def parse_nvidia_smi(output: str) -> list[Chip]:

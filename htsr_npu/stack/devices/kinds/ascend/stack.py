@@ -2,12 +2,15 @@
 
 import os
 import platform
+import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.devices.host import older, output_of
+from htsr_npu._base.resources import bundled
+from htsr_npu.stack.devices.host import find_in_file, older, output_of
 from htsr_npu.stack.devices.kinds.ascend.host import cann_file, cann_version, with_cann
 from htsr_npu.stack.devices.packages import (
     CUDA_LIBRARIES,
@@ -21,9 +24,14 @@ from htsr_npu.stack.devices.packages import (
 
 # vllm-ascend's image for every A3 is built for this one.
 A3_SOC = "ascend910_9391"
+# The build of vllm-ascend's operators downloads protobuf, abseil, json and makeself from here.
+BUILD_DOWNLOADS_FROM = "https://gitcode.com"
 VENDOR_STACK = ("torch-npu", "vllm", "vllm-ascend")
 # A vendor's builds of these fit each other and CANN, whatever their metadata says.
 HELD = (*VENDOR_STACK, *TORCH, "triton", "triton-ascend", "numpy", "fastapi")
+# The user's clone, beside our own files. No package index has MindSpeed.
+MINDSPEED = bundled("launch").with_name("MindSpeed")
+MINDSPEED_URL = "https://gitcode.com/Ascend/MindSpeed.git"
 
 
 class AscendStack(Stack):
@@ -37,6 +45,7 @@ class AscendStack(Stack):
         "vllm-ascend": "it must be built for the chip, with CANN; the published wheel serves an A2 alone",
     }
     built_for_chip, installed_last = ("vllm-ascend",), ("triton-ascend",)
+    megatron_kernels = "mindspeed"
 
     def lock_rules(self) -> LockRules:
         return LockRules(
@@ -85,9 +94,13 @@ class AscendStack(Stack):
         vllm, plugin = (name + self.pins[name] for name in ("vllm", "vllm-ascend"))
         # uv's cache does not know which device a build was for.
         build = [*install, "--no-build-isolation", "--no-cache", "--reinstall", "--no-binary", ":all:"]
+        checks = []
         if chip := self.chip_to_build_for():
+            check = [sys.executable, "-m", f"{__package__}.build_check", BUILD_DOWNLOADS_FROM]
+            checks.append(Step("a check of what the build of vllm-ascend needs", check))
             with_cmake = f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-            variables = {"SOC_VERSION": chip, "PATH": with_cmake}
+            # The build adds its folder to git's global config, which would be the user's.
+            variables = {"SOC_VERSION": chip, "PATH": with_cmake, "GIT_CONFIG_GLOBAL": str(venv / "build.gitconfig")}
             plugin_step = Step(f"vllm-ascend, built for {chip}", with_cann([*build, plugin]), variables)
         else:
             title = "vllm-ascend as published, for an A2; SOC_VERSION names another chip"
@@ -95,6 +108,7 @@ class AscendStack(Stack):
         # The build imports torch, which would load torch_npu, which needs CANN.
         no_device = {"VLLM_TARGET_DEVICE": "empty", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
         return [
+            *checks,
             Step(f"htsr-npu, torch, verl and the rest of {self.lock}", libraries, pins=pins),
             Step("vLLM from source, since its wheel is for CUDA", [*build, vllm], no_device),
             plugin_step,
@@ -108,6 +122,19 @@ class AscendStack(Stack):
             Step("no other triton", [*uv_pip(venv, "uninstall"), "--quiet", "triton", "triton-ascend"]),
             Step("triton-ascend, which is only on Huawei's index", install),
         ]
+
+    def check_megatron(self, for_driver: list[str]) -> None:
+        needed = self.locked_megatron_kernels().version
+        found = find_in_file(MINDSPEED / "setup.py", r"^__version__ = ['\"]([^'\"]+)")
+        if found != needed:
+            there = f"{MINDSPEED} has {found}. Move it away, and run" if found else "No package index has it. Run"
+            clone = shlex.join(["git", "clone", "--branch", f"core_r{needed}", MINDSPEED_URL, str(MINDSPEED)])
+            raise HtsrError(f"Megatron needs the source of MindSpeed {needed}. {there}:\n{clone}")
+
+    def megatron_steps(self, install: list[str], site: Path) -> list[Step]:
+        # Editable, as verl installs it, since it compiles its operators from that source on first use.
+        kernels = Step("MindSpeed, without its demand for another numpy", [*install, "--no-deps", "-e", str(MINDSPEED)])
+        return [*super().megatron_steps(install, site), kernels]
 
     def build_for(self, pin: Pin, architecture: str) -> Pin:
         return replace(pin, version=f"{pin.version}+cpu") if architecture == "x86_64" and pin.name in TORCH else pin
