@@ -136,6 +136,7 @@ def npu_fusion_attention(
         ].transpose(0, 1)
 
     if input_layout == "TND":
+        _require(len(actual_seq_qlen) <= 1024 and len(key) <= 1 << 20, "Attention takes 1,024 sequences and 1M tokens")
         _require(
             (actual_seq_qlen[-1], actual_seq_kvlen[-1]) == (len(query), len(key)), "The lengths must cover all tokens"
         )
