@@ -23,14 +23,14 @@ ARG OPTIONS=""
 # Mounted, so that a bundle's wheels and model stay out of the image. The vendor's image takes the packages into its
 # own Python, and any other gets a virtual environment.
 RUN --mount=type=bind,target=/context \
-    read -ra options <<<"--no-host-check ${OPTIONS}"; \
-    python3 -m pip show --quiet vllm-ascend 2>/dev/null || options+=(--venv /opt/htsr-venv); \
+    read -ra flags <<<"--no-host-check ${OPTIONS}"; \
+    python3 -m pip show --quiet vllm-ascend 2>/dev/null || flags+=(--venv /opt/htsr-venv); \
     export PIP_NO_CACHE_DIR=1 UV_NO_CACHE=1; \
     if [[ -f /context/manifest.json ]]; then \
-      bash /context/install.sh "${options[@]}"; \
+      bash /context/install.sh "${flags[@]}"; \
     else \
       cp -r /context /opt/htsr-npu; \
-      bash /opt/htsr-npu/launch/install.sh "${STACK:?Give --build-arg STACK=ascend, cuda or cpu.}" "${options[@]}"; \
+      bash /opt/htsr-npu/launch/install.sh "${STACK:?Give --build-arg STACK=ascend, cuda or cpu.}" "${flags[@]}"; \
     fi
 
 ENV PATH=/opt/htsr-venv/bin:${PATH}

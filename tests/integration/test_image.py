@@ -1,6 +1,7 @@
 """The Dockerfile's commands, run in likenesses of its bases. No test builds the image."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def test_the_commands_pass_shellcheck():
 
 
 def test_a_clone_is_installed_with_the_builds_arguments(tmp_path):
-    arguments = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "DRY_RUN": 1}
+    arguments = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "DRY_RUN": 1}
     assert "Give --build-arg STACK=" in build(ROOT, tmp_path / "unsaid", arguments, expect=1)[1]
     said = build(ROOT, tmp_path / "cuda", arguments | {"STACK": "cuda", "OPTIONS": "--megatron"})[1]
     assert f"{tmp_path}/cuda/opt/htsr-npu/launch/locks/cuda-megatron.txt" in said

@@ -1,12 +1,15 @@
-"""Installed outside the checkout, the package is whole, and trains."""
+"""Installed outside the checkout, or on another Python, the package is whole, and trains."""
 
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, dry_run, run
+from harness import LOOPBACK, ROOT, TINY_SIZES, assert_trained, dry_run, run, script, train
+from htsr_npu.stack.devices.packages import PYTHONS
+from images import INSTALL_SECONDS, python_of
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -62,3 +65,20 @@ def test_an_installed_copy_trains(source, tiny_model, verdict_task, tmp_path):
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": "run", "PYTHONDONTWRITEBYTECODE": ""}
     run(command, cwd=tmp_path, RECIPE="smoke", **variables)
     assert len(assert_trained(tmp_path / "run", tiny_model, tmp_path / "merged")) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.launch
+@pytest.mark.timeout(INSTALL_SECONDS)
+@pytest.mark.parametrize("version", [each for each in PYTHONS if each != sysconfig.get_python_version()])
+def test_each_other_python_installs_and_trains(version, tiny_model, verdict_task, room):
+    python = room / "venv" / "bin" / "python"
+    run([python_of(version), "-m", "venv", room / "venv"])
+    run([*script("install"), "cpu", "--venv", room / "venv"], timeout=INSTALL_SECONDS)
+    assert run([python, "--version"]).stdout.startswith(f"Python {version}.")
+    # So that a module which this run does not load is at least parsed.
+    run([python, "-m", "compileall", "-q", ROOT / "htsr_npu"], PYTHONPYCACHEPREFIX=room / "bytecode")
+
+    variables = {"DATA_DIR": verdict_task, "MODEL_PATH": tiny_model, "RUN_DIR": room / "run", "HTSR_PYTHON": python}
+    train(*TINY_SIZES, "data.train_batch_size=4", RECIPE="smoke", **variables)
+    assert len(assert_trained(room / "run", tiny_model, room / "merged")) == 2

@@ -59,7 +59,8 @@ def build(source, root, variables, prefix=(), expect=0):
 
     `variables` are the base's and the build's arguments. `expect` is the exit code of the last command.
     """
-    assert shutil.which("g++"), "or the Dockerfile would install packages on this machine"
+    # Without these, the Dockerfile would install Debian's packages on this machine.
+    run(["bash", "-c", "command -v g++ && python3 -c 'import ensurepip'"], PATH=variables["PATH"])
     send_context(source, root / "context")
     (root / "opt").mkdir()
     variables, commands, said = dict(variables), [], ""
