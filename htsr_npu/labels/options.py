@@ -149,7 +149,7 @@ def _classes(name: str, column: LabelColumn) -> tuple[list[str | None], np.ndarr
     words = [_word(text) for text in texts]
     rows: Counter[str] = Counter()
     for word, count in zip(words, np.bincount(which), strict=True):
-        rows[word] += count
+        rows[word] += int(count)
     others = rows.keys() - {*NORMAL_WORDS, *FAULT_WORDS, ""}
     flags_faults = any(word in FAULT_WORDS for word in rows)
     for index, word in enumerate(words):
