@@ -1,8 +1,8 @@
 # An image with htsr-npu. Its context is a clone, to install from the lock, or a bundle.
 #
-#   docker build -f launch/Dockerfile --build-arg STACK=cuda -t htsr-npu .
-#   docker build -f launch/Dockerfile --build-arg STACK=ascend --build-arg BASE=VENDORS_IMAGE -t htsr-npu .
-#   docker build -f launch/Dockerfile --build-arg BASE=VENDORS_IMAGE -t htsr-npu BUNDLE
+#   docker build -f launch/Dockerfile --build-arg STACK=cuda -t htsr .
+#   docker build -f launch/Dockerfile --build-arg STACK=ascend --build-arg BASE=VENDORS_IMAGE -t htsr .
+#   docker build -f launch/Dockerfile --build-arg BASE=VENDORS_IMAGE -t htsr BUNDLE
 #
 # It needs BuildKit. docs/installing.md says more.
 ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04
@@ -29,7 +29,7 @@ RUN --mount=type=bind,target=/context \
     if [[ -f /context/manifest.json ]]; then \
       bash /context/install.sh "${flags[@]}"; \
     else \
-      cp -r /context /opt/htsr-npu; \
+      cp -R /context /opt/htsr-npu; \
       bash /opt/htsr-npu/launch/install.sh "${STACK:?Give --build-arg STACK=ascend, cuda or cpu.}" "${flags[@]}"; \
     fi
 

@@ -36,9 +36,12 @@ def test_a_job_that_could_not_run_or_resume_is_refused(command, variables, messa
 
 
 @pytest.mark.slow
-def test_each_node_gets_its_rank_and_the_whole_command(slurm):
-    show = ["bash", "-c", 'echo "$NODE_RANK of $NNODES at $MASTER_ADDR: $1"; exit 3', "show", "it's [one, word]"]
-    job = slurm.submit(["--nodes=2"], show, RUN_DIR="run")
+def test_each_node_gets_its_rank_the_whole_command_and_the_request_to_stop(slurm, tmp_path):
+    node = 'echo "$NODE_RANK of $NNODES at $MASTER_ADDR: $1"; until [[ -e $RUN_DIR/stop ]]; do sleep 1; done; exit 3'
+    job = slurm.submit(["--nodes=2"], ["bash", "-c", node, "node", "it's [one, word]"], RUN_DIR=tmp_path)
+    wait_for(lambda: slurm.output(job).count("word") == 2 or slurm.status(job)[0] not in UNFINISHED, 120)
+    assert slurm.status(job)[0] == "RUNNING", slurm.output(job)
+    slurm.call("scancel", "--batch", "--signal=USR1", job)
     assert slurm.outcome(job, 120) == ("FAILED", "3:0")
     shown = sorted(line for line in slurm.output(job).splitlines() if not line.startswith("srun:"))
     assert shown == [f"{rank} of 2 at 127.0.0.1: it's [one, word]" for rank in (0, 1)]

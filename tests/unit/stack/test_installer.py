@@ -18,8 +18,9 @@ from packaging.utils import canonicalize_name
 from harness import ROOT, run, script
 from htsr_npu._base.errors import HtsrError
 from htsr_npu.stack.devices.kinds.ascend import host as ascend_host
-from htsr_npu.stack.devices.packages import Pin
-from htsr_npu.stack.install import locking
+from htsr_npu.stack.devices.kinds.ascend import stack as ascend_stack
+from htsr_npu.stack.devices.packages import MEGATRON, Pin, read_lock
+from htsr_npu.stack.install import installer, locking
 from htsr_npu.stack.install.catalogue import ARCHITECTURES, load_stacks, markdown_table
 from htsr_npu.stack.install.installer import uv_environment, vendor_constraints, vendor_steps, venv_steps
 from releases import add_version, release
@@ -116,6 +117,72 @@ def test_the_locks_meet_what_we_declare_on_every_target(stack):
     lines = requirements_in(stack.lock) + requirements_in(stack.dev_lock)
     assert lines == list(map(str, stack.locked(dev=True)))
     assert not re.search("[/@+]", "".join(lines)), "no URL, and no version that only one index has"
+
+
+@pytest.mark.parametrize("stack", STACKS.values(), ids=STACKS)
+def test_megatrons_lock_adds_what_it_needs_and_changes_nothing(stack):
+    needed = {*MEGATRON, *stack.megatron_requirements, *filter(None, [stack.megatron_kernels])}
+    chosen = [each for each in requirements_in(stack.megatron_constraints) if names([each]) <= needed]
+    for python, architecture in TARGETS:
+        target = {"python_version": python, "platform_machine": architecture}
+        pins = [pin for pin in read_lock(stack.megatron_lock) if not pin.marker or Marker(pin.marker).evaluate(target)]
+        added, base = {pin.name: pin.version for pin in pins}, locked_for(stack, python, architecture)
+        assert not added.keys() & base.keys()
+        assert not unmet([*needed, *chosen], base | added)
+    assert not re.search("[/@+]", "".join(requirements_in(stack.megatron_lock)))
+
+
+def test_megatron_comes_after_the_stack_and_only_when_asked_for(tmp_path):
+    options, variables = ["--venv", tmp_path / "venv", "--no-host-check"], {"DRY_RUN": 1}
+    plain = install("cuda", *options, **variables).stdout.splitlines()
+    *stack, wheels, kernels, patches, doctor = install("cuda", *options, "--megatron", **variables).stdout.splitlines()
+    assert [*stack, patches, doctor] == plain
+    assert wheels.endswith("--no-deps -r /dev/stdin")
+    assert kernels.endswith(" transformer-engine-torch==2.11.0")
+    assert "NVTE_PYTORCH_FORCE_BUILD=TRUE" in kernels
+    assert "goes with cuda or ascend" in install("cpu", "--megatron", expect=2).stderr
+
+
+def test_megatron_is_built_once_for_each_state_of_the_stack(tmp_path, monkeypatch):
+    titles = []
+    monkeypatch.setattr(installer, "run_steps", lambda steps, *_: titles.extend(step.title for step in steps))
+
+    def builds():
+        titles.clear()
+        installer.install(STACKS["cuda"], tmp_path, [], megatron=True, host_check=False, dry=False)
+        return any("Transformer Engine" in title for title in titles)
+
+    assert [builds(), builds()] == [True, False]
+    name, _, *rest = (tmp_path / installer.STAMP).read_text().split()
+    (tmp_path / installer.STAMP).write_text(" ".join([name, "of-an-earlier-lock", *rest]))
+    assert builds()
+
+
+def test_what_megatron_lacks_is_named_before_anything_is_installed(tmp_path, monkeypatch):
+    variables = {"VLLM_WHEEL": "/wheels/vllm.whl", **machine(tmp_path, cuda="550.54.15\n")}
+    said = install("cuda", "--megatron", "--venv", tmp_path / "venv", expect=1, **variables).stderr
+    assert "locked for CUDA 13" in said
+    assert not (tmp_path / "venv").exists()
+
+    monkeypatch.setattr(ascend_stack, "MINDSPEED", tmp_path)
+    with pytest.raises(HtsrError, match=r"No package index has it. Run:\ngit clone --branch core_r0\.16\.0 "):
+        STACKS["ascend"].check_megatron([])
+    (tmp_path / "setup.py").write_text("__version__ = '0.12.1'\n")
+    with pytest.raises(HtsrError, match=r"has 0\.12\.1"):
+        STACKS["ascend"].check_megatron([])
+    (tmp_path / "setup.py").write_text("__version__ = '0.16.0'\n")
+    STACKS["ascend"].check_megatron([])
+
+
+def test_the_tests_refuse_an_environment_of_another_python(tmp_path):
+    for name in ("tests/run.sh", "launch/lib/python.sh"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    present = sysconfig.get_python_version()
+    other = next(each for each in STACKS["cpu"].python if each != present)
+    said = run(["bash", tmp_path / "tests" / "run.sh", "--python", other], expect=2).stderr
+    assert f"has Python {present}, not '{other}'" in said
 
 
 def test_a_lock_gives_each_target_its_own_pins():
