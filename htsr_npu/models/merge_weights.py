@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
@@ -18,7 +19,9 @@ from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.staging import staged_folder
 from htsr_npu.datasets.card import Card
 from htsr_npu.models.adapter import lora_updates, store_rounded
+from htsr_npu.models.files import INDEX, shapes_in
 from htsr_npu.models.loading import explaining, load_whole_model, save_processor
+from htsr_npu.runs.checkpoints import JOINED_WEIGHTS
 
 EARLIER_STEP = "Choose an earlier --step."
 
@@ -26,18 +29,11 @@ EARLIER_STEP = "Choose an earlier --step."
 def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str, remote_code: bool = False) -> None:
     """Write the base model with a checkpoint's adapter or weights in it, as a model folder.
 
-    `shards` is the folder that holds verl's `model_world_size_*` files.
+    `shards` is the policy's folder in one of verl's checkpoints.
     """
-    states = _load_shards(shards)
-    adapter = _adapter(states)
-    alpha = read_alpha(shards) if adapter else 0
+    load = _joined_model if any(shards.glob(JOINED_WEIGHTS)) else _sharded_model
     with staged_folder(out) as folder, torch.no_grad():
-        model = load_whole_model(base, getattr(torch, dtype), remote_code)
-        with explaining(f"{shards} does not fit {base}", "Give the model that the run was trained on as --base."):
-            if adapter:
-                _add_adapter(model, adapter, alpha)
-            else:
-                _load_all_weights(model, states)
+        model = load(base, shards, getattr(torch, dtype), remote_code)
         for name, weight in model.named_parameters():
             require_finite(weight, f"In {dtype}, {name} is", "Check the base model, or try --dtype float32.")
         with explaining("The model cannot be written", "Check the room on the disk."):
@@ -46,9 +42,37 @@ def merge_checkpoint(base: Path, shards: Path, out: Path, card: Card, dtype: str
         card.write(folder)
 
 
+def _sharded_model(base: Path, shards: Path, dtype: torch.dtype, remote_code: bool) -> PreTrainedModel:
+    states = _load_shards(shards)
+    adapter = _adapter(states)
+    alpha = read_alpha(shards) if adapter else 0
+    model = load_whole_model(base, dtype, remote_code)
+    with explaining(f"{shards} does not fit {base}", "Give the model that the run was trained on as --base."):
+        if adapter:
+            _add_adapter(model, adapter, alpha)
+        else:
+            _load_all_weights(model, states)
+    return model
+
+
+def _joined_model(base: Path, shards: Path, dtype: torch.dtype, remote_code: bool) -> PreTrainedModel:
+    """Load Megatron's weights with the base's settings, and a new index: the saved one lists a tied head in vain."""
+    files = list(shards.absolute().glob(JOINED_WEIGHTS))
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for path in (*base.absolute().glob("*config.json"), *base.absolute().glob("*.py"), *files):
+            (folder / path.name).symlink_to(path)
+        weight_map = {weight: path.name for path in files for weight in shapes_in(path)}
+        (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+        try:
+            return load_whole_model(folder, dtype, remote_code)
+        except HtsrError as error:
+            raise HtsrError(str(error).replace(name, str(files[0].parent))) from None
+
+
 def read_adapter(shards: Path) -> dict[str, torch.Tensor]:
     """The LoRA tensors of an FSDP2 checkpoint, joined across ranks."""
-    if not (adapter := _adapter(_load_shards(shards))):
+    if any(shards.glob(JOINED_WEIGHTS)) or not (adapter := _adapter(_load_shards(shards))):
         raise HtsrError(f"{shards} holds no LoRA weights. For a run that trained all weights, leave out --adapter.")
     return adapter
 

@@ -32,6 +32,10 @@ REMOVING = ".removing"
 # What verl's config calls each kind of shard, and how its files begin.
 SHARDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
 WEIGHTS, ADAPTER_SETTINGS = "model_world_size_*_rank_*.pt", "lora_train_meta.json"
+# Megatron's ranks save their weights joined, in transformers' own form.
+JOINED_WEIGHTS = "model/huggingface/*.safetensors"
+# Megatron's optimiser is saved in pieces that only these sizes can read.
+MEGATRON_SIZES = tuple(f"{kind}_model_parallel_size" for kind in ("tensor", "pipeline", "expert"))
 
 
 class CheckpointManifest(BaseModel):
@@ -134,6 +138,7 @@ class Checkpoints:
         shards = [str(policy / f"model_world_size_{ranks}_rank_{rank}.pt") for rank in range(ranks)]
         needed = {*shards, str(policy / ADAPTER_SETTINGS)}
         sizes = manifest.files if manifest else {}
+        needed |= {name for name in sizes if Path(name).match(str(policy / JOINED_WEIGHTS))}
         return _damage(
             folder,
             {name: sizes.get(name) for name in [*shards, *sizes] if name in needed or (folder / name).exists()},
@@ -184,11 +189,14 @@ class Checkpoints:
 def optimiser_settings(config: Any) -> dict[str, Any]:
     """The settings that a saved optimiser brings with it, whatever the config says by then."""
     roles = {"actor_rollout_ref.actor": config.actor_rollout_ref.actor, "critic": config.critic}
-    return {
+    settings = {
         f"{prefix}.optim.{name}": str(role.optim.get(name))
         for prefix, role in roles.items()
         for name in ("optimizer", "lr", "betas", "weight_decay")
     }
+    if megatron := config.actor_rollout_ref.actor.get("megatron"):
+        settings |= {f"actor_rollout_ref.actor.megatron.{name}": str(megatron[name]) for name in MEGATRON_SIZES}
+    return settings
 
 
 def weights_digest(shards: Path) -> str:
@@ -197,6 +205,8 @@ def weights_digest(shards: Path) -> str:
     for path in sorted(shards.glob(WEIGHTS)):
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             digest.update(str([(record.filename, record.CRC) for record in archive.infolist()]).encode())
+    # These carry none.
+    digest.update(b"".join(b"%d" % path.stat().st_mtime_ns for path in sorted(shards.glob(JOINED_WEIGHTS))))
     return digest.hexdigest()
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.finding import Finding
 from htsr_npu._base.process import outliving_the_terminal
-from htsr_npu._base.progress import copied_to, warn
+from htsr_npu._base.progress import copied_to
 from htsr_npu.config.resolved import ResolvedConfig, Unresolved
 from htsr_npu.models.hub import model_folder
 from htsr_npu.stack.devices import require_hardware
@@ -17,18 +17,15 @@ from htsr_npu.training import resume
 from htsr_npu.training.cluster.ray_cluster import cluster_of
 from htsr_npu.training.job import TrainingJob
 from htsr_npu.training.record import record_of
-from htsr_npu.training.request import MEGATRON, LaunchRequest
+from htsr_npu.training.request import LaunchRequest
 from htsr_npu.training.resolve import NotFetched, missing_data, resolve
 
 if TYPE_CHECKING:
     from htsr_npu.doctor.trial import Trial
 
-UNTRIED_SCRIPTS = ("grpo_qwen3next_80b_a3",)
-
 
 def preview_launch(request: LaunchRequest) -> ResolvedConfig:
     """The config that `run_launch` would start from, resuming included. It changes nothing, and needs nothing."""
-    _warn_if_never_run(request)
     config, unresolved = resolve(request), []
     try:
         require_hardware(request.profile, 1, request.environ)
@@ -49,7 +46,6 @@ def preview_launch(request: LaunchRequest) -> ResolvedConfig:
 
 def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedConfig:
     """Train to the last step, or resume. Gives the config of the last attempt, and fails after `seconds`."""
-    _warn_if_never_run(request)
     config, run = resolve(request), request.run
     node = config.supervisor.node
     require_hardware(request.profile, request.ranks if node else 1, request.environ)
@@ -120,11 +116,3 @@ def _follow_node_0(config: ResolvedConfig, environ: Mapping[str, str]) -> None:
     env = process_environment(config.profile, config.variables, for_vllm=uses_vllm, environ=environ)
     with outliving_the_terminal():
         cluster.follow(env)
-
-
-def _warn_if_never_run(request: LaunchRequest) -> None:
-    never_run = "has never been run, on any device. Its settings were only checked against verl's source."
-    if request.script in UNTRIED_SCRIPTS:
-        warn(f"The script {request.script} {never_run}")
-    if MEGATRON in (*request.settings, *request.trailing):
-        warn(f"Training with Megatron {never_run}")

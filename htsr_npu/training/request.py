@@ -68,7 +68,7 @@ class LaunchRequest:
         )
         if MEGATRON in (*ours, *self.trailing):
             # Its config has no such keys.
-            ours = [each for each in ours if not re.match(r"[^=]*\.(fsdp_config\.|fsdp\.|strategy=)", each)]
+            ours = [each for each in ours if not re.match(r"[^=]*\.(fsdp_config\.|fsdp\.|strategy=|save_lora_only=)", each)]
         return join(ours, self.trailing)
 
     @property

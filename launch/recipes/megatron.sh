@@ -1,5 +1,4 @@
 # shellcheck shell=bash disable=SC2016
-# NEVER RUN, on any device: these settings were only checked against verl's source.
 # Train all weights with Megatron, which on Ascend is MindSpeed. The launcher leaves out the script's FSDP settings.
 
 load_recipe full
@@ -20,12 +19,23 @@ ACTOR+=(
   actor_rollout_ref.actor.megatron.vanilla_mbridge=True
   actor_rollout_ref.actor.megatron.param_offload=True
   actor_rollout_ref.actor.megatron.optimizer_offload=True
+  # verl asks for flash-attn, which no lock has. Transformer Engine can choose cuDNN's.
+  actor_rollout_ref.actor.megatron.override_transformer_config.attention_backend=auto
   actor_rollout_ref.actor.megatron.override_transformer_config.recompute_granularity=full
   actor_rollout_ref.actor.megatron.override_transformer_config.recompute_method=uniform
   actor_rollout_ref.actor.megatron.override_transformer_config.recompute_num_layers=1
-  '~actor_rollout_ref.actor.checkpoint.save_lora_only'
+  # Or a resumed run would begin its schedule again.
+  actor_rollout_ref.actor.optim.use_checkpoint_opt_param_scheduler=True
 )
 
-for key in {tensor_model,pipeline_model,context}_parallel_size vanilla_mbridge param_offload; do
-  REF+=("actor_rollout_ref.ref.megatron.$key=\${actor_rollout_ref.actor.megatron.$key}")
+# If there is a critic, it trains all weights too, on the actor's ranks. verl has the reference follow the actor.
+TRAINER+=(
+  critic.model.lora_rank=0
+  critic.optim.lr=1e-5
+  critic.optim.use_checkpoint_opt_param_scheduler=True
+  trainer.max_critic_ckpt_to_keep='${trainer.max_actor_ckpt_to_keep}'
+)
+for key in {tensor_model,pipeline_model,virtual_pipeline_model,context,expert_model,expert_tensor}_parallel_size \
+  seed dtype vanilla_mbridge {param,optimizer}_offload override_transformer_config; do
+  TRAINER+=("critic.megatron.$key=\${actor_rollout_ref.actor.megatron.$key}")
 done

@@ -4,13 +4,11 @@
 ACTOR+=(actor_rollout_ref.actor.use_kl_loss=False)
 ROLLOUT+=(actor_rollout_ref.rollout.n=4)
 
+# The critic's settings are here too, so that a recipe's TRAINER wins over them whichever is named first.
 ALGORITHM+=(
   algorithm.adv_estimator=gae
   algorithm.use_kl_in_reward=True
   algorithm.kl_ctrl.kl_coef=0.001
-)
-
-TRAINER+=(
   critic.enable=True
   critic.strategy=fsdp2
   critic.optim.lr=1e-4
@@ -24,8 +22,8 @@ TRAINER+=(
 
 # What the device and the model need is the same as for the actor.
 for key in path exclude_modules override_config use_remove_padding enable_gradient_checkpointing trust_remote_code; do
-  TRAINER+=("critic.model.$key=\${actor_rollout_ref.model.$key}")
+  ALGORITHM+=("critic.model.$key=\${actor_rollout_ref.model.$key}")
 done
 for key in seed use_torch_compile param_offload optimizer_offload; do
-  TRAINER+=("critic.fsdp.$key=\${actor_rollout_ref.actor.fsdp_config.$key}")
+  ALGORITHM+=("critic.fsdp.$key=\${actor_rollout_ref.actor.fsdp_config.$key}")
 done

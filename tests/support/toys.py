@@ -34,3 +34,13 @@ def text_data(folder, rows):
     source.write_text("\n".join(map(json.dumps, rows)))
     command("data", "import", source, "--out", folder)
     return folder
+
+
+def halvable_model(folder, words, is_tied=False):
+    """A Qwen3 whose heads, layers and vocabulary Megatron can split in two."""
+    word_model(folder, [*words, *(f"w{n}" for n in range(14 - len(words)))])
+    sizes = SIZES | {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    ends = {"eos_token_id": 0, "pad_token_id": None, "bos_token_id": None}
+    config = hf.Qwen3Config(**sizes, **ends, vocab_size=16, initializer_range=0.1, tie_word_embeddings=is_tied)
+    hf.AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder)
+    return folder

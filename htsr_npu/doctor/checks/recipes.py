@@ -9,14 +9,22 @@ from htsr_npu.models.files import read_settings
 
 
 def model(run: CheckContext) -> Findings:
-    """Check that the model has a chat template, that its own code is trusted, and that its recurrent layers work."""
-    cannot_split = run.shape and run.shape.recurrent and not run.shape.family.verl_splits_recurrent_state
-    if cannot_split and run.sequence_parallel > 1:
-        yield error(
-            "recurrent-sequence-parallel",
-            "verl splits a sequence between ranks without passing this model's recurrent state on.",
-            f"Set {ACTOR}.fsdp_config.ulysses_sequence_parallel_size=1, with a token budget for a whole sequence.",
-        )
+    """Check that the model's layers work with sequence parallelism, its own code is trusted, and it can chat."""
+    if run.sequence_parallel > 1:
+        whole_sequences = f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=1"
+        attention = f"{MODEL}.override_config.attn_implementation"
+        if run.shape and run.shape.recurrent and not run.shape.family.has_delta_nets:
+            yield error(
+                "recurrent-sequence-parallel",
+                "verl splits a sequence between ranks without passing this model's recurrent state on.",
+                f"Set {whole_sequences}, with a token budget for a whole sequence.",
+            )
+        elif "flash" not in str(run.get(attention, "flash_attention_2")):
+            yield error(
+                "attention-sequence-parallel",
+                f"With sequence parallelism and {run.get(attention)} attention, a rank would see only its own tokens.",
+                f"On an accelerator, set {attention}=flash_attention_2. Or set {whole_sequences}",
+            )
     if (folder := run.model_folder) is None:
         return
     try:
@@ -101,22 +109,6 @@ def separate(run: CheckContext) -> Findings:
             f"The trainer takes {run.world} devices and the rollout {run.rollout_world}, of {chips * run.nodes}.",
             "Set DEVICES_PER_NODE to a node's devices, and ROLLOUT_DEVICES below that.",
         )
-    if run.get(f"{ROLLOUT}.checkpoint_engine.backend") == "nccl":
-        yield from _installed(run.profile.transport_modules, "separate")
-
-
-def megatron(run: CheckContext) -> Findings:
-    """Check what Megatron cannot be combined with, and the packages that it needs."""
-    if not run.uses_megatron or run.profile.ranks_share_device:
-        return
-    if run.has_critic:
-        yield error("megatron-critic", "The ppo recipe's value head is built for FSDP2.", "Drop ppo or megatron.")
-    if run.lora_rank:
-        yield error("megatron-lora", "Megatron ignores lora_rank, and trains all weights.", f"Set {MODEL}.lora_rank=0")
-    if run.hardware.chips:
-        yield from _installed(run.profile.megatron_modules, "megatron")
-
-
-def _installed(modules: list[str], recipe: str) -> Findings:
-    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
-        yield error(f"{recipe}-packages", f"{recipe} needs {', '.join(missing)}.", "docs/recipes.md has the steps.")
+    missing = [name for name in run.profile.transport_modules if importlib.util.find_spec(name) is None]
+    if missing and run.get(f"{ROLLOUT}.checkpoint_engine.backend") == "nccl":
+        yield error("separate-packages", f"separate needs {', '.join(missing)}.", "docs/recipes.md has the steps.")

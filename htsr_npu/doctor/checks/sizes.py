@@ -32,6 +32,7 @@ def divisions(run: CheckContext) -> Findings:
     ]
     if run.shape:
         rules += [("attention heads", run.shape.heads, key, sizes[key]) for key in (tensor, sequence, *megatron[:1])]
+        rules += [("tokens of the vocabulary", run.shape.vocabulary, key, sizes[key]) for key in megatron[:1]]
         rules += [("layers", run.shape.layers, key, sizes[key]) for key in megatron[1:2]]
     if not run.get(f"{ACTOR}.use_dynamic_bsz"):
         micro_batches = {

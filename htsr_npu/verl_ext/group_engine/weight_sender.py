@@ -27,7 +27,6 @@ class SamplerFormat:
     """How the sampler takes its weights. The engine's own config does not say."""
 
     dtype: torch.dtype = torch.bfloat16
-    fused_experts: bool = False
 
 
 class WeightSender:
@@ -52,9 +51,7 @@ class WeightSender:
         """What to send. `as_verl_sends` serves the cases that need nothing of ours."""
         layers = self._layers
         if layers and self._config.lora.get("merge") and not has_variants(self._module):
-            weights, adapter = self._merged(), None
-            if not self.sampler.fused_experts:
-                weights = unfuse_moe_params(weights, self._config.hf_config.model_type)
+            weights, adapter = unfuse_moe_params(self._merged(), self._config.hf_config.model_type), None
         elif base_sync_done and layers and self._is_plain:
             weights, adapter = _factors(self._module), self._module.peft_config[ADAPTER].to_dict()
         else:

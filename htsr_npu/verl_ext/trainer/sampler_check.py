@@ -67,7 +67,7 @@ class SamplerCheck:
         """How the sampler takes its weights."""
         # vLLM's `auto` is the checkpoint's type, which verl too takes for bfloat16.
         dtype = getattr(torch, self._sampling.dtype, torch.bfloat16)
-        return SamplerFormat(dtype, fused_experts=self._sampling.name == transformers_rollout.NAME)
+        return SamplerFormat(dtype)
 
     @property
     def is_in_doubt(self) -> bool:

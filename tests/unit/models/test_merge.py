@@ -445,3 +445,23 @@ def test_the_adapter_of_a_hubs_model_names_it_and_its_revision(run, base, out, t
 def test_no_adapter_is_written_that_would_load_wrongly(change, message, run, adapter, out):
     save(run, 2, change(adapter))
     assert_refused(run, out, message, adapter=True)
+
+
+def test_megatrons_joined_weights_are_merged_whatever_their_index_lists(run, base, out):
+    checkpoints = Checkpoints(run.checkpoints)
+    (joined := checkpoints.folder(3) / "actor" / "model" / "huggingface").mkdir(parents=True)
+    trained = {name: weight + 1 for name, weight in load_file(base / "model.safetensors").items()}
+    first = {min(trained): trained[min(trained)]}
+    save_file(first, joined / "one.safetensors")
+    save_file({name: trained[name] for name in trained.keys() - first.keys()}, joined / "two.safetensors")
+    (joined / "model.safetensors.index.json").write_text('{"weight_map": {"lm_head.weight": "unsaved.safetensors"}}')
+    checkpoints.finish(3, {}, {})
+    assert_refused(run, out, "holds no LoRA weights", adapter=True)
+    merged = load_file(weights_of(str(run.path)) / "model.safetensors")
+    assert all(torch.equal(merged[name], weight.float()) for name, weight in trained.items())
+
+    (joined / "one.safetensors").unlink()
+    assert_refused(run, out, "one.safetensors is missing")
+    (checkpoints.folder(3) / "checkpoint.json").unlink()
+    checkpoints.finish(3, {}, {})
+    assert_refused(run, out, "huggingface has no ")

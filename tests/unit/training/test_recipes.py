@@ -36,6 +36,14 @@ def test_a_recipes_updates_follow_the_users_batch(recipe, batch, mini_batch):
     assert config.actor_rollout_ref.actor.ppo_mini_batch_size == mini_batch
 
 
+@pytest.mark.parametrize("recipes", ["ppo,megatron", "megatron,ppo"])
+def test_megatrons_critic_trains_all_weights_on_the_actors_ranks(recipes):
+    overrides = dry_run("grpo_h100", f"{ACTOR}.megatron.pipeline_model_parallel_size=2", RECIPE=recipes)
+    critic = compose_config("ppo_trainer", overrides).critic
+    assert (critic.enable, critic.strategy, critic.model.lora_rank, critic.optim.lr) == (True, "megatron", 0, 1e-5)
+    assert (critic.megatron.tensor_model_parallel_size, critic.megatron.pipeline_model_parallel_size) == (2, 2)
+
+
 @pytest.mark.parametrize("recipes", ["text,tools", "ppo,separate", "text,full,online_dpo", "text,megatron,separate"])
 def test_recipes_combine(recipes, monkeypatch):
     monkeypatch.setenv("RECIPE", recipes)
@@ -50,7 +58,6 @@ def test_recipes_combine(recipes, monkeypatch):
         ("separate,online_dpo", [], "dpo-separate"),
         ("online_dpo", [f"{ACTOR}.ppo_epochs=2"], "dpo-gradient"),
         ("", [f"{ACTOR}.strategy=fsdp"], "lora-rounding"),
-        ("ppo,megatron", [], "megatron-critic"),
         ("megatron", [f"{ACTOR}.megatron.pipeline_model_parallel_size=8"], "sizes"),
         ("separate", [f"{MODEL}.lora.merge=False"], "adapter-sync"),
         ("separate", [f"{ACTOR}.ppo_mini_batch_size=32"], "separate-batch"),
@@ -114,8 +121,10 @@ def test_the_80b_script():
     assert about_settings(findings(LARGE)) == {}
     config = compose_config("ppo_trainer", dry_run(LARGE))
     assert (config.trainer.nnodes, config.actor_rollout_ref.model.path) == (4, "Qwen/Qwen3-Next-80B-A3B-Instruct")
-    assert config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu == 22528
-    assert "recurrent-sequence-parallel" in findings(LARGE, f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=8")
+    actor, reference = config.actor_rollout_ref.actor, config.actor_rollout_ref.ref
+    assert actor.fsdp_config.ulysses_sequence_parallel_size == reference.fsdp_config.ulysses_sequence_parallel_size == 8
+    assert actor.ppo_max_token_len_per_gpu == 22528 // 8
+    assert "attention-sequence-parallel" in findings(LARGE, f"{MODEL}.override_config.attn_implementation=sdpa")
     context = CheckContext.of(resolve(read_script(LARGE, [])), has_data=False, environ={})
     assert context.shape.parameters == pytest.approx(80e9, rel=0.02)
     assert "memory-training" in {finding.id for finding in run_checks(context)}

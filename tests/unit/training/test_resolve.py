@@ -84,13 +84,6 @@ def test_a_mistake_is_unresolved_and_would_stop_a_launch(folders, override, caus
         _ = config.final_settings
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("grpo_qwen3next_80b_a3", None), ("grpo_h100", "megatron")])
-def test_what_was_never_run_says_so(folders, name, recipe):
-    (warning,) = htsr_npu.train(name, recipe=recipe, dry_run=True).warnings
-    assert "has never been run" in warning
-    assert htsr_npu.train("grpo_h100", dry_run=True).warnings == ()
-
-
 def test_keywords_win_over_variables_and_leave_them_alone(folders, monkeypatch):
     monkeypatch.setenv("SEED", "3")
     monkeypatch.setenv("MAX_PIXELS", "8192")
