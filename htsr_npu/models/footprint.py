@@ -3,6 +3,7 @@
 Doctor checks a run against them, and the launcher chooses sharding, offloading and the micro-batch by them.
 """
 
+import math
 from dataclasses import dataclass
 
 from htsr_npu.config.run_settings import ACTOR, MODEL, ROLLOUT, RunSettings
@@ -17,11 +18,29 @@ OFFLOAD_WEIGHTS, OFFLOAD_OPTIMISER = f"{FSDP}.param_offload", f"{FSDP}.optimizer
 MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
 REDUCE_ONCE = f"{FSDP}.use_no_sync_for_gradient_accumulation"
 HALF_TYPES = ("bf16", "bfloat16", "fp16", "float16")
+# A tower's matrices are small, and so share the allocator's blocks of 20 MiB, which are pinned as 32.
+SMALL_MATRIX_PINNING = 32 / 20
+# What transformers' delta net keeps for its backward pass, for each token and unit of width. Counted on the emulator.
+RECURRENT_LAYER_BYTES = 270
 
 
 def device_bytes(hardware: Hardware, profile: Profile) -> int:
-    """The memory of the smallest device here or, where there is none to ask, of the profile's usual one."""
-    return min((chip.memory_mib << 20 for chip in hardware.chips if chip.memory_mib), default=profile.memory_gib * GIB)
+    """The memory that torch sees of the smallest device here or, where there is none, of the profile's usual one."""
+    listed = [chip.memory_mib << 20 for chip in hardware.chips if chip.memory_mib]
+    return profile.device_kind.usable_bytes(min(listed, default=profile.memory_gib * GIB))
+
+
+def pinning_factor(shape: ModelShape, parts: int) -> float:
+    """How many times its size one of a model's `parts` takes in pinned memory.
+
+    torch rounds each pinned block up to a power of two. A block is a matrix, and vLLM joins those with the same input.
+    """
+    feed_forward, queries = shape.expert_width or shape.feed_forward, shape.heads * shape.head_size
+    layer = [queries + 2 * shape.kv_heads * shape.head_size, queries, 2 * feed_forward, feed_forward]
+    matrices = [rows * shape.width / parts for rows in [*layer * shape.layers, shape.vocabulary, shape.vocabulary]]
+    rounded = sum(2 ** math.ceil(math.log2(size)) for size in matrices if size)
+    tower = shape.parameters / parts - sum(matrices)
+    return (rounded + SMALL_MATRIX_PINNING * tower) / (shape.parameters / parts)
 
 
 def bucket_bytes(run: RunSettings) -> int:
@@ -112,19 +131,30 @@ class Footprint:
     def activations(self) -> float:
         """Of the largest micro-batch. They include all its logits, since a batch may have to take verl's own path."""
         run, shape = self.run, self.shape
-        tokens = self.longest_row * run.get(MICRO_BATCH, 1)
+        tokens = unsplit = self.longest_row * run.get(MICRO_BATCH, 1)
         if run.get(f"{ACTOR}.use_dynamic_bsz"):
             tokens = run.get(f"{ACTOR}.ppo_max_token_len_per_gpu", tokens)
+            unsplit = tokens * run.sequence_parallel
         layer = 10 * shape.width + 4 * shape.feed_forward
         checkpointed = run.get(f"{MODEL}.enable_gradient_checkpointing", True)
         on_device = 1 if run.get(f"{MODEL}.enable_activation_offload") else shape.layers
         kept = on_device * shape.width + layer if checkpointed else shape.layers * layer
-        return tokens * (self.computed_bytes * kept + 10 * shape.vocabulary)
+        # Sequence parallelism does not split a recurrent layer's tokens.
+        recurrent = RECURRENT_LAYER_BYTES * shape.width * (1 if checkpointed else shape.layers) * shape.recurrent
+        return tokens * (self.computed_bytes * kept + 10 * shape.vocabulary) + unsplit * recurrent
+
+    @property
+    def _vllm_parts(self) -> int:
+        return max(1, self.run.tensor_parallel, self.run.get(f"{ROLLOUT}.expert_parallel_size", 1))
 
     @property
     def vllm_weights(self) -> float:
-        parts = max(1, self.run.tensor_parallel, self.run.get(f"{ROLLOUT}.expert_parallel_size", 1))
-        return 2 * self.shape.parameters / parts
+        return 2 * self.shape.parameters / self._vllm_parts
+
+    @property
+    def sleeping_vllm(self) -> float:
+        """The host's memory that a device's vLLM takes, if it keeps its weights there while it sleeps."""
+        return self.vllm_weights * pinning_factor(self.shape, self._vllm_parts)
 
     def vllm_share(self, device: int) -> float:
         return self.run.get(f"{ROLLOUT}.gpu_memory_utilization", 0.5) * device
@@ -136,15 +166,20 @@ class Footprint:
         rows = shape.head_size * (shape.heads + shape.kv_heads) + 2 * shape.feed_forward
         return 4 * shape.width * rows if merged else 0
 
+    def _offloads(self, part: str) -> bool:
+        return any(self.run.get(f"{ACTOR}.{engine}.{part}_offload") for engine in ("fsdp_config", "megatron"))
+
     @property
     def resident(self) -> float:
         """What the trainer leaves on the device between its passes."""
-        offloads = {
-            name: any(self.run.get(f"{ACTOR}.{engine}.{name}_offload") for engine in ("fsdp_config", "megatron"))
-            for name in ("param", "optimizer")
-        }
-        weights = 0 if offloads["param"] else self.weights + self._rounding
-        return weights + (0 if offloads["optimizer"] else self.moments)
+        weights = 0 if self._offloads("param") else self.weights + self._rounding
+        return weights + (0 if self._offloads("optimizer") else self.moments)
+
+    @property
+    def offloaded(self) -> float:
+        """The host's memory that the rest of a rank's state takes. The moments are pinned there."""
+        pinned = self.moments if self._offloads("optimizer") else 0
+        return self.state - self.resident + pinned * (pinning_factor(self.shape, self._shards) - 1)
 
     @property
     def training(self) -> float:

@@ -7,6 +7,7 @@ from importlib import metadata
 from htsr_npu._base.errors import HtsrError
 from htsr_npu._base.resources import install_command
 from htsr_npu.stack.devices import all_kinds
+from htsr_npu.stack.devices.device_kind import OLDEST_VLLM
 from htsr_npu.stack.install.catalogue import load_stacks
 from htsr_npu.stack.patching import Site
 
@@ -20,11 +21,15 @@ PACKAGES = (
 
 
 def check_packages(*names: str) -> None:
-    """Raise unless the named packages are installed: by default, all that training needs."""
-    site = Site()
+    """Raise unless the named packages are installed: by default, all that training needs. vLLM must be recent."""
+    site, stacks = Site(), "|".join(reversed(load_stacks()))
     if missing := [name for name in names or ("verl", "torch", "transformers", *MODULES) if site.find(name) is None]:
-        stacks = "|".join(reversed(load_stacks()))
         raise HtsrError(f"This environment lacks {', '.join(missing)}. Run: {install_command(stacks)}")
+    if "vllm" in names and (vllm := site.find("vllm")) and vllm.within(f"<{OLDEST_VLLM}"):
+        raise HtsrError(
+            f"vLLM is {vllm.version}, and releases before {OLDEST_VLLM} can silently lose some of an image's "
+            f"features.\nUse --server transformers, or run: {install_command(stacks)}"
+        )
 
 
 def installed_versions() -> dict[str, str]:

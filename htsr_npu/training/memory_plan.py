@@ -18,7 +18,7 @@ from htsr_npu.models.footprint import (
 )
 from htsr_npu.models.shape import ModelShape
 
-# The estimates leave out the driver's own memory and the allocator's waste.
+# The estimates leave out the libraries' own buffers and the allocator's waste.
 USABLE_SHARE = 0.9
 # Products of more tokens than this are no faster.
 LARGEST_MICRO_BATCH_TOKENS = 16384

@@ -20,6 +20,10 @@ def test_it_is_as_strict_as_a_device():
     run([*EMULATED, *PYTEST, "--noconftest", CHECKS / "device.py"], EMU_NPU_MEMORY_MIB=256)
 
 
+def test_we_keep_within_the_limits_of_the_real_torch_npu():
+    run([*EMULATED, *PYTEST, "--noconftest", CHECKS / "limits.py"], **ON_ASCEND)
+
+
 def test_a_machines_settings_come_after_the_scripts_and_before_a_recipes(tmp_path):
     (settings := tmp_path / "machine.sh").write_text("DATA+=(data.train_batch_size=6 data.max_prompt_length=7)")
     overrides = dry_run("grpo_a3", HTSR_MACHINE_SETTINGS=settings, RECIPE="tools")

@@ -90,9 +90,10 @@ def host_memory(run: CheckContext) -> Findings:
     if run.profile.ranks_share_device:
         needed += run.ranks * (needs.state + 8 * shape.parameters + needs.activations)
     else:
-        # The first rank loads the whole model, and offloaded parts come here, as a sleeping vLLM's weights do.
-        trainer = max(needs.stored_bytes * shape.parameters, run.ranks * (needs.state - needs.resident))
-        needed += trainer + 2 * shape.parameters * run.ranks / max(1, run.tensor_parallel)
+        # The first rank loads the whole model, and later the offloaded parts come here.
+        needed += max(needs.stored_bytes * shape.parameters, run.ranks * needs.offloaded)
+        if run.sends_adapter or (run.uses_vllm and run.profile.device_kind.keeps_sleeping_weights):
+            needed += run.ranks * needs.sleeping_vllm
     remedy = (
         "Use fewer ranks on a node, a smaller micro-batch or more tensor parallelism, or raise a container's limit."
     )

@@ -18,6 +18,8 @@ MERGE_REMEDY = f"Set {MODEL}.lora.merge=True"
 ENOUGH_RAY_CPUS = "ray_kwargs.ray_init.num_cpus=96"
 # vLLM adds an adapter to an output that is already rounded, which loses most of a young one, and ignores a tower's.
 MERGED_WEIGHTS = f"++{MODEL}.lora.merge=True"
+# Before this, a compiled Qwen3-VL can ignore its deepstack features, and says nothing.
+OLDEST_VLLM = "0.23"
 # The profile fields that suit any accelerator with room for the 8B model.
 ACCELERATOR_FIELDS = {
     "model": "Qwen/Qwen3-VL-8B-Instruct",
@@ -96,6 +98,8 @@ class DeviceKind:
     has_own_flash_attention = False
     # The number types in which `fused_attention` works.
     fused_attention_types: tuple[str, ...] = ()
+    # Whether verl has a sleeping vLLM keep its weights on the host, even where the next sync sends them all anew.
+    keeps_sleeping_weights = False
     # The ids of the findings that say only that the device is absent. The installer's --no-host-check waives them.
     host_findings: tuple[str, ...] = ("hardware", "driver")
 
@@ -112,6 +116,10 @@ class DeviceKind:
         """The indices that torch reads from `visible_variable`. Raises `HtsrError` if torch would refuse the list."""
         entries = [entry.strip() for entry in listing.split(",")]
         return up_to_first_invalid([int(entry) if entry.isdecimal() else None for entry in entries], len(chips))
+
+    def usable_bytes(self, listed: int) -> int:
+        """The memory that torch sees of a device that `smi` lists with so many bytes. vLLM's share is of this."""
+        return listed
 
     def driver_version(self, environ: Mapping[str, str]) -> str:
         """The installed driver's version, or nothing."""

@@ -59,10 +59,12 @@ def hidden_from_fsdp(module: torch.nn.Module) -> Iterator[None]:
         for name, weight in owner.named_parameters(recurse=False)
         if not weight.requires_grad
     ]
-    for owner, name, _ in frozen:
-        setattr(owner, name, None)
-    yield
     device, placed = get_device_id(), dict[torch.Tensor, torch.nn.Parameter]()
+    for owner, name, weight in frozen:
+        setattr(owner, name, None)
+        # A vendor's `Module.to` may convert a layer's weight by its name. It finds this, which is no parameter.
+        vars(owner)[name] = torch.empty((1,) * weight.dim(), dtype=weight.dtype, device=device)
+    yield
     for owner, name, weight in frozen:
         # Tied weights stay tied.
         if weight not in placed:

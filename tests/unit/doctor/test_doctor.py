@@ -23,6 +23,7 @@ pytestmark = pytest.mark.timeout(600)
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("model", "actor", "rollout"))
 VARIABLE = "++ray_kwargs.ray_init.runtime_env.env_vars"
 ADAPTER = f"{MODEL}.lora.merge=False"
+SPLIT_SEQUENCES = f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=2"
 ONE_ANSWER = [f"{ROLLOUT}.n=1", f"{ACTOR}.ppo_micro_batch_size_per_gpu=1"]
 # What this machine lacks, whatever the settings.
 OF_THE_MACHINE = ("hardware", "version-", "torch-build", "patch", "disk", "shared-memory")
@@ -91,7 +92,7 @@ def test_our_scripts_give_no_finding_about_settings(name):
         ("grpo_h100", [f"{ROLLOUT}.tensor_model_parallel_size=3", "trainer.n_gpus_per_node=6"], "sizes", "error"),
         ("grpo_h100", [f"{ACTOR}.ppo_mini_batch_size=24"], "sizes", "error"),
         ("grpo_h100", [f"{ACTOR}.ppo_micro_batch_size_per_gpu=3"], "sizes", "error"),
-        ("grpo_h100", [f"{ACTOR}.fsdp_config.ulysses_sequence_parallel_size=2"], "sequence-parallel", "error"),
+        ("grpo_a3", [SPLIT_SEQUENCES, f"{MODEL}.use_remove_padding=False"], "sequence-parallel", "error"),
         ("grpo_h100", [f"{ACTOR}.ppo_micro_batch_size_per_gpu=64"], "memory-training", "warning"),
         ("grpo_h100", [f"{ROLLOUT}.gpu_memory_utilization=0.2"], "memory-vllm", "warning"),
         ("grpo_h100", [f"{ROLLOUT}.gpu_memory_utilization=0.95"], "memory-sampling", "warning"),
@@ -190,7 +191,7 @@ def test_the_host_and_the_pairs_of_versions(ascend_host, tmp_path):
     (site / "vllm-0.23.0+empty.dist-info" / "METADATA").write_text("Name: vllm\nVersion: 0.21.0\n")
     found = findings("grpo_a3", site=site)
     levels = [found[id].level for id in ("cann", "torch-build", "pair-vllm-ascend", "version-vllm")]
-    assert levels == ["error", "error", "error", "warning"]
+    assert levels == ["error"] * 4
 
 
 def test_a_vllm_ascend_that_was_built_for_another_chip(ascend_host, tmp_path, monkeypatch):

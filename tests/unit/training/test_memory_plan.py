@@ -1,5 +1,7 @@
 """Sharding, offloading and the micro-batch follow the model and the device, unless someone has set them."""
 
+from dataclasses import replace
+
 import pytest
 
 import htsr_npu
@@ -86,6 +88,13 @@ def test_a_users_setting_wins_and_the_rest_is_chosen_around_it(override, expecte
 def test_a_recipes_setting_wins_and_full_training_keeps_no_whole_gradient():
     assert chosen(resolved(recipe="tools"), [MICRO_BATCH]) == (1,)
     assert chosen(resolved(recipe="full"), [SHARD_BASE, REDUCE_ONCE]) == (None, False)
+
+
+def test_a_recurrent_layer_holds_the_whole_sequence_on_every_rank():
+    settings = resolved(f"{ACTOR}.use_dynamic_bsz=True", f"{ACTOR}.ppo_max_token_len_per_gpu=2816").settings
+    split = TrialSettings(settings, {f"{FSDP}.ulysses_sequence_parallel_size": 8})
+    plain, recurrent = (Footprint(split, replace(EIGHT_B, width=2048, recurrent=on)) for on in (False, True))
+    assert (recurrent.activations - plain.activations) / GIB == pytest.approx(11.6, abs=0.1)
 
 
 def test_a_model_of_unknown_size_is_offloaded():

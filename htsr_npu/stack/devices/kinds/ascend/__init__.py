@@ -2,24 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu.stack.devices.device_kind import (
-    AttentionKernel,
-    DeviceKind,
-)
+from htsr_npu.stack.devices.device_kind import OLDEST_VLLM, AttentionKernel, DeviceKind
 from htsr_npu.stack.devices.host import find_in, output_of
 from htsr_npu.stack.devices.kinds.ascend.checks import AscendChecks
 from htsr_npu.stack.devices.kinds.ascend.host import parse_npu_smi
 from htsr_npu.stack.devices.kinds.ascend.profiles import PROFILES
 from htsr_npu.stack.devices.kinds.ascend.stack import AscendStack
-from htsr_npu.stack.devices.packages import (
-    ACCEPTED_VERSIONS,
-    Stack,
-)
+from htsr_npu.stack.devices.packages import ACCEPTED_VERSIONS, Stack
 from htsr_npu.stack.devices.smi import Chip, run_smi
 
 if TYPE_CHECKING:
@@ -29,6 +23,8 @@ __all__ = ["KIND", "PROFILES"]
 
 # npu_fusion_attention's causal mode in which the last query sees the last key. It takes this mask for any length.
 BOTTOM_RIGHT_CAUSAL, CAUSAL_MASK_SHAPE = 3, (2048, 2048)
+# The most that one call of it takes.
+MOST_SEQUENCES, MOST_TOKENS = 1024, 1_000_000
 
 
 class Ascend(AscendChecks):
@@ -42,6 +38,7 @@ class Ascend(AscendChecks):
     supports_torch_compile = False
     has_own_flash_attention = True
     fused_attention_types = ("bfloat16", "float16", "float32")
+    keeps_sleeping_weights = True
     host_findings = (*DeviceKind.host_findings, "cann")
 
     def list_chips(self, environ: Mapping[str, str]) -> list[Chip]:
@@ -50,14 +47,27 @@ class Ascend(AscendChecks):
     def fused_attention(
         self, query_ends: Sequence[int], key_ends: Sequence[int], device: "torch.device"
     ) -> AttentionKernel:
-        """It takes the lengths as plain numbers, so nothing is copied to the die."""
+        """It takes the lengths as plain numbers, so nothing is copied to the die. A long row takes several calls."""
+        import torch
         from torch_npu import npu_fusion_attention
 
-        layout = {"actual_seq_qlen": tuple(query_ends), "actual_seq_kvlen": tuple(key_ends), "input_layout": "TND"}
-        causal = {"atten_mask": _causal_mask(device), "sparse_mode": BOTTOM_RIGHT_CAUSAL}
-        return lambda query, key, value, scale: npu_fusion_attention(
-            query, key, value, query.shape[1], scale=scale, **layout, **causal
-        )[0]
+        cuts = _cuts(key_ends)
+        queries, keys = _parts(query_ends, cuts), _parts(key_ends, cuts)
+        options = {"input_layout": "TND", "atten_mask": _causal_mask(device), "sparse_mode": BOTTOM_RIGHT_CAUSAL}
+        calls = [
+            partial(npu_fusion_attention, actual_seq_qlen=query_part, actual_seq_kvlen=key_part, **options)
+            for query_part, key_part in zip(queries, keys, strict=True)
+        ]
+
+        def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+            heads = query.shape[1]
+            if len(calls) == 1:
+                return calls[0](query, key, value, heads, scale=scale)[0]
+            query_sizes, key_sizes = ([ends[-1] for ends in parts] for parts in (queries, keys))
+            split = zip(calls, query.split(query_sizes), key.split(key_sizes), value.split(key_sizes), strict=True)
+            return torch.cat([call(*states, heads, scale=scale)[0] for call, *states in split])
+
+        return attend
 
     def visible_chips(self, listing: str, chips: list[Chip]) -> list[int]:
         # torch_npu stops at the first character that is no digit or comma, a space included.
@@ -66,11 +76,16 @@ class Ascend(AscendChecks):
             raise HtsrError(f"List each die once, in ascending order: {','.join(map(str, sorted(set(dies))))}")
         return dies
 
+    def usable_bytes(self, listed: int) -> int:
+        # Just under what torch_npu reports: 29.49 GiB of 32, and 60.96 to 61.27 of 64.
+        return listed - min(2 << 30, listed // 16) - listed // 60
+
     def driver_version(self, environ: Mapping[str, str]) -> str:
         return find_in(output_of(self.smi, "info", environ=environ), r"Version:\s*(\d\S*)")
 
     def stack(self) -> Stack:
-        own = {"torch": ">=2.10", "torch-npu": ">=2.10", "vllm": ">=0.19,<0.24", "vllm-ascend": ">=0.19,<0.24"}
+        vllm = f">={OLDEST_VLLM},<0.24"
+        own = {"torch": ">=2.10", "torch-npu": ">=2.10", "vllm": vllm, "vllm-ascend": vllm}
         return AscendStack.named(
             "ascend",
             kind=self.name,
@@ -81,6 +96,21 @@ class Ascend(AscendChecks):
             driver="26.0",
             ipc_driver="25.3",
         )
+
+
+def _cuts(key_ends: Sequence[int]) -> list[int]:
+    """The sequence with which each call of the kernel begins, and then the number of sequences."""
+    cuts, starts = [0], [0, *key_ends]
+    for index, end in enumerate(key_ends[1:], 1):
+        if index - cuts[-1] == MOST_SEQUENCES or end - starts[cuts[-1]] > MOST_TOKENS:
+            cuts.append(index)
+    return [*cuts, len(key_ends)]
+
+
+def _parts(ends: Sequence[int], cuts: list[int]) -> list[tuple[int, ...]]:
+    """The ends of each call's sequences, counted from that call's first token."""
+    starts = [0, *ends]
+    return [tuple(end - starts[first] for end in ends[first:last]) for first, last in pairwise(cuts)]
 
 
 @cache

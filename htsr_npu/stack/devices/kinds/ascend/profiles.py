@@ -1,10 +1,19 @@
 """The defaults, variables and verl settings of a run on an A2 or an A3."""
 
+import os
+import platform
+
 from htsr_npu.stack.devices.device_kind import (
     ACCELERATOR_FIELDS,
     ENOUGH_RAY_CPUS,
     MERGED_WEIGHTS,
 )
+
+# On ARM, vllm-ascend binds its threads to cores. Where it may, as root outside a container, it then also stops the
+# host's irqbalance and moves interrupts, and never undoes either.
+BINDING_CHANGES_HOST = platform.machine() == "aarch64" and os.access("/proc/irq", os.W_OK)
+NO_BINDING_IN_SERVER = '--additional-config={"enable_cpu_binding":false}'
+NO_BINDING_IN_ROLLOUT = "++actor_rollout_ref.rollout.engine_kwargs.vllm.additional_config.enable_cpu_binding=False"
 
 A2 = {
     **ACCELERATOR_FIELDS,
@@ -19,6 +28,7 @@ A2 = {
     "server_arguments": [
         "--mm-processor-cache-gb=0",
         '--compilation-config={"cudagraph_mode":"FULL_DECODE_ONLY","cudagraph_capture_sizes":[1,2,4,8,16,32,64]}',
+        *([NO_BINDING_IN_SERVER] if BINDING_CHANGES_HOST else []),
     ],
     # Graph capture refuses 2, which guides to training on Ascend recommend.
     "server_env": {"TASK_QUEUE_ENABLE": "1"},
@@ -61,6 +71,7 @@ A2 = {
         "++actor_rollout_ref.rollout.engine_kwargs.vllm.compilation_config.cudagraph_mode=FULL_DECODE_ONLY",
         # Our scripts give a die up to 64 answers. The larger sizes are for fewer dies, and for validation.
         "actor_rollout_ref.rollout.cudagraph_capture_sizes=[1,2,4,8,16,32,48,64,128,256]",
+        *([NO_BINDING_IN_ROLLOUT] if BINDING_CHANGES_HOST else []),
     ],
 }
 PROFILES = {"a2": A2, "a3": A2 | {"title": "Ascend A3 NPUs", "script": "grpo_a3", "vllm_build": "A3"}}
