@@ -32,7 +32,7 @@ def release(name, version):
 
 def installed(name, version):
     """For PYTHONPATH: a package that cannot be in our lock, with what it needs, at the locked versions but protobuf."""
-    folder = CACHE / f"{name}-{version}-installed"
+    folder = CACHE / f"{name}-{version}-installed-{sys.implementation.cache_tag}"
     if not folder.is_dir():
         CACHE.mkdir(parents=True, exist_ok=True)
         lock = (ROOT / "launch/locks/cpu.txt").read_text().splitlines(keepends=True)
