@@ -4,6 +4,7 @@ The ranks are forked after the imports, which cost more than the work. So do no 
 threads do not survive a fork.
 """
 
+import multiprocessing
 import os
 import tempfile
 import traceback
@@ -49,6 +50,10 @@ def _as_rank(rank, count, folder, work, arguments):
     except BaseException:
         traceback.print_exc()
         return 1
+    finally:
+        # Megatron's save leaves one, which os._exit would not end.
+        for child in multiprocessing.active_children():
+            child.terminate()
     return 0
 
 

@@ -37,7 +37,7 @@ def engine_for(folder, rate=RATE, **checkpoint):
             "recompute_num_layers": 1,
         },
     )
-    optimizer = McoreOptimizerConfig(lr=rate, weight_decay=0.0, total_training_steps=10, lr_warmup_steps=0)
+    optimizer = McoreOptimizerConfig(lr=rate, weight_decay=0.0, total_training_steps=10, lr_decay_style="constant")
     model = HFModelConfig(path=folder, use_remove_padding=True)
     engine = EngineRegistry.new(
         "language_model", "megatron", model, settings, optimizer, CheckpointConfig(**checkpoint)
