@@ -22,10 +22,10 @@ WORDS = ["1", "2", "3"]
 PIPELINE = f"{ACTOR}.megatron.pipeline_model_parallel_size=2"
 
 
-def errors_of(tmp_path, is_tied, *cases):
+def errors_of(tmp_path, is_tied, *cases, **variables):
     model = halvable_model(tmp_path / "model", WORDS, is_tied)
     program = ROOT / "tests" / "support" / "engine" / "megatron_steps.py"
-    errors = json.loads(run([*MEGATRON, sys.executable, program, model, *cases]).stdout.splitlines()[-1])
+    errors = json.loads(run([*MEGATRON, sys.executable, program, model, *cases], **variables).stdout.splitlines()[-1])
     print(errors)
     return errors
 
@@ -44,8 +44,10 @@ def test_tied_embeddings_need_their_sum_across_the_pipeline(tmp_path):
 
 @pytest.mark.slow
 def test_a_fresh_optimiser_goes_on_from_the_checkpoints_weights(tmp_path):
-    (errors,) = errors_of(tmp_path, False, "resumed without the optimiser").values()
-    assert max(errors.values()) < 1e-5
+    """Only in a 16-bit type does the optimiser have weights of its own."""
+    moves = errors_of(tmp_path, False, "resume", HTSR_DTYPE="bfloat16")
+    assert moves["patched"] < 1e-9
+    assert moves["unpatched"] > 5e-3
 
 
 @pytest.mark.parametrize(

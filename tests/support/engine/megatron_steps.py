@@ -53,29 +53,44 @@ def step(engine, old):
     return float(output["metrics"]["grad_norm"]) if engine.is_mp_src_rank_with_outputs() else None
 
 
-def train(folder, case, old, checkpoint):
+def weights_of(engine):
+    weights = {name: each.detach().float().clone() for name, each in engine.get_per_tensor_param()[0]}
+    return {"lm_head.weight": weights["model.embed_tokens.weight"]} | weights
+
+
+def train(folder, case, old):
     if case in SUMS:
         setattr(import_module("megatron.core.distributed.finalize_model_grads"), SUMS[case], lambda *_, **__: None)
-    with contextlib.redirect_stdout(io.StringIO()):
-        engine = engine_for(folder)
-        norms = [step(engine, old) for _ in range(STEPS)]
-        if case == "resumed without the optimiser":
-            engine.save_checkpoint(checkpoint)
-            # A step too small to see, which must start from the checkpoint's weights.
-            engine = engine_for(folder, rate=1e-12, load_contents=["model"])
-            engine.load_checkpoint(checkpoint, del_local_after_load=False)
-            step(engine, old)
-    weights = {name: each.detach().float().clone() for name, each in engine.get_per_tensor_param()[0]}
-    weights.setdefault("lm_head.weight", weights["model.embed_tokens.weight"])
-    return {"norms": norms, "weights": weights} if engine.is_mp_src_rank_with_outputs() else None
+    engine = engine_for(folder)
+    found = {"norms": [step(engine, old) for _ in range(STEPS)], "weights": weights_of(engine)}
+    return found if engine.is_mp_src_rank_with_outputs() else None
+
+
+def resume(folder, old, checkpoint):
+    """How far a step too small to see moves the weights of a checkpoint that is loaded without its optimiser."""
+    engine = engine_for(folder, rate=1e-2)
+    step(engine, old)
+    engine.save_checkpoint(checkpoint)
+    saved, moves = weights_of(engine), {}
+    for case in ("patched", "unpatched"):
+        engine = engine_for(folder, rate=1e-12, load_contents=["model"])
+        if case == "unpatched":
+            engine.optimizer.reload_model_params = lambda: None
+        engine.load_checkpoint(checkpoint, del_local_after_load=False)
+        step(engine, old)
+        moves[case] = max((each - saved[name]).abs().max().item() for name, each in weights_of(engine).items())
+    return moves
 
 
 def main(folder, *cases):
     expected = on_ranks(1, plain_steps, folder)
-    with tempfile.TemporaryDirectory() as checkpoint:
-        found = {case: on_ranks(4, train, folder, case, expected["old"], checkpoint) for case in cases}
-    print(json.dumps({case: errors(each, expected) for case, each in found.items()}))
+    if cases == ("resume",):
+        with tempfile.TemporaryDirectory() as checkpoint:
+            return on_ranks(4, resume, folder, expected["old"], checkpoint)
+    return {case: errors(on_ranks(4, train, folder, case, expected["old"]), expected) for case in cases}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with contextlib.redirect_stdout(io.StringIO()):
+        result = main(*sys.argv[1:])
+    print(json.dumps(result))
