@@ -267,6 +267,44 @@ patches:
     functions: [FSDPEngine.forward_backward_batch]
     <<: *fsdp-engine
     drop_when: verl resets the state of every recurrent model between packed rows.
+  - id: verl-delta-rule-packing
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/delta-rule-packing.diff}
+    symptom: With use_remove_padding and without flash-linear-attention, Qwen3.5 gives wrong log-probabilities
+    cause: verl tells transformers' own delta rule where each answer ends, and that rule ignores it.
+    functions: [_call_accepts_kwarg]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/models/transformers/qwen3_5.py
+    in_memory: true
+    checked: run
+    drop_when: verl passes cu_seqlens only to a kernel that names it.
+  - id: verl-sequence-parallel
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/sequence-parallel.diff}
+    symptom: Sequence parallelism gives wrong log-probabilities with recurrent layers, or without flash attention
+    cause: Only flash attention sees the other ranks' tokens. The patch gathers them for gated delta nets, and refuses the rest.
+    functions: [FSDPEngine._build_module]
+    <<: *fsdp-engine
+    drop_when: verl passes a recurrent state between ranks, and refuses the layers that it cannot split.
+  - id: verl-npu-expert-layout
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/npu-expert-layout.diff}
+    symptom: On an NPU, the experts of Qwen3-VL-MoE reach the sampler in the wrong shape
+    cause: verl builds them as transformers 4 did, transposed, and then splits them as transformers 5 holds them.
+    functions: [apply_npu_fsdp_patches]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/models/transformers/npu_patch.py
+    in_memory: true
+    checked: run
+    drop_when: verl keeps transformers' own class for these experts.
+  - id: verl-megatron-master-weights
+    package: verl
+    diffs: {"==0.9.1": verl/0.9.1/megatron-master-weights.diff}
+    symptom: With Megatron, a run that resumes from the weights alone goes back to the base model at its first step
+    cause: The optimiser keeps the float32 copy that it took of the base model.
+    functions: [MegatronCheckpointManager.load_checkpoint]
+    upstream: https://github.com/verl-project/verl/blob/v0.9.1/verl/utils/checkpoint/megatron_checkpoint_manager.py
+    in_memory: true
+    checked: run
+    drop_when: verl refreshes the optimiser's copy after it has loaded only the weights.
   - id: verl-sft-epoch-end
     package: verl
     diffs: {"==0.9.1": verl/0.9.1/sft-epoch-end.diff}

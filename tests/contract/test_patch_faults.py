@@ -31,7 +31,10 @@ LORA = {"lora-import", "lora-signature"}
 OWN_FAULTS = {"metrics-append", "checkpoint-order", "tracker-rename", "weight-load-hang", "separate-logging"}
 WRONG_RESULTS = {"equal-length-positions", "critic-adapter", "engine-seed", "recurrent-packing", "sft-epoch-end"}
 WRONG_RESULTS |= {"shard-pickles", "trainer-pickles", "sft-pickles"}
-OWN_FAULTS |= {"offload-wait", *WRONG_RESULTS}
+OWN_FAULTS |= WRONG_RESULTS
+# These need emulated dies or Megatron, so tests/integration provokes them.
+OWN_FAULTS |= {"offload-wait", "sequence-parallel", "npu-expert-layout", "delta-rule-packing"}
+OWN_FAULTS |= {"megatron-master-weights"}
 
 
 def needed(site):

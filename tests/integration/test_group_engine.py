@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import LAUNCH_SECONDS, LOOPBACK, ROOT, run, started
+from harness import LAUNCH_SECONDS, LOOPBACK, ROOT, started
 from htsr_npu._base.process import torchrun
 from htsr_npu.stack.devices import detect, profile_for
 
@@ -127,13 +127,3 @@ def test_what_it_cannot_serve_takes_verls_path_on_every_rank_and_says_so_once(co
     for results in ranks:
         assert_matches(results[reason])
         assert results[reason]["tokens"] >= results[reason]["verl_tokens"]
-
-
-@pytest.mark.slow
-def test_verl_loses_qwen3_nexts_state_between_ranks_but_keeps_packed_answers_apart(tmp_path):
-    """doctor refuses the first. The second takes one of our patches of verl."""
-    command = [*LOOPBACK, *torchrun(2), ROOT / "tests" / "support" / "engine" / "recurrent.py", tmp_path]
-    errors = json.loads(run(command, **profile_for(HARDWARE).env).stdout.splitlines()[-1])
-    print(errors)
-    assert [case for case, error in errors.items() if error > 1e-4] == ["split"]
-    assert errors["split"] > 0.1

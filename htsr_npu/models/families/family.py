@@ -39,8 +39,8 @@ class ModelFamily:
     # How the class names of the image processors begin that `pixel_budget_settings` is for.
     image_processors: tuple[str, ...] = ()
 
-    # Whether verl tells the recurrent layers where each packed answer, and each rank's part of a sequence, begins.
-    verl_splits_recurrent_state = False
+    # Whether the recurrent layers are gated delta nets, the one kind that is right under sequence parallelism.
+    has_delta_nets = False
     # Whether verl's `use_remove_padding` replaces the attention, so that the group engine's cannot be put in.
     remove_padding_replaces_attention = False
     # Why verl cannot sample this family with vLLM, as a sentence.

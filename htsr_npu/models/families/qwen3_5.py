@@ -1,11 +1,11 @@
-"""Qwen3.5, the only family whose recurrent layers verl has adapted to packing and sequence parallelism."""
+"""Qwen3.5, which has recurrent layers."""
 
 from htsr_npu.models.families.family import ModelFamily
 
 
 class Qwen35(ModelFamily):
-    """Describes Qwen3.5. verl does not adapt its text-only types, such as `qwen3_5_text`, so they are not listed."""
+    """Describes Qwen3.5, with or without experts, and with or without its vision tower."""
 
-    model_types = ("qwen3_5", "qwen3_5_moe")
+    model_types = ("qwen3_5", "qwen3_5_moe", "qwen3_5_text", "qwen3_5_moe_text")
     tower_names = ("visual",)
-    verl_splits_recurrent_state = True
+    has_delta_nets = True

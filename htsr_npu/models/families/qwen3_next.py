@@ -20,7 +20,8 @@ KNOWN_MODELS = {
 
 
 class Qwen3Next(ModelFamily):
-    """Describes Qwen3-Next. Its recurrent layers are recognised from its config, as any model's are."""
+    """Describes Qwen3-Next."""
 
     model_types = ("qwen3_next",)
     known_models = KNOWN_MODELS
+    has_delta_nets = True

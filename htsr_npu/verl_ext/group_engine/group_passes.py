@@ -51,6 +51,8 @@ class GroupPasses:
         self.model, self._device = self.packed.model, torch.empty(0, device=get_device_id()).device
         self.tower = TowerCache.of(self.model)
         self._tower_frozen = self.tower is not None and self.tower.frozen
+        # verl then counts on each layer, the tower's and the head too, running exactly once in a pass.
+        self._offloads_activations = engine.model_config.enable_activation_offload
         self._fetcher = images.ImageFetcher()
         self._said: set[str] = set()
         self._shared_last = False
@@ -67,6 +69,8 @@ class GroupPasses:
         """Why prompts cannot be shared, if that can be told without running the model."""
         if self._engine.use_ulysses_sp:
             return "sequence parallelism is on"
+        if self._offloads_activations:
+            return "activations are offloaded"
         if self._engine.model_config.use_fused_kernels:
             return "fused kernels replace the model's head"
         if self.tower is None and hasattr(self.model.config, "vision_config"):
@@ -213,7 +217,7 @@ class GroupPasses:
         return self._serve_tower(shown, keys) or nullcontext()
 
     def _serve_tower(self, shown: list[Pictures], keys: list[str]) -> AbstractContextManager[None] | None:
-        if self.tower is None or not self._tower_frozen:
+        if self.tower is None or not self._tower_frozen or self._offloads_activations:
             return None
         self._adopt_from_rollout(keys)
         # The tower is sharded, so every rank runs it or none does.

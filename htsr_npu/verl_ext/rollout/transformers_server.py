@@ -30,6 +30,7 @@ from htsr_npu.verl_ext.cpu.platform import release_freed_memory
 from htsr_npu.verl_ext.group_engine.tower_cache import pictures_of
 from htsr_npu.verl_ext.group_engine.tower_store import TowerStore
 from htsr_npu.verl_ext.rollout import checksums
+from htsr_npu.verl_ext.rollout.experts import with_experts_fused
 from htsr_npu.verl_ext.rollout.sampler import Answer, Prefix, Sampler
 from htsr_npu.verl_ext.verl_types import SamplingParams
 
@@ -131,6 +132,7 @@ class RolloutServer:
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         """Take this step's whole weights."""
         async with self._sampling:
+            weights = await self._compute(with_experts_fused, weights, self.model)
             # Not strict: a tied head is sent only once.
             loaded = await self._compute(lambda: self.model.load_state_dict(weights, strict=False))
             if unknown := loaded.unexpected_keys:

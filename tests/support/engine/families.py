@@ -14,6 +14,14 @@ TEXT = {
     "initializer_range": 0.1,
     "pad_token_id": None,
 }
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+WITH_A_SHARED_EXPERT = EXPERTS | {"shared_expert_intermediate_size": 16}
+DELTA_NET = {
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 
 
 def text_model(config_class, **settings):
@@ -43,13 +51,18 @@ def qwen2_5_vl(folder):
     hf.Qwen2_5_VLProcessor(*parts, chat_template=CHAT_TEMPLATE).save_pretrained(folder)
 
 
-def qwen3_vl_moe(folder):
-    # For its tokenizer, its processor and its sizes.
+def tiny_qwen3_vl_settings(folder):
+    """Its sizes, for another type of model. The folder gets its tokenizer and its processor."""
     build_tiny_model(folder)
     settings = hf.AutoConfig.from_pretrained(folder).to_dict()
     for part in (settings, settings["text_config"], settings["vision_config"]):
         del part["model_type"]
-    settings["text_config"] |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    return settings
+
+
+def qwen3_vl_moe(folder):
+    settings = tiny_qwen3_vl_settings(folder)
+    settings["text_config"] |= EXPERTS
     hf.Qwen3VLMoeForConditionalGeneration(hf.Qwen3VLMoeConfig(**settings)).save_pretrained(folder)
 
 
@@ -68,11 +81,18 @@ def smolvlm(folder):
     processor.save_pretrained(folder)
 
 
-def qwen3_next(*layers):
-    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-    heads = {"head_dim": 16, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
-    counts = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "shared_expert_intermediate_size": 16}
-    return text_model(hf.Qwen3NextConfig, layer_types=list(layers), **experts, **heads, **counts)
+def qwen3_5(folder):
+    settings = tiny_qwen3_vl_settings(folder)
+    del settings["vision_config"]["deepstack_visual_indexes"]
+    settings["text_config"] |= DELTA_NET | {"head_dim": 32, "layer_types": ["linear_attention", "full_attention"]}
+    settings["text_config"]["rope_parameters"]["mrope_section"] = [2, 1, 1]
+    hf.Qwen3_5ForConditionalGeneration(hf.Qwen3_5Config(**settings)).save_pretrained(folder)
+
+
+def hybrid(config_class, layers, **settings):
+    """Gated delta nets, then one layer of attention."""
+    kinds = ["linear_attention"] * (layers - 1) + ["full_attention"]
+    return text_model(config_class, layer_types=kinds, num_hidden_layers=layers, head_dim=16, **DELTA_NET, **settings)
 
 
 FAMILIES = {
@@ -84,9 +104,16 @@ FAMILIES = {
     "llama": text_model(hf.LlamaConfig),
     "sliding": text_model(hf.MistralConfig, sliding_window=8),
     "recurrent": text_model(hf.Lfm2Config, layer_types=["conv", "full_attention"]),
-    "qwen3_next": qwen3_next("linear_attention", "full_attention"),
-    # Attention across ranks needs flash-attn, so this leaves it out.
-    "only_recurrent": qwen3_next("linear_attention", "linear_attention"),
+    "qwen3_next": hybrid(hf.Qwen3NextConfig, 2, **WITH_A_SHARED_EXPERT, num_attention_heads=8),
+    # One period of the 80B model's layers. In float32, rounding alone moves its weights by 1e-5 in three steps.
+    "like_80b": hybrid(hf.Qwen3NextConfig, 4, **WITH_A_SHARED_EXPERT),
+    "qwen3_5": qwen3_5,
+    "qwen3_5_text": hybrid(hf.Qwen3_5TextConfig, 2),
+    "qwen3_5_moe_text": hybrid(hf.Qwen3_5MoeTextConfig, 2, **WITH_A_SHARED_EXPERT),
+    "qwen3_moe": text_model(hf.Qwen3MoeConfig, **EXPERTS),
+    "mixtral": text_model(hf.MixtralConfig, num_local_experts=4),
+    # verl sends its experts fused.
+    "gpt_oss": text_model(hf.GptOssConfig, num_local_experts=4, head_dim=16),
     "gpt2": text_model(hf.GPT2Config),
     # It divides its logits after the head, which nothing but the start-up check can know.
     "scaled_logits": text_model(hf.GraniteConfig, logits_scaling=4.0),

@@ -133,7 +133,7 @@ def test_runs_at_once_take_turns(site):
     before, command = snapshot(site), [*HTSR, "apply-patches", "--site", site]
     with started(command) as first, started(command) as second:
         said = sorted(process.communicate(timeout=60)[1] for process in (first, second))
-    assert said == ["Applied 0 patches.\n", "Applied 17 patches.\n"]
+    assert said == ["Applied 0 patches.\n", "Applied 21 patches.\n"]
     revert_patches(Site(site))
     assert snapshot(site) == before
 
@@ -188,7 +188,7 @@ def test_an_editable_install_is_found(site, tmp_path, link):
     else:
         origin = {"url": site.as_uri(), "dir_info": {"editable": True}}
         (packages / "verl-0.1.dist-info" / "direct_url.json").write_text(json.dumps(origin))
-    assert len(apply_patches(Site(packages))) == 17
+    assert len(apply_patches(Site(packages))) == 21
     assert '"ab"' in (site / TRACKING).read_text()
 
 
@@ -226,7 +226,7 @@ def test_a_journal_from_before_the_newer_patches_reverts(site, upgraded, monkeyp
         earlier_release.setattr(registry.load_registry(), "patches", earlier)
         assert len(apply_patches(Site(site))) == 9
     if upgraded:
-        assert len(apply_patches(Site(site))) == 8
+        assert len(apply_patches(Site(site))) == 12
     revert_patches(Site(site))
     assert snapshot(site) == before
 
