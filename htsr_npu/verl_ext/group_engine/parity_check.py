@@ -1,4 +1,4 @@
-"""Check at start-up, on the real device, that two short answers come out the same here as in verl and peft."""
+"""Check at start-up, on the real device, that two answers come out the same here as in verl and peft."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -27,8 +27,15 @@ from htsr_npu.verl_ext.verl_types import EngineOutput, Loss, LossResult
 logger = logging.getLogger(__name__)
 
 QUESTION = "What does the plot show?"
-# If the second could see the first, it would find its own words there, and be far more sure of them.
-ANSWERS = ("The seal of pump seven leaks, so the pressure falls.", "The seal of pump seven leaks.")
+# Rounding moves a few unlikely tokens nearly as far as a fault does, so these are long, and true of the image. They
+# begin differently, since a common opening goes with the prompt. If the second could see the first, it would find its
+# own words there, and be far more sure of them.
+ANSWERS = (
+    " The image shows a circle that is dark in the center and becomes lighter towards the edges."
+    " There are no people, animals or other objects in the image, and there is no text.",
+    " It is a black and white image of a circle that is dark in the center and becomes lighter towards the edges."
+    " There are no people, animals or other objects in it.",
+)
 # Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
 SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16

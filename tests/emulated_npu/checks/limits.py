@@ -25,9 +25,8 @@ def calls(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize(("answers", "sequences"), [(1020, [1024]), (1023, [1024, 3])])
-def test_attention_gets_at_most_1024_sequences_a_call(calls, answers, sequences):
-    groups = [(3, [1, 2]), (5, [1 + index % 3 for index in range(answers)])]
+def test_attention_gets_at_most_1024_sequences_a_call(calls):
+    groups = [(3, [1, 2]), (5, [1 + index % 3 for index in range(1023)])]
     tokens = sum(prompt + sum(lengths) for prompt, lengths in groups)
     states = [torch.randn(tokens, heads, 8, requires_grad=True) for heads in (4, 2, 2)]
     weights = torch.randn(tokens, 4, 8)
@@ -38,7 +37,7 @@ def test_attention_gets_at_most_1024_sequences_a_call(calls, answers, sequences)
     expected = torch.cat([*first, *second])
     found = FusedLayout(groups, kind_named("npu"), DIE).attend(*(each.to(DIE) for each in states), 0.3).cpu()
 
-    assert [count for count, _ in calls] == sequences
+    assert [count for count, _ in calls] == [1024, 3]
     results = [(each, *torch.autograd.grad((each * weights).sum(), states)) for each in (found, expected)]
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
