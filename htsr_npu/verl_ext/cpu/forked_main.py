@@ -18,6 +18,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
+from ray._raylet import Config as RayConfig
 
 # What workers import beyond verl and our plugin.
 PRELOADED = (
@@ -49,6 +50,8 @@ class _BecomeWorker(socketserver.StreamRequestHandler):
         sys.argv, environment, folder = json.loads(self.rfile.readline())
         os.environ.clear()
         os.environ.update(environment)
+        # Ray read its variables as it was imported, and `ray.init` may have set more: 2.60 turns the token on so.
+        RayConfig.initialize("")
         os.chdir(folder)
         sys.path[:0] = [path for path in environment.get("PYTHONPATH", "").split(":") if path not in ("", *sys.path)]
         # Ray ends a worker's whole process group.
