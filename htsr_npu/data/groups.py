@@ -138,7 +138,7 @@ def _overlapping(members: Sequence[Recording]) -> Iterator[list[int]]:
         if (times := each.whole.series.times) is not None
     )
     run: list[int] = []
-    latest = np.datetime64("NaT")
+    latest = np.datetime64("NaT", "s")
     for first, last, index in periods:
         # One file often ends on the moment at which the next begins.
         if run and first >= latest:

@@ -92,7 +92,7 @@ def read_recording(sheet: Sheet, options: ReadOptions, label_column: str | None)
         notes.append(Note(f"took {shown} for labels, and not for channels", "label_columns"))
     firsts = np.unique(steps, return_index=True)[1]
     rows = step_of = np.arange(len(firsts))
-    if order and (tags or (np.diff(order.instants) <= np.timedelta64(0)).any()):
+    if order and (tags or (np.diff(order.instants) <= np.timedelta64(0, "s")).any()):
         values = np.stack([each.values for each in channels]).T
         rows = np.flatnonzero(~np.isnan(values).all(axis=1)) if tags and unused else rows
         own = firsts[rows]

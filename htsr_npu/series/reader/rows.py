@@ -180,7 +180,7 @@ def _refuse_broken_times(untimed: Table, stamps: pa.ChunkedArray, last_line: int
 def in_time_order(clock: Clock, values: Readings, lines: Lines, notes: list[str], is_wide: bool) -> np.ndarray:
     """The rows to keep, oldest first. A row goes only if another has the same time and the same readings."""
     times, rows = clock.instants, np.arange(len(values))
-    if (np.diff(times) > np.timedelta64(0)).all():
+    if (np.diff(times) > np.timedelta64(0, "s")).all():
         return rows
     shared = pd.Series(times).duplicated(keep=False).to_numpy()
     twins = pd.DataFrame(values[shared]).assign(time=times[shared])
@@ -191,11 +191,11 @@ def in_time_order(clock: Clock, values: Readings, lines: Lines, notes: list[str]
         rows = np.delete(rows, copies)
 
     steps = np.diff(times[rows])
-    if (steps < np.timedelta64(0)).sum() > (steps > np.timedelta64(0)).sum():
+    if (steps < np.timedelta64(0, "s")).sum() > (steps > np.timedelta64(0, "s")).sum():
         notes.append("the newest row came first, so the rows were reversed")
         rows = rows[::-1]
     steps, seen = np.diff(times[rows]), pd.Series(times[rows]).duplicated().to_numpy()
-    back = steps < np.timedelta64(0)
+    back = steps < np.timedelta64(0, "s")
     # Sorting would shuffle the two passes of an hour that daylight saving repeats.
     if (back & ~(seen[1:] & (steps >= -SETBACK))).any():
         if is_wide and seen.sum() > max(10, len(rows) / 4) and back.mean() < 0.1:
