@@ -21,12 +21,16 @@ MODEL+=(
 ACTOR+=(
   "$A".actor.ppo_mini_batch_size=8 "$A".actor.kl_loss_coef=0.001
   "$A".actor.clip_ratio_{low=0.2,high=0.28,c=10.0}
-  "$A".{actor,ref}.{fsdp_config.model_dtype=bf16,fsdp_config.param_offload=True,entropy_from_logits_with_chunking=True}
+  "$A".{actor,ref}.{fsdp_config.param_offload=True,entropy_from_logits_with_chunking=True}
   "$A".actor.fsdp_config.optimizer_offload=True
   "$A".actor.fsdp_config.ulysses_sequence_parallel_size="$sequence_parallel"
   "$A".actor.use_dynamic_bsz=True "$A".actor.ppo_max_token_len_per_gpu=$(((prompt + response) / sequence_parallel))
 )
-REF+=("$A.ref.fsdp_config.ulysses_sequence_parallel_size=\${$A.actor.fsdp_config.ulysses_sequence_parallel_size}")
+REF+=(
+  # verl's script holds the policy in bfloat16 too, which rounds nearly all of a step away.
+  "$A".ref.fsdp_config.model_dtype=bf16
+  "$A.ref.fsdp_config.ulysses_sequence_parallel_size=\${$A.actor.fsdp_config.ulysses_sequence_parallel_size}"
+)
 ROLLOUT+=(
   "$A".rollout.{n=16,tensor_model_parallel_size=8,enforce_eager=True,gpu_memory_utilization=0.6,val_kwargs.top_p=0.7}
   "$A".rollout.val_kwargs.{do_sample=True,temperature=1.0}

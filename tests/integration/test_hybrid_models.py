@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import EMULATED, LAUNCH_SECONDS, ROOT, changed_weights, htsr, run, script, started, steps_of
+from harness import EMULATED, LAUNCH_SECONDS, ROOT, htsr, run, script, started, steps_of
 from htsr_npu.runs import metrics
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.stack.devices import load_profile
@@ -129,6 +129,9 @@ def test_qwen3_5_keeps_packed_answers_apart_only_with_the_patch(thorough):
 @pytest.mark.slow
 @pytest.mark.timeout(3 * LAUNCH_SECONDS)
 def test_the_80b_script_trains_saves_and_resumes(tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
     from engine import families
 
     model, folder = families.build("like_80b", tmp_path / "model"), RunFolder(tmp_path / "run")
@@ -142,9 +145,9 @@ def test_the_80b_script_trains_saves_and_resumes(tmp_path):
     variables = {"DATA_DIR": data, "MODEL_PATH": model, "RUN_DIR": folder.path, "NNODES": 1}
 
     run([*launch, "trainer.total_training_steps=2"], **variables)
-    htsr("merge", folder.path, "--out", tmp_path / "after 2")
+    htsr("merge", folder.path, "--dtype", "float32", "--out", tmp_path / "after 2")
     assert "resuming after step 2" in run([*launch, "trainer.total_training_steps=3"], **variables).stderr
-    htsr("merge", folder.path, "--out", tmp_path / "after 3")
+    htsr("merge", folder.path, "--dtype", "float32", "--out", tmp_path / "after 3")
 
     steps = steps_of(folder.path)
     print([{name: step[name] for name in (metrics.GRADIENT_NORM, metrics.SAMPLER_KL)} for step in steps])
@@ -152,5 +155,7 @@ def test_the_80b_script_trains_saves_and_resumes(tmp_path):
     assert all(step[metrics.GRADIENT_NORM] > 0 and step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
     # The sampler computes in float32. In plain transformers, bfloat16 alone gives this model a KL of 0.002 to 0.007.
     assert all(step[metrics.SAMPLER_KL] < 0.01 for step in steps)
-    moved = changed_weights(tmp_path / "after 2", tmp_path / "after 3")
-    assert all(any(part in name for name in moved) for part in (".experts.", ".linear_attn.", ".self_attn."))
+    before, after = (load_file(tmp_path / f"after {step}" / "model.safetensors") for step in (2, 3))
+    for part in (".experts.", ".linear_attn.", ".self_attn."):
+        moved = torch.cat([(weight != after[name]).flatten() for name, weight in before.items() if part in name])
+        assert moved.float().mean() > 0.5, "held in bfloat16, fewer than one weight in a hundred would move"
