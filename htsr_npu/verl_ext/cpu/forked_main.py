@@ -14,11 +14,12 @@ import socket
 import socketserver
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
-from ray._raylet import Config as RayConfig
+from packaging.version import Version
 
 # What workers import beyond verl and our plugin.
 PRELOADED = (
@@ -35,6 +36,8 @@ PRELOADED = (
     "pydantic.v1",
 )
 STREAMS = (0, 1, 2)
+# Ray 2.60, the last for Python 3.10, reads a worker's job id as it is imported, so a fork would have none.
+OLDEST_FORKABLE_RAY = Version("2.61")
 # `ray.init` passes its runtime environment through the function that the first of these variables names.
 RAY_HOOK, USERS_HOOK, WORKER_COMMAND = "RAY_RUNTIME_ENV_HOOK", "HTSR_USERS_RAY_HOOK", "HTSR_WORKER_COMMAND"
 
@@ -50,8 +53,6 @@ class _BecomeWorker(socketserver.StreamRequestHandler):
         sys.argv, environment, folder = json.loads(self.rfile.readline())
         os.environ.clear()
         os.environ.update(environment)
-        # Ray read its variables as it was imported, and `ray.init` may have set more: 2.60 turns the token on so.
-        RayConfig.initialize("")
         os.chdir(folder)
         sys.path[:0] = [path for path in environment.get("PYTHONPATH", "").split(":") if path not in ("", *sys.path)]
         # Ray ends a worker's whole process group.
@@ -87,8 +88,15 @@ def _start_workers_with(command: str) -> None:
     os.environ[RAY_HOOK] = f"{__package__}.forked_main.{with_forked_workers.__name__}"
 
 
+def _run_verl() -> None:
+    runpy.run_module("verl.trainer.main_ppo", run_name="__main__", alter_sys=True)
+
+
 def main() -> None:
     """Import the stack, start the server that forks workers, and run verl with this process's arguments."""
+    if Version(metadata.version("ray")) < OLDEST_FORKABLE_RAY:
+        _run_verl()
+        return
     for name in PRELOADED:
         importlib.import_module(name)
     # The collector writes to every object that it visits, which would copy the shared pages.
@@ -101,7 +109,7 @@ def main() -> None:
                 _serve_while_alive(server, driver)
         client = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), address])
         _start_workers_with(client)
-        runpy.run_module("verl.trainer.main_ppo", run_name="__main__", alter_sys=True)
+        _run_verl()
 
 
 if __name__ == "__main__":
