@@ -15,6 +15,8 @@ from htsr_npu.stack.devices import Profile
 # Stands in for DATA_DIR in a dry run.
 NO_DATA = Path("/DATA_DIR")
 MEGATRON = "model_engine=megatron"
+# Its config has no such keys.
+_NOT_MEGATRONS = re.compile(r"[^=]*\.(fsdp_config\.|fsdp\.|strategy=|save_lora_only=)")
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,7 @@ class LaunchRequest:
             self.settings,
         )
         if MEGATRON in (*ours, *self.trailing):
-            # Its config has no such keys.
-            ours = [each for each in ours if not re.match(r"[^=]*\.(fsdp_config\.|fsdp\.|strategy=|save_lora_only=)", each)]
+            ours = [each for each in ours if not _NOT_MEGATRONS.match(each)]
         return join(ours, self.trailing)
 
     @property

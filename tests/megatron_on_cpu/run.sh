@@ -18,13 +18,13 @@ PATH=$(dirname "$HTSR_PYTHON"):$PATH
 # Apart from the environment, where verl would import it in every other run too.
 lock=$LAUNCH_DIR/locks/megatron.txt
 packages=$REPOSITORY/.cache/megatron-$({ "$HTSR_PYTHON" --version && cat "$lock"; } | cksum | cut -d' ' -f1)
-mkdir -p "$packages"
+mkdir -p "$REPOSITORY/.cache"
 (
   flock 9
   [[ -f $packages/installed ]] ||
     timeout 600 uv pip install --quiet --python "$HTSR_PYTHON" --compile-bytecode --no-deps --target "$packages" -r "$lock"
   touch "$packages/installed"
-) 9<"$packages" >&2
+) 9>"$packages.lock" >&2
 
 export HTSR_PYTHON PATH PYTHONPATH=$here/site:$packages${PYTHONPATH:+:$PYTHONPATH}
 export HTSR_DEVICE=cpu VERL_PLATFORM=cpu HTSR_WAIVE=strategy${HTSR_WAIVE:+,$HTSR_WAIVE}

@@ -38,7 +38,11 @@ def text_data(folder, rows):
 
 def halvable_model(folder, words, is_tied=False):
     """A Qwen3 whose heads, layers and vocabulary Megatron can split in two."""
-    word_model(folder, [*words, *(f"w{n}" for n in range(14 - len(words)))])
+    word_model(folder, [*words, *(f"w{n}" for n in range(12 - len(words)))])
+    # verl looks for these in any Qwen's tokenizer.
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["\n", "<|im_end|>"])
+    tokenizer.save_pretrained(folder)
     sizes = SIZES | {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
     ends = {"eos_token_id": 0, "pad_token_id": None, "bos_token_id": None}
     config = hf.Qwen3Config(**sizes, **ends, vocab_size=16, initializer_range=0.1, tie_word_embeddings=is_tied)
