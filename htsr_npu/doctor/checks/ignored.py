@@ -18,7 +18,10 @@ MOVED = {
 # Asking for one of these means wanting its term, at verl's default too. At 0 it has none either way.
 WEIGHTS = (f"{ACTOR}.kl_loss_coef", "algorithm.kl_ctrl.kl_coef")
 # Our scripts and recipes set these for the usual case, so only the user's own override is refused.
-SET_BY_SCRIPTS = (f"{ACTOR}.kl_loss_coef", "algorithm.norm_adv_by_std_in_grpo", f"{MODEL}.lora_alpha")
+SET_BY_SCRIPTS = (
+    *(f"{ACTOR}.kl_loss_coef", "algorithm.norm_adv_by_std_in_grpo", f"{MODEL}.lora_alpha"),
+    "critic.optim.use_checkpoint_opt_param_scheduler",
+)
 _CLIP = ("clip_ratio", "clip_ratio_low", "clip_ratio_high")
 # The actor's settings that each of verl's losses reads, and that act only once the policy has moved within a step.
 READ_BY_LOSS = {

@@ -44,7 +44,9 @@ def test_megatrons_critic_trains_all_weights_on_the_actors_ranks(recipes):
     assert (critic.megatron.tensor_model_parallel_size, critic.megatron.pipeline_model_parallel_size) == (2, 2)
 
 
-@pytest.mark.parametrize("recipes", ["text,tools", "ppo,separate", "text,full,online_dpo", "text,megatron,separate"])
+@pytest.mark.parametrize(
+    "recipes", ["text,tools", "ppo,separate", "text,full,online_dpo", "text,megatron,separate", "text,ppo,megatron"]
+)
 def test_recipes_combine(recipes, monkeypatch):
     monkeypatch.setenv("RECIPE", recipes)
     assert about_settings(findings("grpo_a3")) == {}
