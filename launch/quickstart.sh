@@ -10,15 +10,25 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/python.sh"
 
 out=${RUN_DIR:-runs/quickstart}
 data=${DATA_DIR:-$out/data}
-grpo_settings=(trainer.total_training_steps=20 trainer.total_epochs=3 data.val_max_samples=8)
+grpo_settings=(trainer.total_training_steps=18 trainer.total_epochs=3 data.val_max_samples=8)
 export HTSR_DEVICE=cpu HTSR_TOWER_CACHE=${HTSR_TOWER_CACHE:-$out/towers}
 warm_settings=(data.val_max_samples=4 trainer.test_freq=-1)
 if [[ -z ${DATA_DIR:-} ]]; then
-  # Its recipe leaves room only for brief answers.
-  export RECIPE=${RECIPE:-localise}
   # A new plot takes a CPU three times as long as one that it has seen, so each stage keeps to a few.
   warm_settings+=(data.train_max_samples=64)
   grpo_settings+=(data.train_max_samples=64)
+fi
+if [[ -z ${DATA_DIR:-} && -z ${RECIPE:-} ]]; then
+  # It leaves room only for brief answers.
+  export RECIPE=localise
+  grpo_settings+=(
+    # Two series in three have a fault. At equal costs, GRPO would learn to call a planned stop one too.
+    htsr.false_alarm_cost=2
+    # One step can tip every verdict, so start gently, forget old gradients soon, and keep sampling both verdicts.
+    actor_rollout_ref.actor.optim.lr_warmup_steps=3
+    'actor_rollout_ref.actor.optim.betas=[0.7,0.999]'
+    actor_rollout_ref.rollout.temperature=0.7
+  )
 fi
 if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
   export HTSR_DTYPE=${HTSR_DTYPE:-bfloat16}

@@ -39,7 +39,7 @@ GRPO_SETTINGS = {
     "trainer.save_freq": 8,
 }
 # More SFT starts from a trained model, and so takes smaller steps than the warm start.
-MORE_SFT_RATE = 5e-4
+MORE_SFT_RATE, SECOND_PASS_RATE = 5e-4, 1e-3
 SIMULATED_SERIES = 1800
 SFT_PACE = "seconds-a-supervised-step.json"
 SERVED_HERE: dict[str, Any] = {"base_url": "", "workers": 64, "progress": to_stderr}
@@ -117,6 +117,14 @@ class Experiment:
         train = partial(htsr_npu.warm_start, data, epochs=1, overrides=SFT_SETTINGS, progress=to_stderr)
         return self.stage(f"{MEASUREMENTS}-{SIMULATOR}", train)
 
+    def simulator_model_after_two_passes(self) -> Path:
+        """The same series again, each at a level drawn anew. One pass teaches the times, but not all of the causes."""
+        datasets, start = {SIMULATOR: self.dataset(SIMULATOR)}, self.simulator_model()
+        data = self.stage(f"train-{SIMULATOR}-again", partial(recordings.write_training_set, datasets, seed=1))
+        settings = SFT_SETTINGS | {"optim.lr": SECOND_PASS_RATE}
+        train = partial(htsr_npu.warm_start, data, model=start, epochs=1, overrides=settings, progress=to_stderr)
+        return self.stage(f"{MEASUREMENTS}-{SIMULATOR}-again", train)
+
     def score(self, dataset: str, level: str, models: dict[str, Path]) -> dict[str, Any]:
         """What `evaluate --json` prints for the trees and these models, each under its own name."""
         data = self.dataset(dataset)
@@ -152,7 +160,7 @@ class Experiment:
         measuring = {MEASUREMENTS: self.model(MEASUREMENTS)}
         models = {PLOT: self.model(PLOT)} | measuring | {BOTH: self.model(BOTH)}
         models |= {MORE_SFT: self.more_sft(), GRPO: self.grpo()}
-        simulated = {MEASUREMENTS: self.simulator_model()}
+        simulated = {MEASUREMENTS: self.simulator_model_after_two_passes()}
         return Results(
             timing={name: self.score(name, "L2", models) for name in self.sources}
             | {SIMULATOR: self.score(SIMULATOR, "L2", simulated)},

@@ -31,10 +31,10 @@ def question_options(shown: str, folder: Path) -> dict[str, Any]:
     return {"level": ["L2", "L3"], "language": "en", "brief": True, "prompt_template": template}
 
 
-def write_training_set(datasets: Mapping[str, Path], out: Path) -> None:
+def write_training_set(datasets: Mapping[str, Path], out: Path, seed: int = 0) -> None:
     """Join a sample of each dataset's training windows. It is the same sample whatever the prompts show."""
     out.mkdir()
-    train = [row for name, folder in datasets.items() for row in _sample(name, folder)]
+    train = [row for name, folder in datasets.items() for row in _sample(name, folder, random.Random(seed))]
     val = [row for folder in datasets.values() for row in pq.read_table(folder / "val.parquet").to_pylist()]
     for split, rows in (("train", train), ("val", val)):
         numbered = [row | {"extra_info": row["extra_info"] | {"index": index}} for index, row in enumerate(rows)]
@@ -49,12 +49,11 @@ def write_training_set(datasets: Mapping[str, Path], out: Path) -> None:
     next(iter(cards.values())).model_copy(update=whole).write(out)
 
 
-def _sample(name: str, folder: Path) -> list[Row]:
+def _sample(name: str, folder: Path, rng: random.Random) -> list[Row]:
     """One question about each simulated series, or about each of some real windows, a third of them normal.
 
     An import's windows are in random order.
     """
-    rng = random.Random(0)
     windows = defaultdict(list)
     for row in pq.read_table(folder / "train.parquet").to_pylist():
         windows[row["extra_info"]["series_id"]].append(row)
