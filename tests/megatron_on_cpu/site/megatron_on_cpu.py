@@ -44,6 +44,16 @@ def _use_the_hosts_generator(module):
     module._set_cuda_rng_state = lambda state, *_, **__: torch.set_rng_state(state)
 
 
+@when_imported("megatron.core.optimizer")
+def _use_a_plain_fused_adam(optimizers):
+    from fused_adam import FusedAdam
+
+    distributed = optimizers.distrib_optimizer
+    optimizers.Adam = distributed.Adam = FusedAdam
+    optimizers.USING_PYTORCH_OPTIMIZER = False
+    distributed.HAVE_APEX_OR_TE = distributed.USING_TE_OPTIMIZER = True
+
+
 @when_imported("mbridge.core.llm_bridge")
 def _use_plain_layers(bridge):
     from megatron_layers import decoder_block
@@ -67,3 +77,6 @@ def _register_engines(engines):
                 # verl's config takes only 16-bit types.
                 object.__setattr__(self.engine_config, "dtype", os.environ.get("HTSR_DTYPE") or "float32")
                 super().initialize()
+
+            # In float32, the optimiser's weights are views of the model's.
+            load_checkpoint = torch.no_grad()(engine.load_checkpoint)
