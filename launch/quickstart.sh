@@ -28,6 +28,8 @@ if [[ -z ${DATA_DIR:-} && -z ${RECIPE:-} ]]; then
     actor_rollout_ref.actor.optim.lr_warmup_steps=3
     'actor_rollout_ref.actor.optim.betas=[0.7,0.999]'
     actor_rollout_ref.rollout.temperature=0.7
+    # There is time to validate on only a few questions, which would show noise. The test below is paired.
+    trainer.val_before_train=False trainer.test_freq=-1
   )
 fi
 if grep -qE 'avx512_bf16|amx_bf16' /proc/cpuinfo; then
