@@ -7,5 +7,5 @@ source launch/lib/python.sh
 bash launch/install.sh cpu
 # The peer has an environment of its own, so that neither changes the other.
 make_venv .venv/bin/python "$PWD/.venv-trl" --constraints launch/constraints/cpu.txt \
-  trl==1.20.0 torch torchvision transformers peft num2words pillow
+  trl==1.21.0 torch torchvision transformers peft num2words pillow
 exec .venv/bin/python -m benchmarks.speed.standard_step --trl-python .venv-trl/bin/python "$@"

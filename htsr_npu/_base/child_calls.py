@@ -1,5 +1,6 @@
 """Call functions in a child process, so that neither their imports nor their crashes reach the caller."""
 
+import gc
 import json
 import os
 import pickle
@@ -57,7 +58,11 @@ def _answer(folder: Path) -> None:
 
         with reporting_to(lambda progress: reply("progress", asdict(progress))):
             for function, arguments in pickle.loads((folder / "calls").read_bytes()):
+                # The collector would spend a fifth of a large import's time on objects that all stay.
+                gc.disable()
                 call = resolve_name(function)
+                gc.freeze()
+                gc.enable()
                 try:
                     reply("result", call(**arguments))
                 except HtsrError as error:

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from types import FrameType
 
@@ -27,15 +28,42 @@ def torchrun(ranks: int) -> list[str]:
     return [sys.executable, "-m", "htsr_npu.stack.torch_store", f"--nproc-per-node={ranks}"]
 
 
-@contextmanager
+class Session:
+    """A command in a session of its own. None of that session's processes outlives this process."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], log: Path, append: bool = False, takes_input: bool = False
+    ) -> None:
+        with log.open("ab" if append else "wb") as output:
+            start = partial(subprocess.Popen, stdout=output, stderr=output, start_new_session=True)
+            source = subprocess.PIPE if takes_input else subprocess.DEVNULL
+            self.child: subprocess.Popen[bytes] = start(command, env=env, stdin=source)
+            self._guard = start([sys.executable, "-m", watchdog.__name__, str(self.child.pid)], stdin=subprocess.PIPE)
+
+    def end(self, grace: float) -> None:
+        """End all its processes, which get `grace` seconds to do so themselves. Call this once."""
+        watchdog.end_session(self.child.pid, grace=grace)
+        self._guard.kill()
+        self._guard.communicate()
+        if self.child.stdin:
+            self.child.stdin.close()
+        self.child.wait()
+
+
 def process_tree(
     command: Sequence[str],
     env: Mapping[str, str],
     log: Path,
     append: bool = False,
     on_sigterm: Callable[[], None] | None = None,
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start `command` in a session of its own. However the block ends, no process of that session outlives it.
+) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+    """Start `command` in a session of its own, for a `with` block that ends it."""
+    return ending(Session(command, env, log, append), on_sigterm)
+
+
+@contextmanager
+def ending(session: Session, on_sigterm: Callable[[], None] | None = None) -> Iterator["subprocess.Popen[bytes]"]:
+    """However the block ends, no process of the session outlives it.
 
     The first SIGTERM only calls `on_sigterm`, if there is one.
     """
@@ -49,16 +77,10 @@ def process_tree(
 
     # Where a hang-up is ignored, it stays so.
     watched = [s for s in _catchable(*STOP_SIGNALS) if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
-    with log.open("ab" if append else "wb") as output:
-        child = subprocess.Popen(
-            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-        watch = [sys.executable, "-m", watchdog.__name__, str(child.pid)]
-        guard = subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True)
     handlers = {number: signal.signal(number, stop) for number in watched}
     grace = watchdog.GRACE_SECONDS
     try:
-        yield child
+        yield session.child
     except (Stopped, KeyboardInterrupt) as stopped:
         if not isinstance(stopped, Stopped) or stopped.exit_code == 128 + signal.SIGINT:
             grace = watchdog.CTRL_C_GRACE_SECONDS
@@ -67,10 +89,7 @@ def process_tree(
         # A second Ctrl-C must not cut the clean-up short.
         for number in watched:
             signal.signal(number, signal.SIG_IGN)
-        watchdog.end_session(child.pid, grace=grace)
-        guard.kill()
-        guard.communicate()
-        child.wait()
+        session.end(grace)
         for number, handler in handlers.items():
             signal.signal(number, handler)
 

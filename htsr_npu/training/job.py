@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
@@ -23,6 +24,7 @@ from htsr_npu.training.cluster.node_checks import NodeChecks
 from htsr_npu.training.cluster.node_facts import FactsRequest
 from htsr_npu.training.cluster.ray_cluster import Cluster
 from htsr_npu.training.record import open_run, require_no_other_files
+from htsr_npu.training.standby import Standby
 from htsr_npu.training.supervisor.dead_end import COLLAPSED, NO_VALID_ANSWER, FlatSteps
 from htsr_npu.training.supervisor.monitor import RunMonitor
 from htsr_npu.training.supervisor.step_lines import GrpoProgress
@@ -41,6 +43,7 @@ class TrainingJob:
     record: RunRecord
     env: Mapping[str, str] = field(repr=False)
     cluster: Cluster | None
+    standby: Standby = field(default_factory=Standby)
 
     @property
     def run(self) -> RunFolder:
@@ -121,8 +124,10 @@ class TrainingJob:
         with self._checked_nodes() as env:
             monitor = RunMonitor(self.run, resume.checkpoints_of(self.settings), config.supervisor.stall_seconds, flat)
             command = [sys.executable, "-m", config.program, *config.overrides]
+            from_standby = partial(self.standby.start, config.overrides, env, self.run.log)
             # In float16 an overflow is routine, and the gradient scaler skips that update.
-            supervise(command, env, self.run, GrpoProgress(config.steps), seconds, monitor, finite=precision != "fp16")
+            finite = precision != "fp16"
+            supervise(command, env, self.run, GrpoProgress(config.steps), seconds, monitor, finite, from_standby)
 
     @contextmanager
     def _checked_nodes(self) -> Iterator[Mapping[str, str]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from htsr_npu.training.job import TrainingJob
 from htsr_npu.training.record import record_of
 from htsr_npu.training.request import LaunchRequest
 from htsr_npu.training.resolve import NotFetched, missing_data, resolve
+from htsr_npu.training.standby import Standby
 
 if TYPE_CHECKING:
     from htsr_npu.doctor.trial import Trial
@@ -58,29 +60,39 @@ def run_launch(request: LaunchRequest, seconds: float = math.inf) -> ResolvedCon
         # Before doctor, which would only find a live run's memory and devices taken.
         with resume.locked(run):
             pass
-    try:
-        job = prepare_job(request, config)
-    except HtsrError:
-        if cluster := cluster_of(config):
-            # Or the other nodes would wait in vain.
-            with resume.locked(run), cluster.announced():
-                raise
-        raise
-    with resume.locked(run), outliving_the_terminal(), copied_to(run.progress):
-        return job.run_to_the_end(seconds)
+    with closing(Standby()) as standby:
+        try:
+            job = prepare_job(request, config, standby)
+        except HtsrError:
+            if cluster := cluster_of(config):
+                # Or the other nodes would wait in vain.
+                with resume.locked(run), cluster.announced():
+                    raise
+            raise
+        with resume.locked(run), outliving_the_terminal(), copied_to(run.progress):
+            return job.run_to_the_end(seconds)
 
 
-def prepare_job(request: LaunchRequest, config: ResolvedConfig) -> TrainingJob:
-    """Check the config, and fetch the models that it lacks. Doctor goes first, so that no download is in vain."""
+def prepare_job(request: LaunchRequest, config: ResolvedConfig, standby: Standby | None = None) -> TrainingJob:
+    """Check the config, and fetch the models that it lacks. Doctor goes first, so that no download is in vain.
+
+    Once the quick checks have passed, `standby` gets the trainer's process ready.
+    """
     # It imports doctor, which a dry run has no time for.
     from htsr_npu.training.preflight import Preflight, act_on
 
     said: list[Finding] = []
 
+    def environment_of(config: ResolvedConfig) -> dict[str, str]:
+        return process_environment(config.profile, config.variables, environ=request.environ)
+
     def checked(config: ResolvedConfig) -> "Trial":
         checks = Preflight(request, config)
         quick = checks.quick_findings()
         act_on([each for each in quick if each not in said])
+        # On several nodes, the trainer's environment is known only once they have joined.
+        if standby and config.nodes == 1:
+            standby.prepare(config.program, environment_of(config))
         trial, tried = checks.trial(quick, calls_rewards=True)
         act_on(tried)
         said.extend(quick)
@@ -94,8 +106,8 @@ def prepare_job(request: LaunchRequest, config: ResolvedConfig) -> TrainingJob:
         trial = checked(config := resolve(request))
     if trial.questions and config.final_settings.data.filter_overlong_prompts:
         config = _with_questions(config, trial.questions)
-    env = process_environment(config.profile, config.variables, environ=request.environ) | trial.variables
-    return TrainingJob(config, record_of(config), env, cluster_of(config))
+    env = environment_of(config) | trial.variables
+    return TrainingJob(config, record_of(config), env, cluster_of(config), standby or Standby())
 
 
 def _with_questions(config: ResolvedConfig, questions: int) -> ResolvedConfig:

@@ -57,6 +57,10 @@ class ModelFamily:
         smallest = min_pixels or min(image_processor.size["shortest_edge"], max_pixels)
         return {"size": {"shortest_edge": smallest, "longest_edge": max_pixels}}
 
+    def small_image_settings(self, config: PretrainedConfig) -> dict[str, object]:
+        """The processor's arguments that make an image of a few tokens, for a quick check."""
+        return {"min_pixels": 4096, "max_pixels": 16384}
+
     def tile_tokens(self, config: ModelConfig) -> int:
         """The tokens of one tile, for a family that cuts images into tiles of a fixed size."""
         return 0

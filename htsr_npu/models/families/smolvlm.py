@@ -79,6 +79,11 @@ class SmolVLM(ModelFamily):
         across = max(1, math.isqrt(max_pixels) // tile)
         return {"do_image_splitting": across > 1, "size": {"longest_edge": across * tile}}
 
+    def small_image_settings(self, config: PretrainedConfig) -> dict[str, object]:
+        half_tile = {"longest_edge": config.vision_config.image_size // 2}
+        tokens = self.tile_tokens(config.to_dict()) // 4
+        return {"do_image_splitting": False, "size": half_tile, "max_image_size": half_tile, "image_seq_len": tokens}
+
     def tile_tokens(self, config: ModelConfig) -> int:
         vision = config["vision_config"]
         return (vision["image_size"] // vision["patch_size"] // config["scale_factor"]) ** 2

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from htsr_npu._base.errors import HtsrError
-from htsr_npu._base.process import process_tree
+from htsr_npu._base.process import Session, ending
 from htsr_npu._base.progress import Progress, report
 from htsr_npu.runs.events import EventKind, EventReader, RunEvent
 from htsr_npu.runs.folder import RunFolder
@@ -34,8 +34,12 @@ def supervise(
     seconds: float = math.inf,
     monitor: RunMonitor | None = None,
     finite: bool = True,
+    from_standby: Callable[[], Session | None] = lambda: None,
 ) -> None:
-    """Run `command`, and raise unless it succeeds. Its output goes to the run's log, and VERBOSE=1 reports it."""
+    """Run `command`, and raise unless it succeeds. Its output goes to the run's log, and VERBOSE=1 reports it.
+
+    `from_standby` starts the same command in a process that is waiting for it, if there is one.
+    """
     metrics, events = MetricsReader(run.metrics), EventReader(run.path)
     # What is there already is of earlier attempts.
     metrics.new_entries()
@@ -46,9 +50,8 @@ def supervise(
     run.log.touch()
     with run.log.open(encoding="utf-8", errors="replace") as log:
         log.seek(0, os.SEEK_END)
-        with process_tree(
-            command, env, run.log, append=True, on_sigterm=monitor.ask_to_stop if monitor else None
-        ) as child:
+        session = from_standby() or Session(command, env, run.log, append=True)
+        with ending(session, monitor.ask_to_stop if monitor else None) as child:
             unfinished = ""
             while True:
                 with suppress(subprocess.TimeoutExpired):

@@ -19,7 +19,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
+import transformers
 from packaging.version import Version
+from ray._private import ray_constants
+from ray._private.workers import setup_worker
+
+from htsr_npu.verl_ext.cpu import fork_client
 
 # What workers import beyond verl and our plugin.
 PRELOADED = (
@@ -33,6 +38,7 @@ PRELOADED = (
     "htsr_npu.verl_ext.trainer.adapter",
     "htsr_npu.verl_ext.rollout.transformers_server",
     "transformers.models.auto.processing_auto",
+    "torch.utils.tensorboard",
     "pydantic.v1",
 )
 STREAMS = (0, 1, 2)
@@ -57,6 +63,8 @@ class _BecomeWorker(socketserver.StreamRequestHandler):
         sys.path[:0] = [path for path in environment.get("PYTHONPATH", "").split(":") if path not in ("", *sys.path)]
         # Ray ends a worker's whole process group.
         os.setpgid(0, 0)
+        # Ray's set-up script ends by becoming the worker's command, and Ray has to see it live on.
+        self.request.set_inheritable(True)
         np.random.seed()
         runpy.run_path(sys.argv[0], run_name="__main__")
 
@@ -82,10 +90,24 @@ def with_forked_workers(runtime_env: dict[str, object] | None) -> dict[str, obje
     return runtime_env | {"py_executable": runtime_env.get("py_executable") or os.environ[WORKER_COMMAND]}
 
 
-def _start_workers_with(command: str) -> None:
+def _start_workers_from(address: str) -> None:
     """Through Ray's hook, so that verl's config stays exactly what the launcher resolved."""
+    command = shlex.join([sys.executable, "-I", "-S", fork_client.__file__, address])
     os.environ.update({WORKER_COMMAND: command, USERS_HOOK: os.environ.get(RAY_HOOK, "")})
     os.environ[RAY_HOOK] = f"{__package__}.forked_main.{with_forked_workers.__name__}"
+    # Before that command, Ray runs a script that imports Ray: half a second for each worker, one after another.
+    script = Path(address).with_name("setup_worker.py")
+    arguments = [fork_client.__file__, address, setup_worker.__file__]
+    script.write_text(f"import runpy, sys\nsys.argv[:1] = {arguments!r}\nrunpy.run_path(sys.argv[0], None, '__main__')")
+    ray_constants.SETUP_WORKER_FILENAME = str(script)
+
+
+def preload() -> None:
+    """Import what the workers will need."""
+    for name in PRELOADED:
+        importlib.import_module(name)
+    # verl lists these to choose a model's class, which imports the config of each.
+    transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.keys()
 
 
 def _run_verl() -> None:
@@ -97,8 +119,7 @@ def main() -> None:
     if Version(metadata.version("ray")) < OLDEST_FORKABLE_RAY:
         _run_verl()
         return
-    for name in PRELOADED:
-        importlib.import_module(name)
+    preload()
     # The collector writes to every object that it visits, which would copy the shared pages.
     gc.freeze()
     # Only this user can enter the folder.
@@ -107,8 +128,7 @@ def main() -> None:
         with _Server(address, _BecomeWorker) as server:
             if os.fork() == 0:
                 _serve_while_alive(server, driver)
-        client = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_client.py")), address])
-        _start_workers_with(client)
+        _start_workers_from(address)
         _run_verl()
 
 

@@ -14,13 +14,24 @@ from transformers.activations import GELUTanh
 
 from htsr_npu.models.families import family_of
 
+# oneDNN copies its second factor into blocks. For so many rows, as in decoding, that should not be the weight.
+FEW_ROWS = range(8, 65)
+
 
 def product(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """A linear layer's output in the type of `states`, on any device, without a gradient."""
     if not _is_quicker_in_onednn(states):
         return linear(states, weight.to(states.dtype), bias)
     bias = None if bias is None else bias.float()
-    return torch.ops.mkldnn._linear_pointwise(states.float(), weight.float(), bias, "none", [], "").to(states.dtype)
+    if states.shape[:-1].numel() not in FEW_ROWS or not weight.is_contiguous():
+        return _onednn_linear(states.float(), weight.float(), bias).to(states.dtype)
+    columns = _onednn_linear(weight.float(), states.reshape(-1, states.shape[-1]).float())
+    output = columns.T.reshape(*states.shape[:-1], -1).clone(memory_format=torch.contiguous_format)
+    return (output if bias is None else output.add_(bias)).to(states.dtype)
+
+
+def _onednn_linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 def _is_quicker_in_onednn(states: torch.Tensor) -> bool:

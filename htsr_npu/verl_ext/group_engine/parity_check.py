@@ -36,8 +36,6 @@ ANSWERS = (
     " It is a black and white image of a circle that is dark in the center and becomes lighter towards the edges."
     " There are no people, animals or other objects in it.",
 )
-# Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
-SMALL_PICTURE = {"min_pixels": 4096, "max_pixels": 16384}
 GRADIENT_ELEMENTS_A_WEIGHT = 1 << 16
 # As after some hundred steps: large enough that peft's rounding keeps it.
 ADAPTER_SPREAD = 2e-3
@@ -153,15 +151,17 @@ def _run(
 
 
 def _batch(config: HFModelConfig, with_picture: bool) -> TensorDict:
-    inputs = config.tokenizer([QUESTION], return_tensors="pt")
+    inputs, family = config.tokenizer([QUESTION], return_tensors="pt"), family_of(config.hf_config.model_type)
     if with_picture:
         content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
         text = config.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         picture = Image.radial_gradient("L").convert("RGB")
-        inputs = config.processor(text=[text], images=[picture], return_tensors="pt", **SMALL_PICTURE)
+        # Not the run's pixel budget: a few tokens show as much as many, and start-up stays quick.
+        small = family.small_image_settings(config.hf_config)
+        inputs = config.processor(text=[text], images=[picture], return_tensors="pt", **small)
     answers = [torch.tensor(config.tokenizer.encode(answer, add_special_tokens=False)) for answer in ANSWERS]
     rows = [torch.cat([inputs["input_ids"][0], answer]) for answer in answers]
-    pictures, family = pictures_of(inputs), family_of(config.hf_config.model_type)
+    pictures = pictures_of(inputs)
     positions = [family.training_positions(config.processor, row, pictures) for row in rows]
     columns = {"input_ids": rows, "position_ids": positions, "responses": answers}
     columns["loss_mask"] = [torch.ones_like(answer) for answer in answers]

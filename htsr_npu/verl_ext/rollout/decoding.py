@@ -81,12 +81,16 @@ class SharedPrompts:
         self._table = torch.tensor([line + [0] * (width - len(line)) for line in lines], device=self._device)
         columns = [lines[prompt].index(row) for row, prompt in enumerate(prompt_of)]
         self._places = torch.tensor(prompt_of, device=self._device), torch.tensor(columns, device=self._device)
+        # As for most of a batch's tokens. The rows then need no copying.
+        self._is_in_order = self._table.flatten().tolist() == list(range(len(prompt_of)))
 
     def _by_prompt(self, rows: torch.Tensor) -> torch.Tensor:
-        return rows[self._table].transpose(1, 2).flatten(2, 3)
+        table = rows.unflatten(0, self._table.shape) if self._is_in_order else rows[self._table]
+        return table.transpose(1, 2).flatten(2, 3)
 
     def _by_row(self, prompts: torch.Tensor) -> torch.Tensor:
-        return prompts.unflatten(2, (self._table.shape[1], -1)).transpose(1, 2)[self._places]
+        table = prompts.unflatten(2, (self._table.shape[1], -1)).transpose(1, 2)
+        return table.flatten(0, 1) if self._is_in_order else table[self._places]
 
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """Attention over a row's prompt and its own `key` and `value`. `query` is scaled, and folded by key head."""

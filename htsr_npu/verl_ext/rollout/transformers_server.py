@@ -77,6 +77,9 @@ class RolloutServer:
         dtype, remote_code = getattr(torch, self.config.dtype), model_config.trust_remote_code
         self.model = load_model(model_config.local_path, dtype, remote_code).requires_grad_(False)
         use_cpu_kernels(self.model)
+        if model_config.lora_rank and not model_config.lora.get("merge"):
+            # The decoder's matrices become the base into which each adapter is folded.
+            store_narrow(self.model, self.model.get_decoder().children())
         ends = self.model.generation_config.eos_token_id
         stop_tokens = [model_config.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         banned = get_vision_placeholder_token_ids(self.processor)
@@ -108,20 +111,21 @@ class RolloutServer:
 
     def _fold(self, adapter: dict[str, torch.Tensor], alpha: float) -> None:
         """Add the adapter to the base weights, which halves the matrix products of decoding."""
-        is_first = not self._base_weights
+        is_first, is_wide = not self._base_weights, self.config.dtype == "float32"
         for weight, left, right, scale in lora_factors(self.model, adapter, alpha):
             if weight not in self._base_weights:
-                # Most checkpoints are bfloat16, and then half the memory loses nothing.
-                half = weight.to(torch.bfloat16, copy=True)
-                self._base_weights[weight] = half if bool((half == weight).all()) else weight.clone()
+                self._base_weights[weight] = weight.data
+                weight.data = torch.empty_like(weight, dtype=torch.float32 if is_wide else None)
             base = self._base_weights[weight]
             if weight.dtype == torch.float32:
                 weight.copy_(base).addmm_(left, right, alpha=scale)
             else:
                 store_rounded(weight, base + left @ right * scale)
-        if is_first and not self._touches_tower():
-            # Only now is it known that the other weights will never be replaced.
-            store_narrow(self.model)
+        if is_first and is_wide:
+            # A model may read the weight of a layer that has no adapter, such as a router's, by itself.
+            for layer in self.model.get_decoder().modules():
+                if isinstance(layer, torch.nn.Linear):
+                    layer.float()
             release_freed_memory(keep_bytes=0)
         folded = checksums.Tally()
         for name, factor in adapter.items():

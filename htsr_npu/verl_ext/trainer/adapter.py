@@ -32,6 +32,7 @@ from htsr_npu.runs.events import EventKind
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.verl_ext.group_engine import engine, images, on_policy
 from htsr_npu.verl_ext.group_engine.agent_worker import GroupManager
+from htsr_npu.verl_ext.rollout.transformers_rollout import start_servers_early
 from htsr_npu.verl_ext.trainer import groups, online_dpo, replay
 from htsr_npu.verl_ext.trainer.checkpointing import Checkpointing
 from htsr_npu.verl_ext.trainer.flat_groups import GroupReplacer
@@ -226,6 +227,11 @@ class GroupTrainer(TrainerAdapter, PPOTrainerSync):
         rounds = self.options.replace_flat_groups
         self.replacer = GroupReplacer(rounds, tq.kv_batch_get) if rounds else None
         self.replay_buffer.sample = partial(self._sample, self.replay_buffer.sample)
+
+    @events.recording_errors()
+    def init(self) -> None:
+        self._early_servers = start_servers_early(self.config)
+        super().init()
 
     def _fetch_one_gen_batch(self) -> TensorDict:
         fetch = super()._fetch_one_gen_batch
