@@ -1,5 +1,6 @@
 """Run a command, and measure the memory of its whole process tree."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -18,14 +19,23 @@ SAMPLE_SECONDS = 0.5
 RISE_BYTES = 32 << 20
 
 
-def peak_gib(command: Sequence[Any], **variables: Any) -> float:
-    """Run a command to its end, and give the peak memory of its processes together.
+def checkout_of(revision: str, folder: Path) -> Path:
+    """Write out that revision's files, with the bytecode that an installed copy has."""
+    archive = subprocess.run(["git", "archive", revision], cwd=ROOT, stdout=subprocess.PIPE, check=True, timeout=60)
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True, timeout=60)
+    compileall.compile_dir(folder / "htsr_npu", quiet=1)
+    return folder
+
+
+def peak_gib(command: Sequence[Any], folder: Path | None = None, /, **variables: Any) -> float:
+    """Run a command to its end, in `folder` if there is one, and give the peak memory of its processes together.
 
     That is the highest sum of their proportional set sizes, in which a shared page counts once.
     """
     env = os.environ | {name: str(value) for name, value in variables.items()}
     deadline, peak, highest_resident = time.monotonic() + TIMEOUT_SECONDS, 0, 0
-    with psutil.Popen([*LOOPBACK, *map(str, command)], env=env, stdout=sys.stderr) as process:
+    with psutil.Popen([*LOOPBACK, *map(str, command)], env=env, cwd=folder, stdout=sys.stderr) as process:
         while process.poll() is None:
             if time.monotonic() > deadline:
                 process.terminate()

@@ -10,7 +10,4 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib/accelerator.sh"
 PROFILE=a2
 : "${DEVICES_PER_NODE:=8}"
 
-# This leaves room for the trainer's 17 GB of weights while vLLM samples.
-ROLLOUT+=(actor_rollout_ref.rollout.gpu_memory_utilization=0.5)
-
 launch "$@"

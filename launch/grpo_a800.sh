@@ -12,6 +12,4 @@ PROFILE=cuda
 
 DATA+=(data.train_batch_size=16)
 
-ROLLOUT+=(actor_rollout_ref.rollout.gpu_memory_utilization=0.5)
-
 launch "$@"

@@ -77,6 +77,7 @@ def learned(tmp_path_factory, tiny_model, verdict_task):
     result = harness.train(
         *harness.LEARNING,
         "trainer.save_freq=2",
+        "htsr.profile_steps=[3]",
         DATA_DIR=verdict_task,
         MODEL_PATH=tiny_model,
         RUN_DIR=folder,

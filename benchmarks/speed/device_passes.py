@@ -8,7 +8,6 @@ the engine's own packing, attention, LoRA and head, without verl, FSDP or an opt
 
 import argparse
 import json
-import re
 import statistics
 import sys
 import time
@@ -23,6 +22,7 @@ from transformers import Qwen3VLForConditionalGeneration
 
 from benchmarks.speed import shapes
 from htsr_npu.config.defaults import LORA_ALPHA, LORA_RANK
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.stack.devices import DeviceKind, kind_named
 from htsr_npu.verl_ext.group_engine import lora
 from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan
@@ -34,8 +34,6 @@ from htsr_npu.verl_ext.group_engine.transfer import to_device, to_host
 BASELINE = "a pass for each answer"
 TARGET_SPEED_UP, TARGET_SHARE = 3, 0.4
 KL_COEFFICIENT = 0.01
-# Dense bfloat16, from NVIDIA's data sheets. The first that matches the device's name counts.
-PEAK_TERAFLOPS = {"H[128]00 NVL": 835, "H[18]00 PCIe": 756, "H[128]00": 989, "A[18]00": 312}
 
 
 @dataclass(frozen=True)
@@ -154,11 +152,11 @@ def step(model: PackedModel, batch: Batch, make_pass: Callable[[], Pass]) -> tor
 
 def needed_teraflops(arguments: argparse.Namespace) -> float:
     """The decoder's and the head's products in the group engine's two passes. Recomputing a layer does not count."""
-    sizes, prompt, answer = shapes.WIDTHS[arguments.widths], arguments.prompt_tokens - 1, arguments.answer_tokens
-    layer = sizes.width * (2 * sizes.width * (1 + sizes.key_heads / sizes.heads) + 3 * sizes.mlp)
-    scored = arguments.answers * answer
-    products = 2 * (arguments.layers * layer * (prompt + scored) + sizes.vocabulary * sizes.width * scored)
-    attention = 4 * arguments.layers * sizes.width * (prompt**2 / 2 + scored * (prompt + answer / 2))
+    config = shapes.model_config(arguments.widths, arguments.layers)
+    shape = ModelShape.from_config(config.to_dict())
+    products, attention = shape.forward_flops(
+        arguments.prompt_tokens - 1, [arguments.answer_tokens] * arguments.answers
+    )
     # Two forward passes, and a backward pass that needs no gradient of a frozen matrix.
     return arguments.plots * (3 * products + 4 * attention) / 1e12
 
@@ -210,8 +208,8 @@ def main() -> None:
     dtype, name = getattr(torch, arguments.dtype), "CPU"
     if kind.is_accelerator:
         name = torch.get_device_module(device).get_device_name()
-    stated = (peak for pattern, peak in PEAK_TERAFLOPS.items() if dtype == torch.bfloat16 and re.search(pattern, name))
-    peak = arguments.peak_teraflops = arguments.peak_teraflops or next(stated, None)
+    stated = kind.peak_teraflops(name) if dtype == torch.bfloat16 else None
+    peak = arguments.peak_teraflops = arguments.peak_teraflops or stated
 
     torch.manual_seed(0)
     model, batch = PackedModel(make_model(arguments, device, dtype)), make_batch(arguments)

@@ -16,17 +16,33 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from omegaconf import DictConfig
 from transformers import AutoProcessor, Qwen3VLForConditionalGeneration
 
-from benchmarks.processes import LOOPBACK, ROOT, TIMEOUT_SECONDS
+from benchmarks.processes import LOOPBACK, ROOT, TIMEOUT_SECONDS, checkout_of
 from benchmarks.speed import shapes
 from htsr_npu._base.process import torchrun
 from htsr_npu.config.compose import compose_config
+from htsr_npu.config.run_settings import TrialSettings
+from htsr_npu.models.footprint import VLLM_SLEEPS, Footprint
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.models.tiny import build_tiny_model
+from htsr_npu.stack.devices import DeviceKind, load_profile
+from htsr_npu.training.api import train
 from htsr_npu.training.environment import PLUGIN
 
 GIB = 1 << 30
-DIES, EMULATED_DIES, DIE_BYTES, SPARE = 16, 2, 64 * GIB, 0.1
+DIES, EMULATED_DIES, SPARE, MOST_HOST_GIB = 16, 2, 0.1, 1
+A3 = load_profile("a3", {})
+# As torch sees it.
+DIE_BYTES = A3.device_kind.usable_bytes(A3.memory_gib * GIB)
+# The scripts and overrides for which vLLM's own transfers are worked out.
+SAMPLERS = {
+    "Ascend, as planned": ("grpo_a3", []),
+    "Ascend, asleep": ("grpo_a3", [f"{VLLM_SLEEPS}=True"]),
+    "CUDA, as planned": ("grpo_h100", []),
+    "CUDA, asleep": ("grpo_h100", [f"{VLLM_SLEEPS}=True"]),
+}
 # The questions and the answers to each, on one die. The first is the script's own batch. Only ours runs the last.
 BATCHES = ((4, 8), (4, 4), (2, 8))
 PHASES = ("reference", "update", "sync")
@@ -44,13 +60,6 @@ def write_scale_model(folder: Path, layers: int) -> int:
     Qwen3VLForConditionalGeneration._from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     with torch.device("meta"):
         return Qwen3VLForConditionalGeneration(shapes.model_config("8b", layers)).num_parameters()
-
-
-def checkout_of(revision: str, folder: Path) -> Path:
-    archive = subprocess.run(["git", "archive", revision], cwd=ROOT, stdout=subprocess.PIPE, check=True, timeout=60)
-    folder.mkdir()
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True, timeout=60)
-    return folder
 
 
 def count(checkout: Path, model: Path, stock: bool) -> dict[str, Any]:
@@ -76,6 +85,26 @@ def count(checkout: Path, model: Path, stock: bool) -> dict[str, Any]:
     return json.loads(result.read_text()) | {"overrides": overrides}
 
 
+def vllm_host_gib(settings: DictConfig, kind: DeviceKind, parameters: int) -> float:
+    """What vLLM's sleep moves to the host and back in a step. vLLM does not run here, so this follows its source.
+
+    It takes merged weights from a buffer on the device, so the trainer's counts are all that the sync moves.
+    """
+    shape = ModelShape.of(A3.model, None)
+    assert shape
+    is_copied = Footprint(TrialSettings(settings), shape).vllm_sleeps_on_host(kind)
+    return 2 * 2 * parameters / GIB if is_copied else 0
+
+
+def samplers(parameters: int) -> dict[str, float]:
+    planned = {name: train(script, overrides=own, dry_run=True).config for name, (script, own) in SAMPLERS.items()}
+    return {
+        name: vllm_host_gib(config.settings, config.profile.device_kind, parameters)
+        for name, config in planned.items()
+        if config.settings
+    }
+
+
 def at_full_size(counted: dict[str, Any], parameters: int) -> dict[str, Any]:
     """Scale a stack's bytes to the 8B model, and its shards from the two dies to sixteen."""
 
@@ -97,13 +126,18 @@ def at_full_size(counted: dict[str, Any], parameters: int) -> dict[str, Any]:
     whole = {
         name: (max if name == "peak_gib" else sum)(each[name] for each in phases.values()) for name in phases["sync"]
     }
-    rollout = compose_config("ppo_trainer", counted["overrides"]).actor_rollout_ref.rollout
+    settings = compose_config("ppo_trainer", counted["overrides"])
+    rollout = settings.actor_rollout_ref.rollout
+    whole["vllm_host_gib"] = vllm_host_gib(settings, A3.device_kind, parameters)
+    whole["host_gib"] = whole["to_device_gib"] + whole["to_host_gib"] + whole["vllm_host_gib"]
+    share = rollout.gpu_memory_utilization * DIE_BYTES / GIB
+    in_passes, in_sync = (0, 2 * parameters / GIB) if rollout.free_cache_engine else (share, share)
     bucket = rollout.checkpoint_engine.update_weights_bucket_megabytes / 1024
     resident = gib(counted["resident_bytes"], counted["resident_shard_bytes"], masks)
     beside_vllm = {
-        "sampling": resident + rollout.gpu_memory_utilization * DIE_BYTES / GIB + bucket,
-        "passes": max(phases["reference"]["peak_gib"], phases["update"]["peak_gib"]),
-        "sync": phases["sync"]["peak_gib"] + 2 * parameters / GIB + bucket,
+        "sampling": resident + share + bucket,
+        "passes": max(phases["reference"]["peak_gib"], phases["update"]["peak_gib"]) + in_passes,
+        "sync": phases["sync"]["peak_gib"] + in_sync + bucket,
     }
     by_batch = {
         f"{questions} x {answers}": {
@@ -121,6 +155,8 @@ def missed_targets(ours: dict[str, Any], earlier: dict[str, Any] | None) -> list
         missed.append("The waits grow with the batch.")
     if max(ours["beside_vllm_gib"].values()) > (1 - SPARE) * DIE_BYTES / GIB:
         missed.append(f"Less than {SPARE:.0%} of a die's memory is spare.")
+    if ours["step"]["host_gib"] >= MOST_HOST_GIB:
+        missed.append(f"A step moves {MOST_HOST_GIB} GiB or more to and from the host.")
     for names in (("to_device_gib", "to_host_gib"), ("collectives_gib",)) if earlier else ():
         now, before = (sum(each["step"][name] for name in names) for each in (ours, earlier or ours))
         if now > LARGEST_SHARE_OF_EARLIER * before:
@@ -141,7 +177,8 @@ def main() -> None:
         if arguments.earlier:
             stacks[arguments.earlier] = checkout_of(arguments.earlier, Path(name, "earlier"))
         ledger = {stack: at_full_size(count(path, model, stack == VERL), parameters) for stack, path in stacks.items()}
-    print(json.dumps(json.loads(json.dumps(ledger), parse_float=lambda number: round(float(number), 2)), indent=2))
+    report = json.dumps({**ledger, "vllm_host_gib": samplers(parameters)})
+    print(json.dumps(json.loads(report, parse_float=lambda number: round(float(number), 2)), indent=2))
     if missed := missed_targets(ledger[OURS], ledger.get(arguments.earlier)):
         sys.exit("\n".join(missed))
 

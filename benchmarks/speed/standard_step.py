@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.processes import peak_gib
+from benchmarks.processes import ROOT, checkout_of, peak_gib
 from benchmarks.speed import step_task as task
 from htsr_npu.datasets.card import PlotSettings
 from htsr_npu.models.hub import model_folder
@@ -24,7 +24,7 @@ from htsr_npu.series.simulator import simulate
 from htsr_npu.task.catalogue import load_machine
 
 # Against TRL, in float32.
-TARGET_SPEED_UP, TARGET_GIB = 6, 5
+TARGET_SPEED_UP, TARGET_GIB = 7, 5
 STACKS = ("htsr-npu", "verl", "trl")
 PHASES = ("gen", "old_log_prob", "ref", "adv", "update_actor", "update_weights")
 # verl cannot sample on a CPU, so it keeps our rollout, with its one prefill a group.
@@ -55,8 +55,8 @@ def write_data(folder: Path, steps: int) -> None:
         pq.write_table(pa.Table.from_pylist(rows), folder / f"{split}.parquet")
 
 
-def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str, Any]:
-    """Time a real launch: with the group engine if `ours`, and otherwise with verl's own at its best settings."""
+def time_launcher(folder: Path, model: Path, dtype: str, ours: bool, checkout: Path = ROOT) -> dict[str, Any]:
+    """Time a first launch: with the group engine if `ours`, and otherwise with verl's own at its best settings."""
     overrides = [
         f"data.train_batch_size={task.PLOTS}",
         f"data.max_response_length={task.ANSWER_TOKENS}",
@@ -74,11 +74,13 @@ def time_launcher(folder: Path, model: Path, dtype: str, ours: bool) -> dict[str
         "trainer.test_freq=-1",
         "trainer.save_freq=-1",
     ]
-    run = folder / f"run-{int(ours)}"
+    run = Path(tempfile.mkdtemp(dir=folder), "run")
     command = [sys.executable, "-m", "htsr_npu", "launch", "grpo_cpu", *overrides, *([] if ours else VERL_AT_ITS_BEST)]
     launched = time.time()
-    variables = {} if ours else PEERS_ENV
-    peak = peak_gib(command, DATA_DIR=folder, MODEL_PATH=model, RUN_DIR=run, HTSR_GROUP_ENGINE=int(ours), **variables)
+    variables = {"HTSR_DOCTOR_CACHE": run.parent, "PYTHONPATH": checkout, **({} if ours else PEERS_ENV)}
+    peak = peak_gib(
+        command, checkout, DATA_DIR=folder, MODEL_PATH=model, RUN_DIR=run, HTSR_GROUP_ENGINE=int(ours), **variables
+    )
     steps = [data for _, data in read_metrics(run / "metrics.jsonl")]
     if any(step[SPREAD] < 1 or step.get(SHARED, 0) != ours for step in steps):
         sys.exit("A group had no spread, or the wrong engine ran, so this was not the standard step.")
@@ -110,6 +112,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--stacks", nargs="+", choices=STACKS, default=STACKS)
+    parser.add_argument("--earlier", metavar="REVISION", help="time this git revision of htsr-npu too")
     arguments = parser.parse_args()
     if "trl" in arguments.stacks and not arguments.trl_python:
         parser.error("Timing TRL needs --trl-python. Run `bash benchmarks/run.sh`, or leave trl out of --stacks.")
@@ -118,8 +121,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_data(folder, steps)
-        for stack in arguments.stacks:
-            if stack == "trl":
+        for stack in [*arguments.stacks, *filter(None, [arguments.earlier])]:
+            if stack == arguments.earlier:
+                result = time_launcher(folder, model, arguments.dtype, True, checkout_of(stack, folder / "earlier"))
+            elif stack == "trl":
                 result = time_trl(folder, model, arguments.dtype, steps, arguments.trl_python)
             else:
                 result = time_launcher(folder, model, arguments.dtype, ours=stack == "htsr-npu")

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from types import FrameType
 
@@ -35,10 +34,14 @@ class Session:
         self, command: Sequence[str], env: Mapping[str, str], log: Path, append: bool = False, takes_input: bool = False
     ) -> None:
         with log.open("ab" if append else "wb") as output:
-            start = partial(subprocess.Popen, stdout=output, stderr=output, start_new_session=True)
             source = subprocess.PIPE if takes_input else subprocess.DEVNULL
-            self.child: subprocess.Popen[bytes] = start(command, env=env, stdin=source)
-            self._guard = start([sys.executable, "-m", watchdog.__name__, str(self.child.pid)], stdin=subprocess.PIPE)
+            self.child = subprocess.Popen(
+                command, env=env, stdin=source, stdout=output, stderr=output, start_new_session=True
+            )
+            watch = [sys.executable, "-m", watchdog.__name__, str(self.child.pid)]
+            self._guard = subprocess.Popen(
+                watch, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            )
 
     def end(self, grace: float) -> None:
         """End all its processes, which get `grace` seconds to do so themselves. Call this once."""

@@ -52,6 +52,8 @@ def print_config(config: "ResolvedConfig") -> None:
     lines += [f"{name}={shlex.quote(value)}" for name, value in config.variables.items()]
     if config.memory_plan:
         lines.append(f"memory: {config.memory_plan}")
+    if config.steps:
+        lines.append(f"size: {config.size}")
     print(*lines, *(f"unresolved: {each}" for each in config.unresolved), sep="\n", file=sys.stderr)
 
 

@@ -12,6 +12,7 @@ def selftest(
     device: DeviceOption = None,
     devices: Annotated[int | None, typer.Option(min=1, help="How many to use. By default, two if there are.")] = None,
     out: Annotated[Path, typer.Option(help="The report, to attach to a bug report.")] = Path("htsr-selftest.json"),
+    timed_step: Annotated[bool, typer.Option(help="End with a timed step of a model of real width.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Also print the report.")] = False,
 ) -> None:
     """Train a tiny model on this machine's hardware, and check each stage. Takes minutes, and no download."""
@@ -21,7 +22,7 @@ def selftest(
     require_replaceable(
         out, Output("self-test's report", rb'\{\s*"format_version": \d+,\s*"passed": \w+,(?!\s*"tolerances")')
     )
-    report = run_selftest(devices, device and device.value)
+    report = run_selftest(devices, device and device.value, timed_step)
     replace_text(out, report.to_json())
     typer.echo(f"{report.summary()} Wrote {out}", err=as_json)
     if as_json:

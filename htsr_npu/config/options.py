@@ -88,6 +88,9 @@ class RecipeOptions(BaseModel):
     max_sampler_kl: Annotated[float, Field(gt=0)] | None = Field(
         default=0.05, description="The limit on the KL between rollout and trainer. With null it is only logged."
     )
+    profile_steps: list[Annotated[int, Field(ge=1, strict=True)]] = Field(
+        default=[], description="The steps whose traces the device's profiler writes to RUN_DIR/profile, such as [2]."
+    )
     # The launcher moves `trainer.max_actor_ckpt_to_keep` here.
     checkpoints_to_keep: int = Field(
         default=0, ge=0, description="How many of the newest checkpoints to keep, besides the best. 0 keeps all."

@@ -66,6 +66,21 @@ class ResolvedConfig:
         assert self.settings is not None
         return self.settings
 
+    @property
+    def size(self) -> str:
+        """The steps, and the most tokens that they train on, in a sentence. It needs the data to have been counted."""
+        assert self.settings is not None
+        data, answers = self.settings.data, self.settings.actor_rollout_ref.rollout.n
+        steps = f"{'At most ' * bool(data.filter_overlong_prompts)}{self.steps:,} steps"
+        if not all(isinstance(each, int) for each in (answers, data.max_prompt_length, data.max_response_length)):
+            return f"{steps}."
+        questions = self.steps * data.train_batch_size
+        return (
+            f"{steps} of {data.train_batch_size} questions with {answers} answers each. They train on at most "
+            f"{questions * data.max_prompt_length:,} tokens of prompts and "
+            f"{questions * answers * data.max_response_length:,} of answers."
+        )
+
     def extended(self, overrides: Sequence[str]) -> "ResolvedConfig":
         """The same with more `key=value` overrides, such as those that resume from a checkpoint."""
         settings = None if self.settings is None else with_overrides(self.settings, overrides)

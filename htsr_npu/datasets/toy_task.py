@@ -16,13 +16,13 @@ def picture(seed: int, size: tuple[int, int] = (96, 64)) -> Image.Image:
     return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
 
 
-def write_verdict_task(folder: Path, plots: int = 8, **columns: Any) -> Path:
+def write_verdict_task(folder: Path, plots: int = 8, plot_size: tuple[int, int] | None = None, **columns: Any) -> Path:
     """Write the toy task in verl's columns, with no manifest. `columns` replaces any of them in every row."""
     folder.mkdir(parents=True)
     rows = []
     for index in range(plots):
         png = io.BytesIO()
-        picture(index, (96 + 32 * (index % 2), 64)).save(png, "PNG")
+        picture(index, plot_size or (96 + 32 * (index % 2), 64)).save(png, "PNG")
         truth = json.dumps({"level": "L1", "length": 100, "verdict": "fault"})
         row = {
             "data_source": "htsr",

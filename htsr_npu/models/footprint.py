@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from htsr_npu.config.run_settings import ACTOR, MODEL, ROLLOUT, RunSettings
 from htsr_npu.config.switches import SHARD_FROZEN_BASE
 from htsr_npu.models.shape import ModelShape
-from htsr_npu.stack.devices import Hardware, Profile
+from htsr_npu.stack.devices import DeviceKind, Hardware, Profile
 
 GIB = 1 << 30
 FSDP = f"{ACTOR}.fsdp_config"
@@ -17,11 +17,14 @@ SHARD_BASE = f"{FSDP}.wrap_policy.{SHARD_FROZEN_BASE}"
 OFFLOAD_WEIGHTS, OFFLOAD_OPTIMISER = f"{FSDP}.param_offload", f"{FSDP}.optimizer_offload"
 MICRO_BATCH = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
 REDUCE_ONCE = f"{FSDP}.use_no_sync_for_gradient_accumulation"
+VLLM_SHARE, VLLM_SLEEPS = f"{ROLLOUT}.gpu_memory_utilization", f"{ROLLOUT}.free_cache_engine"
 HALF_TYPES = ("bf16", "bfloat16", "fp16", "float16")
 # A tower's matrices are small, and so share the allocator's blocks of 20 MiB, which are pinned as 32.
 SMALL_MATRIX_PINNING = 32 / 20
 # What transformers' delta net keeps for its backward pass, for each token and unit of width. Counted on the emulator.
 RECURRENT_LAYER_BYTES = 270
+# Its activations and graphs.
+VLLM_BUFFERS = 2 * GIB
 
 
 def device_bytes(hardware: Hardware, profile: Profile) -> int:
@@ -151,13 +154,38 @@ class Footprint:
     def vllm_weights(self) -> float:
         return 2 * self.shape.parameters / self._vllm_parts
 
+    def vllm_sleeps_on_host(self, kind: DeviceKind) -> bool:
+        """Whether vLLM copies its weights to the host and back in each step."""
+        keeps_weights = self.run.sends_adapter or (self.run.uses_vllm and kind.keeps_sleeping_weights)
+        return keeps_weights and not self.vllm_is_awake
+
     @property
     def sleeping_vllm(self) -> float:
         """The host's memory that a device's vLLM takes, if it keeps its weights there while it sleeps."""
         return self.vllm_weights * pinning_factor(self.shape, self._vllm_parts)
 
     def vllm_share(self, device: int) -> float:
-        return self.run.get(f"{ROLLOUT}.gpu_memory_utilization", 0.5) * device
+        return self.run.get(VLLM_SHARE, 0.5) * device
+
+    def vllm_cache(self, tokens: float) -> float:
+        """The keys and values of so many tokens, on all of a replica's devices together."""
+        return 4 * self.shape.layers * self.shape.kv_heads * self.shape.head_size * tokens
+
+    def vllm_needs(self, whole_step: bool) -> float:
+        """vLLM's weights and buffers, with a cache for the longest sequence or for all of a step's answers at once."""
+        run, parallel = self.run, max(1, self.run.tensor_parallel)
+        tokens = run.get(f"{ROLLOUT}.max_model_len", self.longest_row)
+        if whole_step:
+            answers = run.get(f"{ROLLOUT}.n")
+            prompts = 1 if run.get(f"{ROLLOUT}.enable_prefix_caching") else answers
+            group = prompts * run.get("data.max_prompt_length", 0) + answers * run.get("data.max_response_length", 0)
+            tokens = max(tokens, group * math.ceil(run.get("data.train_batch_size") * parallel / run.rollout_world))
+        return self.vllm_weights + self.vllm_cache(tokens) / parallel + VLLM_BUFFERS
+
+    @property
+    def vllm_is_awake(self) -> bool:
+        """Whether vLLM shares the trainer's devices, and keeps all its memory through a step."""
+        return self.run.uses_vllm and not self.run.is_separate and not self.run.get(VLLM_SLEEPS, True)
 
     @property
     def _rounding(self) -> float:
@@ -181,28 +209,29 @@ class Footprint:
         pinned = self.moments if self._offloads("optimizer") else 0
         return self.state - self.resident + pinned * (pinning_factor(self.shape, self._shards) - 1)
 
-    @property
-    def training(self) -> float:
-        """The peak of an update, while vLLM sleeps."""
+    def training(self, device: int) -> float:
+        """The peak of an update, on a device with so many bytes."""
         # The embedding is the largest of the parts that are gathered in turn.
         gathered = self.trained() if self.base_is_whole else self.shape.vocabulary * self.shape.width
         unreduced = 4 * self.trained() if self.run.get(REDUCE_ONCE) else 0
-        return self.state + self._rounding + self.computed_bytes * gathered + unreduced + self.activations
+        vllm = self.vllm_share(device) if self.vllm_is_awake else 0
+        return self.state + self._rounding + self.computed_bytes * gathered + unreduced + self.activations + vllm
 
     def sampling(self, device: int) -> float:
         """The peak while vLLM samples, on a device with so many bytes."""
         return self.vllm_share(device) + bucket_bytes(self.run) + (0 if self.run.is_separate else self.resident)
 
-    @property
-    def sync(self) -> float:
-        """The peak of a colocated weight sync. vLLM has woken its weights, and not yet its cache."""
+    def sync(self, device: int) -> float:
+        """The peak of a colocated weight sync. A vLLM that sleeps has woken its weights, and not yet its cache."""
+        vllm = self.vllm_share(device) if self.vllm_is_awake else self.vllm_weights
         # verl brings an offloaded model with an adapter back.
         staged = self.weights + self._rounding if self.run.lora_rank else 0
         # One weight at a time is gathered and rounded, and the embedding is the largest.
         gathered = 0 if self.run.sends_adapter else (self._base_bytes + 2) * self.shape.vocabulary * self.shape.width
-        return self.vllm_weights + max(self.resident, staged) + gathered + bucket_bytes(self.run)
+        return vllm + max(self.resident, staged) + gathered + bucket_bytes(self.run)
 
     def peak(self, device: int) -> float:
         """The most that a device of the trainer holds in any phase of a step."""
         shares_it = self.run.uses_vllm and not self.run.is_separate
-        return max(self.training, self.sampling(device), self.sync) if shares_it else self.training
+        update = self.training(device)
+        return max(update, self.sampling(device), self.sync(device)) if shares_it else update

@@ -15,6 +15,8 @@ from transformers import (
     Qwen3VLVideoProcessor,
 )
 
+from htsr_npu.models.shape import ModelShape
+
 SPECIAL = [
     "<|endoftext|>",
     "<|im_start|>",
@@ -48,21 +50,26 @@ def tiny_tokenizer(more_tokens: Sequence[str] = ()) -> PreTrainedTokenizerFast:
     return tokenizer
 
 
-def build_tiny_model(folder: Path, head_size: int = 32, more_tokens: Sequence[str] = ()) -> None:
-    """Write the model, with the same weights each time, to a model folder."""
-    tokenizer = tiny_tokenizer(more_tokens)
+def build_tiny_model(
+    folder: Path, head_size: int = 32, more_tokens: Sequence[str] = (), like: ModelShape | None = None
+) -> None:
+    """Write the model, with the same weights each time, to a model folder.
+
+    With `like`, its decoder has that model's sizes, and it is in bfloat16 as real checkpoints are.
+    """
+    tokenizer, width = tiny_tokenizer(more_tokens), like.width if like else 2 * head_size
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3VLConfig(
         text_config={
             "vocab_size": len(tokenizer),
-            "hidden_size": 2 * head_size,
-            "intermediate_size": 128,
-            "num_hidden_layers": 2,
-            "num_attention_heads": 2,
-            "num_key_value_heads": 1,
+            "hidden_size": width,
+            "intermediate_size": like.feed_forward if like else 128,
+            "num_hidden_layers": like.layers if like else 2,
+            "num_attention_heads": like.heads if like else 2,
+            "num_key_value_heads": like.kv_heads if like else 1,
             "head_dim": head_size,
             "max_position_embeddings": 4096,
-            "initializer_range": 0.8 / (2 * head_size) ** 0.5,
+            "initializer_range": 0.8 / width**0.5,
             "rope_parameters": {
                 "rope_type": "default",
                 "rope_theta": 10000.0,
@@ -75,7 +82,7 @@ def build_tiny_model(folder: Path, head_size: int = 32, more_tokens: Sequence[st
             "hidden_size": 2 * head_size,
             "intermediate_size": 64,
             "num_heads": 2,
-            "out_hidden_size": 2 * head_size,
+            "out_hidden_size": width,
             "num_position_embeddings": 64,
             "deepstack_visual_indexes": [0],
             "initializer_range": 0.8 / (2 * head_size) ** 0.5,
@@ -87,7 +94,7 @@ def build_tiny_model(folder: Path, head_size: int = 32, more_tokens: Sequence[st
         tie_word_embeddings=False,
     )
     torch.manual_seed(0)
-    model = Qwen3VLForConditionalGeneration(config)
+    model = Qwen3VLForConditionalGeneration(config).to(torch.bfloat16 if like else torch.float32)
     model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
     model.save_pretrained(folder)
     # The sizes of the released Qwen3-VL processor.

@@ -70,6 +70,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def profile(self) -> Path:
+        return self.path / "profile"
+
+    @property
     def log(self) -> Path:
         return self.path / "train.log"
 

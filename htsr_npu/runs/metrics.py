@@ -15,6 +15,8 @@ STEP_SECONDS = "timing_s/step"
 VALIDATION_SECONDS = "timing_s/testing"
 THROUGHPUT = "perf/throughput"
 PEAK_MEMORY = "actor/perf/max_memory_allocated_gb"
+# What a device computed in a second of the group engine's update, and which share of its peak that is, if known.
+TERAFLOPS, SHARE_OF_PEAK = "actor/perf/teraflops", "actor/perf/share_of_peak"
 SAMPLER_GAP = "training/rollout_probs_diff_mean"
 SPREAD = "reward/groups_with_spread"
 # The share of groups in which an answer scored above the group's median, and so shows the model something better.

@@ -58,6 +58,8 @@ TRAINING = {
 }
 COSTS = {
     "Seconds a step": (metrics.STEP_SECONDS,),
+    "TFLOPS of a device in the update": (metrics.TERAFLOPS,),
+    "Share of the device's peak in the update": (metrics.SHARE_OF_PEAK,),
     "Peak memory of a rank, GiB": (metrics.PEAK_MEMORY,),
     "Memory in use on the host, GiB": ("actor/perf/cpu_memory_used_gb",),
 }

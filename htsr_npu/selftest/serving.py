@@ -1,4 +1,4 @@
-"""The self-test's last stage: serve a model as `htsr-npu serve` does, and ask it about an image."""
+"""A stage of the self-test: serve a model as `htsr-npu serve` does, and ask it about an image."""
 
 import io
 from pathlib import Path

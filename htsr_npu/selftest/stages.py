@@ -13,11 +13,13 @@ from htsr_npu._base.progress import inform, reporting_to
 from htsr_npu.config.overrides import text
 from htsr_npu.config.switches import GROUP_ENGINE, group_engine_is_on
 from htsr_npu.datasets.toy_task import write_verdict_task
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.runs import metrics
 from htsr_npu.runs.events import EventKind
 from htsr_npu.runs.folder import RunFolder
 from htsr_npu.selftest.serving import serve_and_ask
 from htsr_npu.selftest.summary import SelftestSummary, redact
+from htsr_npu.selftest.timed_step import StepSizes, describe, time_step
 from htsr_npu.stack.devices import detect, profile_for, require_hardware
 from htsr_npu.stack.devices.environment import process_environment
 from htsr_npu.stack.patching import Site, survey
@@ -44,7 +46,7 @@ STAGE_OF_FAILURE = {
 }
 # The user's, for real runs.
 SUPERVISOR_VARIABLES = ("MAX_RESTARTS", "STALL_SECONDS", "RESUME", "JOIN_SECONDS")
-SERVE = "serve"
+SERVE, TIMED_STEP = "serve", "timed-step"
 STEPS, RESUME_FROM = 4, 2
 PROCESS_SECONDS = 1200
 # How far the policy has moved from the first one, and how far it is from the sampler's.
@@ -53,7 +55,7 @@ SMALLEST_MOVE, LARGEST_GAP_SHARE = 0.01, 0.1
 LARGEST_FIRST_GAP = 0.01
 
 
-def run_selftest(ranks: int | None = None, device: str | None = None) -> SelftestSummary:
+def run_selftest(ranks: int | None = None, device: str | None = None, timed: bool = True) -> SelftestSummary:
     """Try each stage on `ranks` devices of the kind `device`: by default on two, if there are, of this machine's."""
     environ = {name: value for name, value in os.environ.items() if name not in SUPERVISOR_VARIABLES}
     environ |= {"HTSR_DEVICE": device} if device else {}
@@ -95,6 +97,8 @@ def run_selftest(ranks: int | None = None, device: str | None = None) -> Selftes
             _training_stages(summary, replace(launch, data=write_verdict_task(folder / "data", plots=8 * ranks)))
             _not_run(summary, "an earlier stage failed")
         _serve(summary, launch.run, server, site)
+        if timed:
+            _timed_step(summary, launch)
     return summary
 
 
@@ -142,7 +146,7 @@ def _device_stages(summary: SelftestSummary, launch: LaunchRequest, renumbered: 
 
 def _training_stages(summary: SelftestSummary, launch: LaunchRequest) -> None:
     first = RunFolder(launch.run.path / "first")
-    # A tiny model needs neither shards nor offloading, and a large one may. The resumed run goes without them.
+    # A tiny model needs no shards, offloading or sleeping vLLM, and a large one may. The resumed run has none.
     frugal = [] if launch.profile.ranks_share_device else overrides_of(LAYOUTS[-1])
     steps, failure, kind = _train(replace(launch, run=first, trailing=[*launch.trailing, *frugal]))
     if kind in STAGE_OF_FAILURE:
@@ -224,6 +228,29 @@ def _serve(summary: SelftestSummary, run: RunFolder, server: str, site: Site) ->
             raise
         except HtsrError as error:
             summary.add(SERVE, False, _cause(error))
+
+
+def _timed_step(summary: SelftestSummary, launch: LaunchRequest) -> None:
+    def train(timed: LaunchRequest) -> dict[int, dict[str, float]]:
+        steps, failure, _ = _train(timed)
+        if failure:
+            raise HtsrError(failure)
+        return steps
+
+    profile = launch.profile
+    if summary.count("failed") or not RunFolder(launch.run.path / "first").saved_steps():
+        summary.add(TIMED_STEP, None, "it needs the stages above to have trained and passed")
+    elif (shape := ModelShape.of(profile.model, None)) is None:
+        summary.add(TIMED_STEP, None, f"the sizes of {profile.model} are not known")
+    else:
+        try:
+            sizes = StepSizes(questions=4 if profile.device_kind.is_accelerator else 1)
+            figures = summary.about["timed_step"] = time_step(launch, shape, sizes, train)
+            summary.add(TIMED_STEP, True, describe(figures))
+        except Stopped:
+            raise
+        except HtsrError as error:
+            summary.add(TIMED_STEP, False, _cause(error))
 
 
 def _train(launch: LaunchRequest) -> tuple[dict[int, dict[str, float]], str, str]:

@@ -58,7 +58,7 @@ class SelftestSummary:
 
     def to_json(self) -> str:
         stages = [asdict(stage) for stage in self.stages]
-        return json.dumps({"format_version": 1, "passed": self.passed, **self.about, "stages": stages}, indent=2)
+        return json.dumps({"format_version": 2, "passed": self.passed, **self.about, "stages": stages}, indent=2)
 
 
 def redact(text: str) -> str:

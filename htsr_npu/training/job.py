@@ -66,6 +66,8 @@ class TrainingJob:
                     f"This run has already finished, at step {start.step}. Raise trainer.total_training_steps to go on."
                 )
                 return self.config
+            if past := [step for step in RecipeOptions.of(self.settings).profile_steps if step <= start.step]:
+                warn(f"htsr.profile_steps names step {past[0]}, and this launch goes on after step {start.step}.")
             self.run.stop_request.unlink(missing_ok=True)
             return self._attempts(self._continued_record() if is_used else self.record, start, seconds)
 

@@ -1,4 +1,4 @@
-"""Choose sharding, offloading and the micro-batch from the model's size and the device's memory."""
+"""Choose sharding, offloading, the micro-batch and vLLM's memory from the model's size and the device's memory."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +14,9 @@ from htsr_npu.models.footprint import (
     OFFLOAD_WEIGHTS,
     REDUCE_ONCE,
     SHARD_BASE,
+    VLLM_BUFFERS,
+    VLLM_SHARE,
+    VLLM_SLEEPS,
     Footprint,
 )
 from htsr_npu.models.shape import ModelShape
@@ -26,14 +29,18 @@ LARGEST_MICRO_BATCH_TOKENS = 16384
 SMALLEST_GOOD_MICRO_BATCH = 4
 # From the one that moves the fewest bytes to the one that needs the least memory.
 LAYOUTS = (
-    {SHARD_BASE: False, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: False},
-    {SHARD_BASE: True, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: False},
-    {SHARD_BASE: True, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: True},
-    {SHARD_BASE: True, OFFLOAD_WEIGHTS: True, OFFLOAD_OPTIMISER: True},
+    {VLLM_SLEEPS: False, SHARD_BASE: False, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: False},
+    {VLLM_SLEEPS: True, SHARD_BASE: False, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: False},
+    {VLLM_SLEEPS: True, SHARD_BASE: True, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: False},
+    {VLLM_SLEEPS: True, SHARD_BASE: True, OFFLOAD_WEIGHTS: False, OFFLOAD_OPTIMISER: True},
+    {VLLM_SLEEPS: True, SHARD_BASE: True, OFFLOAD_WEIGHTS: True, OFFLOAD_OPTIMISER: True},
 )
-PLANNED = (*LAYOUTS[0], REDUCE_ONCE, MICRO_BATCH)
+PLANNED = (*LAYOUTS[0], REDUCE_ONCE, MICRO_BATCH, VLLM_SHARE)
+# vLLM's shares of a device, from the best down. It may have less if that keeps it awake.
+SHARES_ASLEEP = (0.6, 0.5)
+SHARES_AWAKE = tuple(percent / 100 for percent in range(60, 0, -2))
 
-Choices = Mapping[str, bool | int]
+Choices = Mapping[str, bool | int | float]
 
 
 @dataclass(frozen=True)
@@ -59,14 +66,20 @@ def plan_memory(
     run = TrialSettings(config)
     if shape is None:
         sizes = [size for size in _micro_batches(run, given) if size.get(MICRO_BATCH, 0) <= SMALLEST_GOOD_MICRO_BATCH]
-        cautious = _free({OFFLOAD_WEIGHTS: True, OFFLOAD_OPTIMISER: True}, given, run) | sizes[0]
+        share = {} if VLLM_SHARE in given else {VLLM_SHARE: SHARES_ASLEEP[0]}
+        cautious = {**_free({OFFLOAD_WEIGHTS: True, OFFLOAD_OPTIMISER: True}, given, run), **sizes[0], **share}
         return MemoryPlan(cautious, f"The model's size is not known, so {_describe(replace(run, changes=cautious))}.")
 
     def needs(choices: Choices) -> Footprint:
         return Footprint(replace(run, changes=choices), shape, group_engine)
 
     sizes = _micro_batches(run, given, needs({}).longest_row)
-    trials = [layout | size for layout in _layouts(needs({}), given) for size in sizes]
+    trials = [
+        {**layout, **size, **share}
+        for layout in _layouts(needs({}), given)
+        for size in sizes
+        for share in _shares(needs(layout), given, device)
+    ]
     fitting = [trial for trial in trials if needs(trial).peak(device) <= USABLE_SHARE * device]
     # Of equals, `max` takes the first.
     choices = max(fitting or trials[-1:], key=lambda trial: min(trial.get(MICRO_BATCH, 0), SMALLEST_GOOD_MICRO_BATCH))
@@ -74,11 +87,15 @@ def plan_memory(
     held = "The weights are sharded"
     if chosen.manages_base:
         held = f"The frozen base is {'whole on each device' if chosen.base_is_whole else 'sharded'}"
+    sampler = ""
+    if run.uses_vllm and not run.is_separate:
+        state = "stays awake in" if chosen.vllm_is_awake else "sleeps during the update, and samples in"
+        sampler = f"vLLM {state} {chosen.run.get(VLLM_SHARE):.0%} of the memory. "
     estimate = f"That takes an estimated {chosen.peak(device) / GIB:.0f} of a device's {device / GIB:.0f} GiB."
-    return MemoryPlan(choices, f"{held}, {_describe(chosen.run)}. {estimate}")
+    return MemoryPlan(choices, f"{held}, {_describe(chosen.run)}. {sampler}{estimate}")
 
 
-def _layouts(needs: Footprint, given: Collection[str]) -> Iterator[dict[str, bool | int]]:
+def _layouts(needs: Footprint, given: Collection[str]) -> Iterator[Choices]:
     run = needs.run
     # Each of these is a wish for shards. Whole bases would all be offloaded, or saved.
     wants_shards = (
@@ -87,14 +104,32 @@ def _layouts(needs: Footprint, given: Collection[str]) -> Iterator[dict[str, boo
         or run.get(f"{FSDP}.fsdp_size", -1) > 1
         or not run.get(f"{ACTOR}.checkpoint.save_lora_only")
     )
-    for layout in LAYOUTS[bool(wants_shards) :]:
+    # The estimates know neither Megatron's memory, nor that of a reward model which needs vLLM's room.
+    is_crowded = run.get("reward.reward_model.enable") and not run.get("reward.reward_model.enable_resource_pool")
+    may_stay_awake = run.uses_vllm and not (run.is_separate or run.uses_megatron or is_crowded)
+    for layout in LAYOUTS[2 if wants_shards else 0 if may_stay_awake else 1 :]:
         # An adapter's gradient is small enough to keep whole until the last micro-batch.
         wanted = layout | {REDUCE_ONCE: run.lora_rank > 0}
         yield _free({key: on for key, on in wanted.items() if needs.manages_base or key != SHARD_BASE}, given, run)
 
 
-def _free(choices: Choices, given: Collection[str], run: RunSettings) -> dict[str, bool | int]:
-    """Those of FSDP's settings that are ours to choose."""
+def _shares(needs: Footprint, given: Collection[str], device: int) -> list[dict[str, float]]:
+    """vLLM's shares to try with a layout, or one empty choice if the share is not ours to choose."""
+    if VLLM_SHARE in given or not needs.run.uses_vllm:
+        return [{}]
+    if needs.vllm_is_awake:
+        # A smaller share must not slow sampling down, or rest on the guess at vLLM's buffers.
+        shares = [each for each in SHARES_AWAKE if each * device >= needs.vllm_needs(whole_step=True) + VLLM_BUFFERS]
+    else:
+        shares = [each for each in SHARES_ASLEEP if each * device >= needs.vllm_needs(whole_step=False)]
+    # If none is enough, a vLLM that was to stay awake sleeps instead, unless the user has said otherwise.
+    if not shares and (VLLM_SLEEPS in given or not needs.vllm_is_awake):
+        shares = [SHARES_ASLEEP[0]]
+    return [{VLLM_SHARE: each} for each in shares]
+
+
+def _free(choices: Choices, given: Collection[str], run: RunSettings) -> Choices:
+    """Those of a layout's settings that are ours to choose."""
     return {key: value for key, value in choices.items() if key not in given and not run.uses_megatron}
 
 

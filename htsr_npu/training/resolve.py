@@ -16,6 +16,7 @@ from htsr_npu._base.errors import HtsrError, UsageError
 from htsr_npu.config.compose import compose_config, with_overrides
 from htsr_npu.config.options import RecipeOptions
 from htsr_npu.config.overrides import absolute_paths, file_list, join, require_counts, text, under
+from htsr_npu.config.profiling import profiler_settings
 from htsr_npu.config.resolved import ResolvedConfig, Unresolved
 from htsr_npu.config.supervisor import SupervisorSettings
 from htsr_npu.config.switches import group_engine_is_on
@@ -52,6 +53,7 @@ class _Resolver:
         self.supervisor = SupervisorSettings.of(request.environ, request.nodes)
         self.hardware: Hardware = probe(request.profile.kind, request.environ)
         self.variables = self._variables(request.nodes, request.ranks)
+        self.given = {key for each in (*request.settings, *request.trailing) for key in _keys_set_by(each)}
         self.settled: list[str] = []
         self.fields: dict[str, Any] = {"model": request.model, "nodes": request.nodes}
         self.unresolved: list[Unresolved] = []
@@ -69,6 +71,7 @@ class _Resolver:
                 ("sharding, offloading and the micro-batch", self._memory),
                 ("the reward model's folder", self._reward_model),
                 ("the trainer's settings", self._trainer),
+                ("the profiler", self._profiler),
                 ("the rewards' files", self._reward_files),
                 ("Ray's address", self._cluster),
             ):
@@ -135,11 +138,10 @@ class _Resolver:
         request = self.request
         if request.profile.ranks_share_device:
             return
-        given = {key for each in (*request.settings, *request.trailing) for key in _keys_set_by(each)}
         shape = ModelShape.of(self.fields["model"], self.fields.get("model_folder"))
         device = device_bytes(self.hardware, request.profile)
         try:
-            plan = plan_memory(settings, given, shape, device, group_engine_is_on(request.environ))
+            plan = plan_memory(settings, self.given, shape, device, group_engine_is_on(request.environ))
         except (TypeError, ZeroDivisionError):
             raise UsageError("A size in the settings is not a number above 0. `htsr-npu doctor` names it.") from None
         self.fields["memory_plan"] = plan.summary
@@ -154,6 +156,11 @@ class _Resolver:
         self.variables |= logger_variables(loggers_of(settings), self.request.run, self.request.environ)
         self.settled += absolute_paths(RecipeOptions.of(settings))
         self.settled += trainer_overrides(settings, group_engine_is_on(self.request.environ))
+
+    def _profiler(self, settings: DictConfig) -> None:
+        steps, kind = RecipeOptions.of(settings).profile_steps, self.request.profile.device_kind
+        wanted = profiler_settings(steps, self.fields.get("steps", 0), kind, self.request.run.profile)
+        self.settled += [f"{key}={value}" for key, value in wanted.items() if key not in self.given]
 
     def _reward_files(self, settings: DictConfig) -> None:
         """verl takes a reward's file and function apart, and a worker on another node starts in another folder."""

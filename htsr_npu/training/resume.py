@@ -31,6 +31,7 @@ FIXED = (
 NOT_THE_USERS_CHOICE = (
     *("ray_kwargs.", "hydra.", "trainer.resume_", "trainer.val_before_train", MANAGER_KEY, *VERL_KEEP_KEYS),
     *("actor_rollout_ref.actor.checkpoint.load_contents", "critic.checkpoint.load_contents"),
+    *("global_profiler.", "actor_rollout_ref.actor.profiler.", "actor_rollout_ref.rollout.profiler."),
 )
 ANOTHER_FOLDER = "Set another RUN_DIR. To build on this run, `htsr-npu merge` it and give that as MODEL_PATH."
 

@@ -9,14 +9,13 @@ TEXT_MODEL=Qwen/Qwen3-8B
 
 DATA+=(data.train_batch_size=64)
 
-# The launcher chooses sharding, offloading and the micro-batch from the device's memory, unless they are set.
+# The launcher chooses sharding, offloading, the micro-batch and vLLM's memory for the device, unless they are set.
 ACTOR+=(actor_rollout_ref.actor.optim.lr=1e-5)
 
 ROLLOUT+=(
   actor_rollout_ref.rollout.name=vllm
   # The 17 GB of weights fit on one device, and a replica on each needs no collectives.
   actor_rollout_ref.rollout.tensor_model_parallel_size=1
-  actor_rollout_ref.rollout.gpu_memory_utilization=0.6
   # Unset, it would be the model's whole context.
   actor_rollout_ref.rollout.max_model_len=4096
   # The default bucket is smaller than the float32 embedding.

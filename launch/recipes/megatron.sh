@@ -33,7 +33,6 @@ TRAINER+=(
   critic.model.lora_rank=0
   critic.optim.lr=1e-5
   critic.optim.use_checkpoint_opt_param_scheduler=True
-  trainer.max_critic_ckpt_to_keep='${trainer.max_actor_ckpt_to_keep}'
 )
 for key in {tensor_model,pipeline_model,virtual_pipeline_model,context,expert_model,expert_tensor}_parallel_size \
   seed dtype vanilla_mbridge {param,optimizer}_offload override_transformer_config; do

@@ -67,8 +67,10 @@ def test_the_group_engine_matches_verls_on_two_dies():
 
 def test_the_waits_of_a_step_do_not_grow_with_its_batch():
     ledger = [sys.executable, "-m", "benchmarks.speed.ledger", "--layers", 2, "--no-verl"]
-    ours = json.loads(run(ledger, cwd=ROOT).stdout)["htsr-npu"]
-    assert {each["micro_batches"] for each in ours["by_batch"].values()} == {1, 2}
+    counted = json.loads(run(ledger, cwd=ROOT).stdout)
+    ours = counted["htsr-npu"]
+    assert len({each["micro_batches"] for each in ours["by_batch"].values()}) > 1
+    assert [name for name, gib in counted["vllm_host_gib"].items() if gib] == ["Ascend, asleep"]
     assert len({each["waits"] for each in ours["by_batch"].values()}) == 1
     assert ours["step"]["waits"] < 60
     # The two layers and the embeddings are over 3 GiB, and none of it moves.

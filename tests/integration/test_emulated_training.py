@@ -59,9 +59,11 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
     paths = {"DATA_DIR": data, "MODEL_PATH": warm, "RUN_DIR": folder.path}
     # It starts sharded and offloaded, as a large model would, and goes on with the launcher's own choice.
     kill_at(Moment("shard", 2, 0.5), list(map(str, launch + FRUGAL)), environment(**variables, **paths), folder)
-    said = run(launch, seconds, **variables, **paths).stderr
+    said = run([*launch, "htsr.profile_steps=[3]"], seconds, **variables, **paths).stderr
     assert "resuming after step 1" in said
     assert "The frozen base is whole on each device" in said
+    (trace,) = folder.profile.rglob("*_ascend_pt/*")
+    assert b"Optimizer.step" in trace.read_bytes()
 
     on_dies("report", folder.path, "--out", out / "report.html")
     assert DIE in (out / "report.html").read_text()
@@ -79,6 +81,7 @@ def run_the_sequence(model, data, out, warm_start, grpo, evaluate, seconds=LAUNC
     assert len(steps) == 3
     assert any(step[metrics.SPREAD] > 0 and step[metrics.GRADIENT_NORM] > 0 for step in steps)
     assert all(step[metrics.SHARED] == step[metrics.FUSED] == step[metrics.SAMPLER_HOLDS] == 1 for step in steps)
+    assert all(step[metrics.TERAFLOPS] > 0 for step in steps)
     assert all(step[metrics.WEIGHTS_INTACT] > 0 for step in steps[:2])
     record = folder.record()
     assert (record.device.kind, record.device.name, record.device.ranks_per_node) == ("npu", DIE, 2)

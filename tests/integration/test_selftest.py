@@ -1,6 +1,7 @@
 import json
 import re
 import socket
+import sys
 
 import pytest
 
@@ -26,6 +27,15 @@ import htsr_npu.verl_ext.group_engine.attention as module
 attend = module.scaled_dot_product_attention
 module.scaled_dot_product_attention = lambda *states, attn_mask=None, is_causal=False, **rest: attend(*states, **rest)
 """
+# At the 8B model's width, the timed step would take an emulated die hours.
+NARROWER = """
+import runpy
+from htsr_npu.models.families.qwen3_vl import KNOWN_MODELS
+
+sizes = KNOWN_MODELS["Qwen/Qwen3-VL-8B-Instruct"]["text_config"]
+sizes.update(hidden_size=64, intermediate_size=64, num_attention_heads=1, num_key_value_heads=1)
+runpy.run_module("htsr_npu", run_name="__main__")
+"""
 
 
 def selftest(folder, **options):
@@ -38,17 +48,26 @@ def selftest(folder, **options):
 @pytest.mark.slow
 def test_it_passes(tmp_path):
     report, stages = selftest(tmp_path, HF_HOME=tmp_path / "empty")
-    assert (len(stages), set(stages.values())) == (12, {"passed"})
-    assert (report["format_version"], report["passed"], report["versions"]["verl"]) == (1, True, "0.9.1")
+    assert (len(stages), set(stages.values())) == (13, {"passed"})
+    assert (report["format_version"], report["passed"], report["versions"]["verl"]) == (2, True, "0.9.1")
+    timed = report["timed_step"]
+    assert timed["width"] == 576
+    for engine in (timed["group_engine"], timed["verl_engine"]):
+        assert engine["step_seconds"] > engine["passes_seconds"] > 0
 
 
 @pytest.mark.launch
 @pytest.mark.slow
 def test_it_passes_on_the_emulated_dies_and_names_no_path(tmp_path):
-    run([*EMULATED, "htsr-npu", "selftest", "--out", tmp_path / "report.json"], 2 * LAUNCH_SECONDS, EMU_NPU_UNSOURCED=1)
+    run(
+        [*EMULATED, sys.executable, "-c", NARROWER, "selftest", "--out", tmp_path / "report.json"],
+        2 * LAUNCH_SECONDS,
+        EMU_NPU_UNSOURCED=1,
+    )
     written = (tmp_path / "report.json").read_text()
     report = json.loads(written)
     assert [stage["name"] for stage in report["stages"] if stage["result"] != "passed"] == ["vllm"]
+    assert report["timed_step"]["group_engine"]["teraflops"] > 0
     assert "2 x Ascend910_9382-emulated" in report["device"]["hardware"]
     assert not re.search(r"[\s'\"]/\w", written)
 
@@ -72,8 +91,8 @@ def test_stages_without_their_packages_are_not_run(monkeypatch):
     monkeypatch.setattr(Site, "find", lambda site, name: None if name in ("verl", "uvicorn") else find(site, name))
     monkeypatch.setenv("HTSR_DEVICE", "cpu")
     stages = run_selftest(2).stages
-    assert [stage.result for stage in stages] == ["passed"] * 3 + ["not-run"] * 9
-    details = [stages[at].detail for at in (1, -2, -1)]
+    assert [stage.result for stage in stages] == ["passed"] * 3 + ["not-run"] * 10
+    details = [stages[at].detail for at in (1, -3, -2)]
     assert details == ["gloo summed over 2 rank(s)", "verl is not installed", "uvicorn is not installed"]
 
 

@@ -1,5 +1,6 @@
 """Real runs of verl's trainers, through the launcher."""
 
+import gzip
 import json
 import os
 import re
@@ -89,6 +90,14 @@ def test_the_run_folder_says_how_it_was_made(learned, verdict_task, tiny_model):
     assert "step:17 - " in (folder / "train.log").read_text()
 
 
+def test_a_profiled_step_leaves_traces_of_the_update_and_of_sampling(learned):
+    traces = {path.name: gzip.decompress(path.read_bytes()) for path in (learned[0] / "profile").rglob("*.json.gz")}
+    assert len(traces) == 2
+    for name, trace in traces.items():
+        assert "step3" in name
+        assert (b"aten::searchsorted" if name.startswith("rollout") else b"Optimizer.step") in trace
+
+
 def test_the_report_of_a_real_run(learned, tmp_path):
     steps = steps_of(learned[0])
     assert [step["reward/level/L1"] for step in steps] == pytest.approx([step["critic/score/mean"] for step in steps])
@@ -100,6 +109,8 @@ def test_the_report_of_a_real_run(learned, tmp_path):
     for words in ("Reward at L1", "KL from the", "Entropy", "no spread", "Peak memory", "weight sync", "at step 17"):
         assert words in page
     assert page.count("data:image/png") == 8
+    assert "TFLOPS of a device" in page
+    assert "Share of the device" not in page, "a CPU's peak is not known"
 
 
 def test_a_merged_model_gives_the_policys_logits(learned, tiny_model, tmp_path):

@@ -62,7 +62,8 @@ def test_an_accelerator_script_trains(name, vllm_environment, learned, verdict_t
     model, folder = tmp_path / "start", tmp_path / "run"
     htsr("merge", learned[0], "--step", 2, "--out", model)
     variables = {"DATA_DIR": verdict_task, "MODEL_PATH": model, "RUN_DIR": folder}
-    train(*script_settings(name, folder), **variables, **vllm_environment)
+    train(*script_settings(name, folder), "htsr.profile_steps=[2]", **variables, **vllm_environment)
+    assert len(list((folder / "profile").rglob("*.json.gz"))) == 2, "the trainer's trace and vLLM's"
     steps = assert_trained(folder, model, tmp_path / "merged")
     assert [steps[at]["actor/plots_encoded"] for at in (0, -1)] == [4, 8], "once a plot, in 4 steps of 4"
     # The policy moves far more than this in four steps, so vLLM must have been given the new weights.

@@ -12,6 +12,8 @@ from htsr_npu.models.footprint import (
     MICRO_BATCH,
     OFFLOAD_WEIGHTS,
     SHARD_BASE,
+    VLLM_BUFFERS,
+    VLLM_SLEEPS,
     Footprint,
     bucket_bytes,
     device_bytes,
@@ -40,9 +42,8 @@ def device_memory(run: CheckContext) -> Findings:
     if (shape := run.shape) is None or run.profile.ranks_share_device:
         return
     total, needs = device_bytes(run.hardware, run.profile), _footprint(run, shape)
-    yield _compare(
-        "memory-training", "Training on a device", needs.training, total, f"Lower {MICRO_BATCH}, or use more devices."
-    )
+    remedy = f"Set {VLLM_SLEEPS}=True." if needs.vllm_is_awake else f"Lower {MICRO_BATCH}, or use more devices."
+    yield _compare("memory-training", "Training on a device", needs.training(total), total, remedy)
     if not run.uses_vllm:
         return
     yield _vllm_memory(run, shape, needs.vllm_share(total))
@@ -57,7 +58,7 @@ def device_memory(run: CheckContext) -> Findings:
         yield _compare(
             "memory-sync",
             "The weight sync on a device",
-            needs.sync,
+            needs.sync(total),
             total,
             f"Use more devices, or raise {ROLLOUT}.tensor_model_parallel_size.",
         )
@@ -65,10 +66,10 @@ def device_memory(run: CheckContext) -> Findings:
 
 def _vllm_memory(run: CheckContext, shape: ModelShape, share: float) -> Finding:
     """An error only where it is no estimate: the device is here, and the weights alone do not fit."""
-    cache = 4 * shape.layers * shape.kv_heads * shape.head_size * run.get(f"{ROLLOUT}.max_model_len", 0)
+    cache = _footprint(run, shape).vllm_cache(run.get(f"{ROLLOUT}.max_model_len", 0))
 
     def needed(parallel: int) -> float:
-        return (2 * shape.parameters + cache) / parallel + 2 * GIB
+        return (2 * shape.parameters + cache) / parallel + VLLM_BUFFERS
 
     sizes = (size for size in range(1, run.rollout_world + 1) if run.rollout_world % size == shape.heads % size == 0)
     if enough := next((size for size in sizes if needed(size) <= share), None):
@@ -92,7 +93,7 @@ def host_memory(run: CheckContext) -> Findings:
     else:
         # The first rank loads the whole model, and later the offloaded parts come here.
         needed += max(needs.stored_bytes * shape.parameters, run.ranks * needs.offloaded)
-        if run.sends_adapter or (run.uses_vllm and run.profile.device_kind.keeps_sleeping_weights):
+        if needs.vllm_sleeps_on_host(run.profile.device_kind):
             needed += run.ranks * needs.sleeping_vllm
     remedy = (
         "Use fewer ranks on a node, a smaller micro-batch or more tensor parallelism, or raise a container's limit."

@@ -1,5 +1,6 @@
 """What the rest of the package may ask of a kind of device. The kinds themselves are in `kinds/`."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -100,6 +101,10 @@ class DeviceKind:
     fused_attention_types: tuple[str, ...] = ()
     # Whether verl has a sleeping vLLM keep its weights on the host, even where the next sync sends them all anew.
     keeps_sleeping_weights = False
+    # The tool of verl's `global_profiler` that traces this device.
+    profiler = "torch"
+    # Dense bfloat16 TFLOPS, by a pattern for the device's name. The first that matches counts.
+    peaks: Mapping[str, float] = {}
     # The ids of the findings that say only that the device is absent. The installer's --no-host-check waives them.
     host_findings: tuple[str, ...] = ("hardware", "driver")
 
@@ -120,6 +125,10 @@ class DeviceKind:
     def usable_bytes(self, listed: int) -> int:
         """The memory that torch sees of a device that `smi` lists with so many bytes. vLLM's share is of this."""
         return listed
+
+    def peak_teraflops(self, device_name: str) -> float | None:
+        """The most that the device which torch calls so can compute in a 16-bit type, if that is known."""
+        return next((peak for pattern, peak in self.peaks.items() if re.search(pattern, device_name)), None)
 
     def driver_version(self, environ: Mapping[str, str]) -> str:
         """The installed driver's version, or nothing."""

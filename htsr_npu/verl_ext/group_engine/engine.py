@@ -1,5 +1,6 @@
 """The one adapter to verl's FSDP2 engine. It overrides verl's methods, and leaves the work to plain objects."""
 
+import time
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -93,7 +94,10 @@ class GroupEngine(FSDPEngineWithLMHead):
         self.guard.is_due = self.is_param_offload_enabled
         partition = tu.get(data, ON_POLICY) if self.passes else ""
         loss = OnPolicyLoss(loss_function, data) if partition else loss_function
+        started = time.perf_counter()
+        # It ends by reading the gradient's norm, and so waits for the device.
         output = super().train_batch(data, loss)
+        seconds = time.perf_counter() - started
         self.guard.note_trained_weights()
         if not (self.passes and self.parity and self.is_mp_src_rank_with_outputs()):
             return output
@@ -101,7 +105,7 @@ class GroupEngine(FSDPEngineWithLMHead):
             loss.publish(partition)
         # The SFT trainer cannot log a metric that is gathered from the ranks.
         if "response_mask" in data:
-            ours = self.passes.step_metrics() | self.parity.metrics
+            ours = self.passes.step_metrics(seconds) | self.parity.metrics
             output["metrics"] |= {name.removeprefix("actor/"): [value] for name, value in ours.items()}
         return output
 

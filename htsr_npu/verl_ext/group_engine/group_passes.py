@@ -7,19 +7,20 @@ from pathlib import Path
 import torch
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
-from verl.utils.device import get_device_id, get_device_name
+from verl.utils.device import get_device_id, get_device_name, get_torch_device
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
 from verl.workers.engine.utils import postprocess_batch_func
 
 from htsr_npu.config.switches import tower_cache
 from htsr_npu.models.families import family_of
 from htsr_npu.models.families.tower import Features, Pictures
+from htsr_npu.models.shape import ModelShape
 from htsr_npu.runs import events, metrics
 from htsr_npu.runs.events import EventKind
-from htsr_npu.stack.devices import DeviceKind
+from htsr_npu.stack.devices import DeviceKind, kind_named
 from htsr_npu.verl_ext.group_engine import attention, images
 from htsr_npu.verl_ext.group_engine.batch_features import features_of_batch
-from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, plan, stretch
+from htsr_npu.verl_ext.group_engine.micro_batches import BatchRow, by_group, plan, stretch
 from htsr_npu.verl_ext.group_engine.on_policy import ON_POLICY, SKIP_FLAT_ROWS
 from htsr_npu.verl_ext.group_engine.packed_model import PackedModel
 from htsr_npu.verl_ext.group_engine.packing import Pack, has_pictures_in_an_answer, rows_of
@@ -55,7 +56,9 @@ class GroupPasses:
         self._offloads_activations = engine.model_config.enable_activation_offload
         self._fetcher = images.ImageFetcher()
         self._said: set[str] = set()
-        self._shared_last = False
+        # The latest batch's micro-batches, if it shared prompts.
+        self._batches: list[list[BatchRow]] | None = None
+        self._shape = ModelShape.of("", Path(engine.model_config.local_path))
         # The kind of device whose attention kernel is in use, if one is.
         self.fused_on: DeviceKind | None = None
 
@@ -88,21 +91,36 @@ class GroupPasses:
             message = f"Each answer computes its prompt anew, as in verl's own engine, because {obstacle}."
             events.record(EventKind.PROMPTS_NOT_SHARED, message)
 
-    def step_metrics(self) -> dict[str, float]:
-        """How the latest batch was run, and where the images' features have come from."""
-        found = {metrics.SHARED: float(self._shared_last)}
-        found[metrics.FUSED] = float(self._shared_last and self.fused_on is not None)
+    def step_metrics(self, seconds: float) -> dict[str, float]:
+        """How the latest update was run in its `seconds`, and where the images' features have come from."""
+        shared = self._batches is not None
+        found = {metrics.SHARED: float(shared), metrics.FUSED: float(shared and self.fused_on is not None)}
+        found |= self._speed(seconds)
         if self.tower and self._tower_frozen:
             found |= {metrics.PLOTS_ENCODED: self.tower.encoded, metrics.PLOTS_FROM_ROLLOUT: self.tower.adopted}
         return found
+
+    def _speed(self, seconds: float) -> dict[str, float]:
+        """Counts the decoder's work that was needed, and no recomputing. verl's MFU counts a prompt for each answer."""
+        if self._batches is None or self._shape is None or self._shape.expert_width:
+            return {}
+        # The backward pass costs as much as the forward one for the inputs, and as much again for trained matrices.
+        passes, flops = 2 if self._engine.model_config.lora_rank else 3, 0.0
+        for group in (group for rows in self._batches for group in by_group(rows)):
+            products, attended = self._shape.forward_flops(group[0].prompt, [row.answer for row in group])
+            flops += passes * products + 3 * attended
+        teraflops = flops / seconds / 1e12
+        peak = kind_named(get_device_name()).peak_teraflops(get_torch_device().get_device_name())
+        if peak is None or self.precision == torch.float32:
+            return {metrics.TERAFLOPS: teraflops}
+        return {metrics.TERAFLOPS: teraflops, metrics.SHARE_OF_PEAK: teraflops / peak}
 
     def run(
         self, data: TensorDict, loss_function: Loss, forward_only: bool, share: bool, as_verl_runs: RunBatch
     ) -> EngineOutput:
         """Run a batch's passes, with shared prompts if `share` is set and the batch allows it."""
         data = self._fetcher.restore(data)
-        batches = self._plan(data) if share else None
-        self._shared_last = batches is not None
+        batches = self._batches = self._plan(data) if share else None
         if batches is not None:
             return self._run_shared(data, batches, loss_function, forward_only)
         if tu.get(data, ON_POLICY):

@@ -9,8 +9,6 @@ import torch
 from omegaconf import DictConfig
 from ray.actor import ActorHandle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-from verl.utils.config import omega_conf_to_dataclass
-from verl.workers.config import RolloutConfig
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY, BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry
 from verl.workers.rollout.utils import ensure_async_iterator
@@ -24,20 +22,6 @@ def _server_name(rank: int) -> str:
     return f"htsr_rollout_{rank}"
 
 
-def _server(rank: int, node: str, config: RolloutConfig, model_config: DictConfig) -> ActorHandle:
-    """That rank's server, which is started on `node` unless it runs already."""
-    from htsr_npu.verl_ext.rollout.transformers_server import RolloutServer
-
-    actor = ray.remote(RolloutServer).options(
-        name=_server_name(rank),
-        get_if_exists=True,
-        num_cpus=0,
-        max_concurrency=TransformersReplica(rank, config, model_config).max_concurrency,
-        scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-    )
-    return actor.remote(config, model_config)
-
-
 def start_servers_early(config: DictConfig) -> list[ActorHandle]:
     """Let a run's servers load the model while the trainer does, if it is known that they go on this node.
 
@@ -46,18 +30,31 @@ def start_servers_early(config: DictConfig) -> list[ActorHandle]:
     settings = config.actor_rollout_ref
     if settings.rollout.name != NAME or config.trainer.nnodes != 1 or len(ray.nodes()) != 1:
         return []
-    node, rollout = ray.get_runtime_context().get_node_id(), omega_conf_to_dataclass(settings.rollout)
-    return [_server(rank, node, rollout, settings.model) for rank in range(config.trainer.n_gpus_per_node)]
+    node, ranks = ray.get_runtime_context().get_node_id(), range(config.trainer.n_gpus_per_node)
+    return [TransformersReplica(rank, settings.rollout, settings.model).server_on(node) for rank in ranks]
 
 
 class TransformersReplica(RolloutReplica):
     """Starts one `RolloutServer` for each rank of the trainer, on that rank's node."""
 
-    async def launch_servers(self) -> None:
+    def server_on(self, node: str) -> ActorHandle:
+        """This rank's server, which is started on that node unless it runs already."""
+        from htsr_npu.verl_ext.rollout.transformers_server import RolloutServer
+
         if self.world_size != 1:
             raise ValueError(f"The {NAME} rollout needs actor_rollout_ref.rollout.tensor_model_parallel_size=1.")
+        actor = ray.remote(RolloutServer).options(
+            name=_server_name(self.replica_rank),
+            get_if_exists=True,
+            num_cpus=0,
+            max_concurrency=self.max_concurrency,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+        )
+        return actor.remote(self.config, self.model_config, self.replica_rank)
+
+    async def launch_servers(self) -> None:
         node = await self.workers[0].__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
-        server = _server(self.replica_rank, node, self.config, self.model_config)
+        server = self.server_on(node)
         await server.wake_up.remote()
         self.servers, self._server_handle, self._server_address = [server], server, _server_name(self.replica_rank)
 

@@ -17,6 +17,7 @@ from cachetools import LRUCache
 from omegaconf import DictConfig
 from PIL.Image import Image
 from verl.utils.config import omega_conf_to_dataclass
+from verl.utils.profiler.torch_profile import get_torch_profiler
 from verl.workers.config import HFModelConfig
 from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.utils import get_vision_placeholder_token_ids
@@ -54,8 +55,9 @@ class _Request:
 class RolloutServer:
     """Holds a copy of the policy on the CPU, takes new weights from the trainer, and samples answers in batches."""
 
-    def __init__(self, config: DictConfig, model_config: DictConfig) -> None:
-        self.config = config
+    def __init__(self, config: DictConfig, model_config: DictConfig, rank: int = 0) -> None:
+        self.config, self._rank = config, rank
+        self._profiler: torch.profiler.profile | None = None
         # Each thread that computes gets an OpenMP team. With more than one, the teams sleep between operations.
         self._thread = ThreadPoolExecutor(1)
         self._thread.submit(self._load, omega_conf_to_dataclass(model_config, dataclass_type=HFModelConfig)).result()
@@ -91,10 +93,25 @@ class RolloutServer:
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
     async def _nothing(self, *_: object, **__: object) -> None:
-        """verl's calls to free and restore an accelerator's memory, and to profile."""
+        """verl's calls to free and restore an accelerator's memory, and to interrupt sampling."""
 
     wake_up = clear_kv_cache = release_kv_cache = resume_kv_cache = _nothing
-    abort_all_requests = resume_generation = start_profile = stop_profile = _nothing
+    abort_all_requests = resume_generation = _nothing
+
+    async def start_profile(self, **_: object) -> None:
+        """Trace the sampling, if verl's settings ask that of this rank. It is on the CPU, whatever trains."""
+        wanted = self.config.profiler
+        if wanted.enable and (wanted.all_ranks or self._rank in wanted.ranks):
+            step = (self.step or 0) + 1
+            self._profiler = get_torch_profiler(
+                ["cpu"], wanted.save_path, "rollout", rank=self._rank, profile_step=step
+            )
+            await self._compute(self._profiler.start)
+
+    async def stop_profile(self) -> None:
+        if profiler := self._profiler:
+            self._profiler = None
+            await self._compute(profiler.stop)
 
     async def sleep(self, *_: object, **__: object) -> None:
         self._prefixes.clear()

@@ -7,6 +7,7 @@ import pytest
 import htsr_npu
 from harness import USER_VARIABLES, run, script
 from htsr_npu.config.run_settings import ACTOR, ROLLOUT, TrialSettings
+from htsr_npu.datasets.files import count_rows
 from htsr_npu.models.footprint import (
     FSDP,
     GIB,
@@ -15,6 +16,8 @@ from htsr_npu.models.footprint import (
     OFFLOAD_WEIGHTS,
     REDUCE_ONCE,
     SHARD_BASE,
+    VLLM_SHARE,
+    VLLM_SLEEPS,
     Footprint,
 )
 from htsr_npu.models.shape import ModelShape
@@ -38,11 +41,44 @@ def chosen(config, keys=(*LAYOUT, MICRO_BATCH)):
     return tuple(map(TrialSettings(config.settings).get, keys))
 
 
-@pytest.mark.parametrize("name", ["grpo_a3", "grpo_a2", "grpo_h100", "grpo_a800"])
-def test_the_8b_model_stays_whole_on_each_device(name):
+@pytest.mark.parametrize(
+    ("name", "answers", "sleeps", "share"),
+    [("grpo_a3", 4, False, 0.42), ("grpo_a2", 8, True, 0.5), ("grpo_h100", 8, False, 0.38)],
+)
+def test_the_8b_model_stays_whole_on_each_device_and_vllm_awake_where_it_fits(name, answers, sleeps, share):
     config = resolved(name=name)
-    assert chosen(config, (*LAYOUT, MICRO_BATCH, REDUCE_ONCE)) == (False, False, False, 8, True)
-    assert config.settings.actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu == 8
+    assert chosen(config, (*LAYOUT, MICRO_BATCH, REDUCE_ONCE)) == (False, False, False, answers, True)
+    assert config.settings.actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu == answers
+    assert chosen(config, (VLLM_SLEEPS, VLLM_SHARE)) == (sleeps, share)
+    assert ("vLLM stays awake" in config.memory_plan) != sleeps
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        (f"{VLLM_SLEEPS}=True", (True, 0.5, 8)),
+        (f"{VLLM_SHARE}=0.5", (True, 0.5, 8)),
+        (f"{OFFLOAD_WEIGHTS}=True", (True, 0.6, 8)),
+        ("reward.reward_model.enable=True", (True, 0.5, 8)),
+        # The cache of so many answers no longer fits beside the update.
+        ("data.train_batch_size=256", (True, 0.5, 8)),
+    ],
+)
+def test_vllm_sleeps_where_the_user_says_so_or_its_room_is_needed(override, expected):
+    assert chosen(resolved(override), (VLLM_SLEEPS, VLLM_SHARE, MICRO_BATCH)) == expected
+
+
+def test_a_vllm_that_the_user_keeps_awake_is_counted_in_the_update():
+    config = resolved(f"{VLLM_SLEEPS}=False", f"{VLLM_SHARE}=0.6")
+    assert chosen(config, (VLLM_SLEEPS, SHARD_BASE, MICRO_BATCH)) == (False, True, 4)
+
+
+def test_the_dry_run_gives_the_steps_and_a_bound_on_the_tokens(verdict_task):
+    sizes = ["data.train_batch_size=4", "data.max_response_length=100", "trainer.total_epochs=3"]
+    said = run([*script("grpo_cpu"), *sizes], DRY_RUN=1, DATA_DIR=verdict_task).stderr
+    questions = 3 * (count_rows(verdict_task / "train.parquet") // 4) * 4
+    assert f"\nsize: {questions // 4} steps of 4 questions with 8 answers each." in said
+    assert f"at most {questions * 1024:,} tokens of prompts and {questions * 800:,} of answers." in said
 
 
 def test_the_dry_run_says_what_was_chosen_and_a_cpu_has_no_plan():
@@ -62,7 +98,7 @@ def test_the_dry_run_says_what_was_chosen_and_a_cpu_has_no_plan():
 )
 def test_less_room_brings_shards_and_then_offloading(ranks, gib, share, expected):
     settings = resolved(f"{ROLLOUT}.gpu_memory_utilization={share}", devices_per_node=ranks).settings
-    plan = plan_memory(settings, (), EIGHT_B, gib * GIB, group_engine=True)
+    plan = plan_memory(settings, [VLLM_SHARE], EIGHT_B, gib * GIB, group_engine=True)
     assert tuple(plan.choices[key] for key in (*LAYOUT, MICRO_BATCH)) == expected
     peak = Footprint(TrialSettings(settings, plan.choices), EIGHT_B).peak(gib * GIB)
     assert (peak <= 0.9 * gib * GIB) == (expected[-1] > 1), "only the last resort does not fit"
@@ -82,12 +118,18 @@ def test_less_room_brings_shards_and_then_offloading(ranks, gib, share, expected
     ],
 )
 def test_a_users_setting_wins_and_the_rest_is_chosen_around_it(override, expected):
-    assert chosen(resolved(override)) == expected
+    assert chosen(resolved(override, f"{VLLM_SLEEPS}=True")) == expected
 
 
 def test_a_recipes_setting_wins_and_full_training_keeps_no_whole_gradient():
     assert chosen(resolved(recipe="tools"), [MICRO_BATCH]) == (1,)
     assert chosen(resolved(recipe="full"), [SHARD_BASE, REDUCE_ONCE]) == (None, False)
+
+
+def test_a_separate_vllm_is_no_part_of_the_trainers_plan():
+    plan = resolved(recipe="separate").memory_plan
+    assert plan.startswith("The frozen base is whole")
+    assert "vLLM" not in plan
 
 
 def test_a_recurrent_layer_holds_the_whole_sequence_on_every_rank():

@@ -78,6 +78,7 @@ def test_forking_leaves_the_overrides_alone_and_reaches_ray_past_verls_default(c
 
     seen = []
     monkeypatch.setattr(forked_main, "PRELOADED", ())
+    monkeypatch.setattr(forked_main.ray_constants, "SETUP_WORKER_FILENAME", "")
     monkeypatch.setattr("gc.freeze", lambda: None)
     monkeypatch.setattr("os.fork", lambda: 1)
     monkeypatch.setattr("runpy.run_module", lambda *_, **__: seen.extend(sys.argv))

@@ -1,6 +1,7 @@
 """The tower cache and the sampler against plain transformers, on each kind of tower."""
 
 import asyncio
+import shutil
 
 import pytest
 import torch
@@ -191,3 +192,28 @@ def test_the_rollout_server_prefills_once_for_a_group(tiny_model):
 
     assert len({tuple(output.token_ids) for output in asyncio.run(group())}) == 8
     assert [width for _, width in widths] == [3, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_rollout_server_folds_each_adapter_into_the_same_base(dtype, tiny_model, tmp_path):
+    """The checkpoint is in bfloat16, so that a float32 server keeps its base in that type."""
+    import peft
+    import safetensors.torch
+    from omegaconf import OmegaConf
+
+    from htsr_npu.verl_ext.rollout.transformers_server import RolloutServer
+
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    load_model(tiny_model, torch.bfloat16).save_pretrained(folder)
+    config = OmegaConf.create({"dtype": str(dtype).removeprefix("torch."), "ignore_eos": True})
+    model = {"path": str(folder), "lora_rank": 8, "override_config": {"attn_implementation": "sdpa"}}
+    server, ids = RolloutServer(config, OmegaConf.create(model)), torch.arange(20)[None]
+    for step in (1, 2):
+        settings = peft.LoraConfig(target_modules=["q_proj", "up_proj"], init_lora_weights=False)
+        policy = peft.get_peft_model(load_model(folder, torch.float32), settings)
+        adapter = safetensors.torch.save(peft.get_peft_model_state_dict(policy))
+        asyncio.run(server.load_adapter(adapter, settings.lora_alpha, step))
+        expected = policy(input_ids=ids).logits
+        error = (server.model(input_ids=ids).logits - expected).norm() / expected.norm()
+        assert error < (1e-5 if dtype == torch.float32 else 0.03)
+    assert {weight.dtype for weight in server.model.get_decoder().layers.parameters()} == {dtype}

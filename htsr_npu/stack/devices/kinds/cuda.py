@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from htsr_npu._base.errors import HtsrError
@@ -64,6 +65,8 @@ class Cuda(DeviceKind):
     detection_order = 20
     smi, visible_variable = "nvidia-smi", "CUDA_VISIBLE_DEVICES"
     fused_attention_types = ("bfloat16", "float16")
+    # From NVIDIA's data sheets.
+    peaks = MappingProxyType({"H[128]00 NVL": 835, "H[18]00 PCIe": 756, "H[128]00": 989, r"A[18]00\b": 312})
 
     def list_chips(self, environ: Mapping[str, str]) -> list[Chip]:
         return parse_nvidia_smi(run_smi(self.smi, NVIDIA_QUERY, environ))

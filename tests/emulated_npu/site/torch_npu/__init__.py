@@ -15,7 +15,7 @@ os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = _autoload_before
 
 # Like the real extension, this links to a library that only CANN's set_env.sh puts on the path.
 import _emulated_npu as _C
-from torch_npu import npu
+from torch_npu import npu, profiler  # noqa: F401
 from torch_npu.fused import *  # noqa: F403
 
 __version__ = version("torch-npu")

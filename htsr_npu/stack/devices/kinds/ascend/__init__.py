@@ -39,6 +39,7 @@ class Ascend(AscendChecks):
     has_own_flash_attention = True
     fused_attention_types = ("bfloat16", "float16", "float32")
     keeps_sleeping_weights = True
+    profiler = "npu"
     host_findings = (*DeviceKind.host_findings, "cann")
 
     def list_chips(self, environ: Mapping[str, str]) -> list[Chip]:
