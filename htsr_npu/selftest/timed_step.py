@@ -38,8 +38,8 @@ def time_step(
     """Train a random model with the widths of `shape` on one device. Gives the figures of each engine's last step."""
     folder = launch.run.path / "timed"
     # In a child, since this process loads no torch.
-    call = (f"{__name__}:write_model", {"folder": folder / "model", "shape": replace(shape, layers=sizes.layers)})
-    call_in_child([call], launch.profile.with_toolkit(launch.environ))
+    model = {"folder": folder / "model", "head_size": shape.head_size, "like": replace(shape, layers=sizes.layers)}
+    call_in_child([("htsr_npu.models.tiny:build_tiny_model", model)], launch.profile.with_toolkit(launch.environ))
     settings = [
         *launch.trailing,
         f"data.train_batch_size={sizes.questions}",
@@ -89,9 +89,3 @@ def _write_questions(folder: Path, sizes: StepSizes) -> Path:
     # The tiny tokenizer takes a token for each letter.
     prompt = [{"role": "user", "content": "<image>" + "?" * sizes.text_tokens}]
     return write_verdict_task(folder, STEPS * sizes.questions, plot_size=PLOT_SIZE, prompt=prompt)
-
-
-def write_model(folder: Path, shape: ModelShape) -> None:
-    from htsr_npu.models.tiny import build_tiny_model
-
-    build_tiny_model(folder, shape.head_size, like=shape)

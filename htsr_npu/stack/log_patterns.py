@@ -77,9 +77,8 @@ FIRST_CAUSES = (
     FailurePattern(
         r"(CUDA|NPU)( error:)? out of memory|No available memory for the cache blocks|Free memory on device",
         "A device ran out of memory",
-        "Under actor_rollout_ref, lower actor.ppo_micro_batch_size_per_gpu or rollout.gpu_memory_utilization, or set\n"
-        "rollout.free_cache_engine=True or actor.fsdp_config.param_offload=True. If it is vLLM's cache that does not\n"
-        "fit, lower rollout.max_model_len or raise rollout.gpu_memory_utilization.",
+        "Under actor_rollout_ref, set rollout.free_cache_engine=True, or lower actor.ppo_micro_batch_size_per_gpu.\n"
+        "If it happened while vLLM started or sampled, docs/memory.md says what to change.",
         may_pass=False,
     ),
     FailurePattern(

@@ -26,6 +26,16 @@ def watch(module):
         (folder / "trained_with.yaml").write_text(OmegaConf.to_yaml(self.config, resolve=True))
 
     module.PPOTrainer.fit = watched
+
+@when_imported("ray")
+def watch_the_driver(ray):
+    init = ray.init
+
+    def watched(*arguments, **keywords):
+        (folder / "arguments.txt").write_text("\\n".join(sys.argv[1:]))
+        return init(*arguments, **keywords)
+
+    ray.init = watched
 """
 PROGRAM = """
 import json, pathlib, sys, threading
@@ -33,15 +43,13 @@ import psutil
 import htsr_npu
 
 overrides, out = json.loads(sys.argv[1]), pathlib.Path(sys.argv[2])
-seen = {"steps": [], "command": None}
+seen = {"steps": []}
 
 def hear(progress):
     if progress.kind == "step":
         seen["steps"].append([progress.done, progress.total, "critic/score/mean" in progress.metrics])
-        commands = [child.cmdline() for child in psutil.Process().children()]
         tree = psutil.Process().children(recursive=True)
         seen["forks"] = seen.get("forks") or sum("fork_client.py" in str(each.as_dict(["cmdline"])) for each in tree)
-        seen["command"] = seen["command"] or max(commands, key=len)
 
 def work():
     run = htsr_npu.train("grpo_cpu", overrides=overrides, progress=hear)
@@ -76,7 +84,8 @@ def test_a_run_from_a_thread_uses_the_dry_runs_overrides(tiny_model, verdict_tas
     done = run([*LOOPBACK, sys.executable, "-c", PROGRAM, json.dumps(overrides), tmp_path / "seen"], **variables)
     assert (done.stdout, done.stderr) == ("", "")
     seen = json.loads((tmp_path / "seen").read_text())
-    assert seen["command"][3:] == seen["config"] == (folder / "overrides.txt").read_text().splitlines() == printed
+    given = (tmp_path / "arguments.txt").read_text().splitlines()
+    assert given == seen["config"] == (folder / "overrides.txt").read_text().splitlines() == printed
     assert seen["forks"] > 1, "on a CPU, Ray's workers are forks"
     assert seen["steps"] == [[step, 5, True] for step in range(1, 6)]
     assert (list(seen["rewards"]), seen["saved"], seen["left"]) == (list("12345"), [5], 0)
