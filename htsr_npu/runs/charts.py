@@ -1,5 +1,6 @@
 """Lay out curves over steps, for the report's template to draw as SVG."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 WIDTH, HEIGHT = 380, 190
 LEFT, RIGHT, TOP, BOTTOM = 52, 356, 8, 168
-# A longer curve is drawn as the means of this many stretches, over the band of their extremes.
+# A longer curve is drawn as the means of up to this many stretches, over the band of their extremes.
 MAX_POINTS = 150
 MAX_DOTS = 30
 
@@ -67,7 +68,8 @@ def chart(
 
     lines = []
     for curve in curves:
-        count = min(len(curve.steps), MAX_POINTS)
+        # As many steps in each mean, or one end of the curve would look noisier than the other.
+        count = math.ceil(len(curve.steps) / math.ceil(len(curve.steps) / MAX_POINTS))
         places = [x(part.mean()) for part in np.array_split(np.array(curve.steps), count)]
         parts = np.array_split(np.array(curve.values, float), count)
         means, tops, bottoms = (
